@@ -1,0 +1,42 @@
+/* Failures are values: a code to return, and a message in the caller's error object. */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+/* For thaw_error and its codes alone, so that every process shares one definition. */
+#include "thaw.h"
+
+/* Runs a call that returns a THAW_ code, and returns from the caller if it failed. */
+#define TRY(call)                                                                                  \
+    do {                                                                                           \
+        int32_t try_status = (call);                                                               \
+        if (try_status != THAW_OK)                                                                 \
+            return try_status;                                                                     \
+    } while (0)
+
+/* Each of these fills `error`, which may be NULL, and yields the code. */
+#define fail(error, code, ...) failure_code(error_set(error, code, __VA_ARGS__))
+/* Appends errno's text, and picks the code that fits it. */
+#define fail_errno(error, ...) failure_code(error_set_errno(error, __VA_ARGS__))
+#define fail_no_memory(error) fail(error, THAW_E_SYSTEM, "out of memory")
+
+__attribute__((format(printf, 3, 4))) int32_t error_set(thaw_error *error, int32_t code,
+                                                        const char *format, ...);
+__attribute__((format(printf, 2, 3))) int32_t error_set_errno(thaw_error *error, const char *format,
+                                                              ...);
+
+/* Puts "PREFIX: " before the message of a failure, and returns `code`. */
+__attribute__((format(printf, 3, 4))) int32_t error_prefix(thaw_error *error, int32_t code,
+                                                           const char *format, ...);
+
+int32_t error_code_for_errno(int number);
+
+/* Makes untrusted text safe for a terminal: all but printable ASCII and newlines becomes '?'. */
+void text_make_printable(char *text);
+
+/* Lets compilers and analysers see that a failure is never THAW_OK. */
+static inline int32_t failure_code(int32_t code)
+{
+    return code == THAW_OK ? THAW_E_SYSTEM : code;
+}
+
+#endif

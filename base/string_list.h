@@ -1,0 +1,23 @@
+/* Owned lists of strings that end with NULL. A NULL list is an empty one. */
+#ifndef BASE_STRING_LIST_H
+#define BASE_STRING_LIST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* C does not add the inner const by itself. */
+#define CONST_STRINGS(list) ((const char *const *)(list))
+
+size_t strings_count(const char *const *list);
+void strings_free(char **list);
+
+/* These return false when memory runs out, and leave the list usable. */
+bool strings_add(char ***list, const char *text);
+bool strings_add_all(char ***list, const char *const *more);
+
+/* For lists of "key=value", such as an environment. A NULL value removes the key. */
+const char *strings_get(const char *const *list, const char *key);
+bool strings_set(char ***list, const char *key, const char *value);
+bool strings_merge(char ***list, const char *const *pairs);
+
+#endif

@@ -1,0 +1,70 @@
+/* Small tools that every folder uses. */
+#ifndef BASE_UTIL_H
+#define BASE_UTIL_H
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#define KIB 1024ULL
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+#define TIB (1024 * GIB)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+#define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
+
+static inline uint64_t round_down(uint64_t value, uint64_t unit)
+{
+    return value - value % unit;
+}
+
+static inline uint64_t round_up(uint64_t value, uint64_t unit)
+{
+    return round_down(value + unit - 1, unit);
+}
+
+/* Whether `length` bytes at `start` lie within `size`, with no overflow. */
+static inline bool range_fits(uint64_t start, uint64_t length, uint64_t size)
+{
+    return start <= size && length <= size - start;
+}
+
+/* Closes a descriptor unless it is negative, and keeps errno. */
+static inline void close_fd(int *fd)
+{
+    int saved = errno;
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+
+static inline void free_pointer(void *pointer)
+{
+    free(*(void **)pointer);
+}
+
+/* For variables that are released when they leave scope, unless they were taken first. */
+#define AUTO_CLOSE __attribute__((cleanup(close_fd)))
+#define AUTO_FREE __attribute__((cleanup(free_pointer)))
+
+static inline int take_fd(int *fd)
+{
+    int taken = *fd;
+    *fd = -1;
+    return taken;
+}
+
+#define TAKE_POINTER(variable)                                                                     \
+    ({                                                                                             \
+        __auto_type taken_pointer = (variable);                                                    \
+        (variable) = NULL;                                                                         \
+        taken_pointer;                                                                             \
+    })
+
+#endif

@@ -1,0 +1,39 @@
+/* What the calls that talk to guest-init need of a sandbox. Tests may link their own. */
+#ifndef LIB_LINK_H
+#define LIB_LINK_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* Keeps the struct, but not the guest, alive for a handle that may outlive the sandbox. */
+thaw_sandbox *sandbox_retain(thaw_sandbox *sandbox);
+void sandbox_release(thaw_sandbox *sandbox);
+
+enum link_use {
+    LINK_CALL,
+    LINK_QUIET, /* a standing stream of thaw's own, which does not keep the sandbox from idling */
+};
+
+/*
+ * Opens a non-blocking stream socket to a port of guest-init without waiting, so a request can be
+ * written at once. What was written is delivered even if `fd` is then closed. Streams reach the
+ * guest in the order in which they were opened. A refusal reads as the stream's end.
+ */
+int32_t sandbox_link(thaw_sandbox *sandbox, uint32_t port, enum link_use use, int *fd,
+                     thaw_error *error);
+
+/* Always fails, with the reason why a stream ended early: the sandbox's end, or a disconnect. */
+int32_t sandbox_explain_break(thaw_sandbox *sandbox, thaw_error *error);
+
+/* These never change once the caller has the sandbox. */
+struct command_defaults {
+    char **env;
+    char *workdir; /* or NULL */
+    char *user;    /* or NULL */
+    uint64_t max_output_bytes;
+};
+
+const struct command_defaults *sandbox_defaults(const thaw_sandbox *sandbox);
+
+#endif
