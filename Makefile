@@ -52,7 +52,7 @@ FOLDERS := tools lib gateway guest-init vmm devices snapshot base
 OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
 subfolders = $(filter-out tools/python% %/__pycache__ $(addprefix %/,$(OTHER_ARCH)), \
 	$(patsubst %/.,%,$(wildcard $(1)/. $(1)/*/. $(1)/*/*/.)))
-sources = $(filter-out $(1)/main.c tools/cli/main.c $(NOT_IN_ARCHIVES), \
+sources = $(filter-out $(addsuffix /main.c,$(FOLDERS) tools/cli) $(NOT_IN_ARCHIVES), \
 	$(wildcard $(addsuffix /*.c,$(call subfolders,$(1)))))
 objects = $(patsubst %.c,$(1)/%.o,$(call sources,$(2)))
 archives = $(patsubst %,$(1)/%.a,$(2))

@@ -1,8 +1,13 @@
 /* What a test program defines. tests/support/main.c does the rest. */
 #pragma once
 
-#include <check.h>
 #include <stdbool.h>
+
+/* check has an old macro with the name of our own fail(). */
+#pragma push_macro("fail")
+#undef fail
+#include <check.h>
+#pragma pop_macro("fail")
 
 /* Defined by each test file. */
 Suite *test_suite(void);
