@@ -658,6 +658,119 @@ void thaw_watch_close(thaw_watch *watch);
 
 /* ---- The network and the behaviour log ---- */
 
+/*
+ * A rule is a host with an optional port or range of ports: "example.com", "*.example.com:443",
+ * "192.0.2.1:8000-8099", "10.1.0.0/16", "[2001:db8::1]:80", a URL, or "*" for every public
+ * destination. Loopback, private, link-local and metadata addresses open only to a rule that gives
+ * them as addresses; "0.0.0.0/0" is the same as "*".
+ */
+
+enum {
+    /* Set the header to the value in every request. The guest gets no placeholder. */
+    THAW_SECRET_WHOLE_HEADER = 1 << 0,
+};
+
+/* A value that the gateway puts into one header of HTTPS requests to one host. */
+typedef struct thaw_secret {
+    uint32_t size;
+    uint32_t flags;     /* THAW_SECRET_ */
+    const char *name;   /* in the log, and of the guest's variable that holds the placeholder */
+    const char *host;   /* a rule for a name, a wildcard or one address, which it also allows */
+    const char *header; /* default "Authorization" */
+    const char *value;  /* never stored; default: the caller's environment variable `name` */
+} thaw_secret;
+
+enum {
+    /* Let every public destination through, but for those in `deny`. */
+    THAW_NETWORK_OBSERVE = 1 << 0,
+    /* Use `tap_fd`. */
+    THAW_NETWORK_TAP_FD = 1 << 1,
+};
+
+/*
+ * A named sandbox keeps these, but for `tap_fd` and the values of secrets: opened without network
+ * options, it takes each value from the environment again. A fork keeps them but for a TAP device
+ * and published ports. A snapshot keeps none.
+ */
+struct thaw_network_options {
+    uint32_t size;
+    uint32_t flags;            /* THAW_NETWORK_ */
+    uint64_t bytes_per_second; /* in each direction; default no limit */
+
+    /* The gateway. It starts only for an allow rule, a secret, a published port or OBSERVE. */
+    const char *const *allow;
+    const char *const *deny;           /* exceptions to OBSERVE; an allow rule wins over them */
+    const thaw_secret *const *secrets; /* ends with NULL */
+    const char *const *publish; /* "PORT" or "HOST_PORT:GUEST_PORT"; host port 0 is any free one */
+    const char *resolver;       /* "ADDRESS[:PORT]"; default the host's name servers */
+    const char *ca_file;        /* PEM, trusted beside the host's CAs for the servers of secrets */
+
+    /* Or else a TAP device, on which thaw enforces and sees nothing. */
+    const char *tap;     /* the name of one that exists */
+    int32_t tap_fd;      /* opened with IFF_TAP | IFF_NO_PI | IFF_VNET_HDR; stays the caller's */
+    const char *address; /* the guest's, as "192.0.2.2/24"; default: eth0 is left unconfigured */
+    const char *router;
+    const char *dns;
+};
+
+/* Finds what is wrong with `options`, and starts nothing. */
+int32_t thaw_network_check(const thaw_network_options *options, thaw_error *error);
+
+/*
+ * Replaces all network options of a running sandbox, also of one that had none. Connections that
+ * the new rules deny are reset. Bad options change nothing.
+ */
+int32_t thaw_network_set(thaw_sandbox *sandbox, const thaw_network_options *options,
+                         int64_t timeout_ms, thaw_error *error);
+
+/* The port of 127.0.0.1 that leads to a published port of the guest. */
+int32_t thaw_network_port(thaw_sandbox *sandbox, uint32_t guest_port, uint32_t *host_port,
+                          thaw_error *error);
+
+/*
+ * What the gateway has denied since the last call and why, as lines of printable ASCII for a
+ * person or a model; often "". Needs no behaviour log. Free `text` with thaw_free.
+ */
+int32_t thaw_network_denials(thaw_sandbox *sandbox, int64_t timeout_ms, char **text,
+                             thaw_error *error);
+
+enum {
+    /* Queue events for thaw_audit_read. */
+    THAW_AUDIT_STREAM = 1 << 0,
+    /* Do not ask the guest about its processes and files. */
+    THAW_AUDIT_HOST_ONLY = 1 << 1,
+};
+
+/* The log is on with a path, the stream or both. A fork logs to the same file; nothing is stored.
+ */
+struct thaw_audit_options {
+    uint32_t size;
+    uint32_t flags;     /* THAW_AUDIT_ */
+    const char *path;   /* JSON lines are appended to it */
+    uint64_t max_bytes; /* that this sandbox may append, the guest's reports half; default 1 GiB */
+};
+
+enum {
+    THAW_SOURCE_HOST = 1,
+    THAW_SOURCE_GUEST = 2, /* the guest's root can lie */
+};
+
+/* Its pointers are good until the next read. */
+typedef struct thaw_audit_event {
+    uint32_t size;
+    uint32_t source;  /* THAW_SOURCE_ */
+    const char *type; /* "dns", "denied", "dropped"...; docs/audit.md has them all */
+    const char *json; /* the log's line: one object in printable ASCII, with no newline */
+} thaw_audit_event;
+
+/* One reader at a time. After the last event of a sandbox that has ended, THAW_E_STOPPED. */
+int32_t thaw_audit_read(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_audit_event *event,
+                        thaw_error *error);
+int32_t thaw_audit_fd(const thaw_sandbox *sandbox);
+
+/* Waits until all that has happened so far is logged. Fails if the file could not be written. */
+int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *error);
+
 /* ---- Images ---- */
 
 #pragma GCC visibility pop
