@@ -21,7 +21,7 @@ override ARCH := $(patsubst arm64,aarch64,$(ARCH))
 MAKEFLAGS += --no-builtin-rules --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
-.PHONY: all clean generated FORCE
+.PHONY: all deps demo clean generated FORCE
 all:
 
 # `make V=1` shows whole commands.
@@ -114,6 +114,14 @@ all: $(if $(wildcard lib/*.c),$(BUILD)/lib/libthaw.so $(BUILD)/lib/libthaw.a)
 all: $(if $(wildcard tools/cli/main.c),$(BUILD)/bin/thaw)
 all: $(if $(wildcard vmm/main.c),$(SUPPORT)/thaw-vmm)
 all: $(if $(wildcard gateway/main.c),$(SUPPORT)/thaw-gateway)
+
+deps:
+	@scripts/deps.sh
+
+# A second make, since this one looked for its tools before they were installed.
+demo: deps
+	@$(MAKE) all
+	@scripts/demo.sh $(BUILD)/bin/thaw
 
 clean:
 	rm -rf $(BUILD)

@@ -42,3 +42,27 @@ TEST_NAMES := $(patsubst $(BUILD)/%,%,$(UNIT_TESTS) $(KVM_TESTS))
 .PHONY: $(TEST_NAMES)
 $(TEST_NAMES): %: $(BUILD)/%
 	$<
+
+# Running them. A fragment adds what a tier needs with a line such as `e2e-needs: FILE`.
+
+TIERS := unit kvm fuzz host e2e
+RUN_TESTS = @THAW_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
+.PHONY: test soak fuzz e2e $(TIERS:%=test-%) $(TIERS:%=%-needs)
+unit-needs: $(UNIT_TESTS)
+kvm-needs: $(KVM_TESTS) $(THREAD_TESTS) $(BUILD)/bin/thaw
+fuzz-needs: $(FUZZERS)
+host-needs e2e-needs: all $(PYTHON_TOOLS)
+$(UNIT_TESTS): | $$(if $$(shell grep -l bzImage $$(@:$(BUILD)/%=%.c)),$(KERNELS))
+
+test soak: $(TIERS:%=%-needs)
+	$(RUN_TESTS)
+soak: export THAW_SOAK := 1
+$(TIERS:%=test-%): test-%: %-needs
+	$(RUN_TESTS) $*
+fuzz: fuzz-needs
+	$(RUN_TESTS) fuzz
+fuzz: export FUZZ_SECONDS ?= 600
+
+# make e2e T='tests/e2e/test_run.py -k timeout' [AS=UID]
+e2e: e2e-needs
+	$(RUN_TESTS) $(if $(AS),--user $(AS)) --pytest $(or $(T),tests/e2e)

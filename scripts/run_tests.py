@@ -1,0 +1,190 @@
+"""Runs the tiers of tests that `make` has built, and ends with `N passed, N failed`."""
+
+import argparse
+import grp
+import json
+import os
+import signal
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from pathlib import Path
+
+from test_jobs import Job, run_jobs
+
+BUILD = Path(os.environ.get("THAW_BUILD", "build")).absolute()
+LOGS = BUILD / "test-logs"
+THAW = str(BUILD / "bin/thaw")
+PYTEST = [str(BUILD / "venv/bin/python"), "-m", "pytest"]
+SOAK = os.environ.get("THAW_SOAK") == "1"
+FUZZ_SECONDS = int(os.environ.get("FUZZ_SECONDS", "0"))
+WATCHDOG_SECONDS = (4 * 3600 if SOAK else 1800) + FUZZ_SECONDS
+ROOT = 0
+ORDINARY_USER = os.getuid() or 1000
+NO_TESTS_COLLECTED = 5
+
+
+@cache
+def host_kvm() -> str:
+    """One of hardware, software and none."""
+    doctor = subprocess.run([THAW, "doctor", "--json"], stdout=subprocess.PIPE, check=False)
+    return str(json.loads(doctor.stdout)["kvm"])
+
+
+def as_host_user(user: int) -> list[str]:
+    if user == os.getuid():
+        return []
+    if user == ROOT:
+        passed = [f"THAW_BUILD={BUILD}", f"THAW_SOAK={int(SOAK)}", "PYTHONDONTWRITEBYTECODE=1"]
+        return ["sudo", "--non-interactive", "env", *passed]
+    groups = f"--groups={grp.getgrnam('kvm').gr_gid}"
+    return ["setpriv", f"--reuid={user}", f"--regid={user}", groups, "env", "HOME=/nonexistent"]
+
+
+def with_linux_kvm(user: int) -> list[str]:
+    """What to put before a command so that `user` runs it on a KVM that can boot Linux."""
+    if host_kvm() == "hardware":
+        return as_host_user(user)
+    return [THAW, "lab", "--user", str(user), "--"]
+
+
+def has_ordinary_user() -> bool:
+    if host_kvm() != "hardware" or os.getuid() != ROOT:
+        return True
+    check = ["sh", "-c", '[ -w /dev/kvm -a -r "$0" -a -x "$1" ]', THAW, f"{BUILD}/venv/bin/pytest"]
+    has_group = any(group.gr_name == "kvm" for group in grp.getgrall())
+    return has_group and subprocess.call([*as_host_user(ORDINARY_USER), *check]) == 0
+
+
+def programs(pattern: str, build: Path = BUILD) -> list[Path]:
+    return [build / source.with_suffix("") for source in sorted(Path().glob(pattern))]
+
+
+def check_job(program: Path, prefix: list[str]) -> Job:
+    command = [*prefix, "env", "CK_TAP_LOG_FILE_NAME=-", str(program)]
+    return Job(str(program.relative_to(BUILD)), command)
+
+
+def pytest_job(name: str, prefix: list[str], arguments: list[str]) -> Job:
+    return Job(name, [*prefix, *PYTEST, "--tap", "--quiet", *arguments])
+
+
+def unit_jobs() -> list[Job]:
+    return [check_job(program, []) for program in programs("tests/unit/*_test.c")]
+
+
+def kvm_jobs() -> list[Job]:
+    tests = programs("tests/kvm/*_test.c") + programs("tests/kvm/*_threads_test.c", BUILD / "tsan")
+    prefix = with_linux_kvm(os.getuid()) if tests and host_kvm() == "none" else []
+    return [check_job(program, prefix) for program in tests]
+
+
+def fuzz_job(program: Path) -> Job:
+    """Brief and repeatable, from the seeds alone; or long, with a corpus that is kept."""
+    name = program.name.removesuffix("_fuzz")
+    folders = [Path("tests/fuzz/seeds", name), Path("tests/fuzz/seeds", program.name)]
+    corpus = BUILD / "corpus" / name
+    limits = [f"-max_total_time={FUZZ_SECONDS}"]
+    if not FUZZ_SECONDS:
+        corpus = BUILD / "brief-corpus" / name
+        limits = ["-seed=1", "-runs=20000", "-max_total_time=5"]
+        for leftover in corpus.glob("*"):
+            leftover.unlink()
+    corpus.mkdir(parents=True, exist_ok=True)
+    command = [str(program), *limits, "-timeout=60", f"-artifact_prefix={LOGS}/{name}-"]
+    command += [str(folder) for folder in (corpus, *folders) if folder.is_dir()]
+    return Job(str(program.relative_to(BUILD)), command, is_one_test=True)
+
+
+def fuzz_jobs() -> list[Job]:
+    return [fuzz_job(program) for program in programs("tests/fuzz/*_fuzz.c")]
+
+
+def collect(*arguments: str) -> list[str]:
+    """The names of the tests that pytest would run. This also compiles them for the lab."""
+    command = [*PYTEST, "--collect-only", "--quiet", *arguments]
+    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+    if result.returncode not in (0, NO_TESTS_COLLECTED):
+        sys.exit(f"{result.stdout}\n0 passed, 1 failed")
+    return [line for line in result.stdout.splitlines() if "::" in line and line[0] != " "]
+
+
+def count_by_file(tests: list[str]) -> Counter[str]:
+    return Counter(test.partition("::")[0] for test in tests)
+
+
+def host_jobs() -> list[Job]:
+    files = count_by_file(collect("tests/host", "-m", "not root"))
+    jobs = [pytest_job(file, [], [file, "-m", "not root"]) for file in files]
+    if needing_root := collect("tests/host", "-m", "root"):
+        prefix = [] if os.getuid() == ROOT else with_linux_kvm(ROOT)
+        jobs.append(pytest_job("tests/host as root", prefix, needing_root))
+    return jobs
+
+
+def balance(files: Counter[str], head_start: int) -> tuple[list[str], list[str]]:
+    """Splits files in two by their number of tests. The first half already has `head_start`."""
+    halves: tuple[list[str], list[str]] = ([], [])
+    loads = [head_start, 0]
+    for file, count in files.most_common():
+        lighter = loads.index(min(loads))
+        halves[lighter].append(file)
+        loads[lighter] += count
+    return sorted(halves[0]), sorted(halves[1])
+
+
+def e2e_jobs() -> list[Job]:
+    """Half of the files as root and half as an ordinary user; under soak, all as both."""
+    files = count_by_file(collect("tests/e2e", "-m", "not root"))
+    needing_root = collect("tests/e2e", "-m", "root")
+    first, second = balance(files, len(needing_root))
+    if SOAK:
+        first = second = sorted(files)
+    if host_kvm() == "hardware" and os.getuid() != ROOT and not SOAK:
+        first, second = [], sorted(files)  # Ask for sudo only where a test needs it.
+    elif not has_ordinary_user():
+        print("note: an ordinary user cannot reach the build or /dev/kvm, so root runs everything")
+        first, second = sorted(files), []
+    first = first + [test for test in needing_root if test.partition("::")[0] not in first]
+
+    jobs = []
+    if first:
+        jobs.append(pytest_job("tests/e2e as root", with_linux_kvm(ROOT), first))
+    if second:
+        arguments = [*second, "-m", "not root"]
+        jobs.append(pytest_job("tests/e2e as a user", with_linux_kvm(ORDINARY_USER), arguments))
+    return jobs
+
+
+# The longest come first, so that the short ones fill the gaps.
+TIERS = {"e2e": e2e_jobs, "host": host_jobs, "kvm": kvm_jobs, "unit": unit_jobs, "fuzz": fuzz_jobs}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tiers", nargs="*", metavar="TIER", help=", ".join(TIERS))
+    parser.add_argument("--user", type=int, default=os.getuid(), help="who runs --pytest")
+    parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="only run pytest, on a good KVM")
+    options = parser.parse_args()
+    if options.pytest is not None:
+        command = [*with_linux_kvm(options.user), *PYTEST, *options.pytest]
+        os.execvp(command[0], command)
+    if unknown := set(options.tiers) - set(TIERS):
+        parser.error(f"no such tier: {', '.join(unknown)}")
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    jobs = [job for tier in options.tiers or TIERS for job in TIERS[tier]()]
+    print(f"running {len(jobs)} test programs; their logs grow in {LOGS}", flush=True)
+    total = run_jobs(jobs, LOGS, WATCHDOG_SECONDS)
+    for failure in total.failures:
+        print(f"FAILED {failure}")
+    print(total)
+    return 1 if total.failures or not total.passed else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)

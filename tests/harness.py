@@ -1,0 +1,43 @@
+"""What every Python test may import: where the build is, and a way to run its CLI."""
+
+import os
+import subprocess
+from pathlib import Path
+
+CHECKOUT = Path(__file__).resolve().parent.parent
+BUILD = CHECKOUT / os.environ.get("THAW_BUILD", "build")
+SUPPORT = BUILD / "lib/thaw"
+SOAK = os.environ.get("THAW_SOAK") == "1"
+
+
+class Cli:
+    """`cli("run", "--", "true")` gives a CompletedProcess with its output as text.
+
+    `status=N` asserts the exit status, `env` adds to the environment (None removes a name), and
+    other keywords go to subprocess.
+    """
+
+    def __init__(self, path=BUILD / "bin/thaw"):
+        self.path = path
+
+    def __call__(self, *arguments, status=None, **options):
+        result = subprocess.run(**self._options(arguments, **options))
+        if status is not None:
+            assert result.returncode == status, f"status {result.returncode}: {result.stderr}"
+        return result
+
+    def start(self, *arguments, **options):
+        """Like a call, but gives a Popen at once."""
+        return subprocess.Popen(**self._options(arguments, **options))
+
+    def _options(self, arguments, env=None, **options):
+        environment = {**os.environ, **(env or {})}
+        return {
+            "args": [str(word) for word in (self.path, *arguments)],
+            "env": {name: str(value) for name, value in environment.items() if value is not None},
+            "stdin": None if options.get("input") is not None else subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.PIPE,
+            "text": not isinstance(options.get("input"), bytes),
+            **options,
+        }
