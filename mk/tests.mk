@@ -52,7 +52,7 @@ unit-needs: $(UNIT_TESTS)
 kvm-needs: $(KVM_TESTS) $(THREAD_TESTS) $(BUILD)/bin/thaw
 fuzz-needs: $(FUZZERS)
 host-needs e2e-needs: all $(PYTHON_TOOLS)
-$(UNIT_TESTS): | $$(if $$(shell grep -l bzImage $$(@:$(BUILD)/%=%.c)),$(KERNELS))
+$(UNIT_TESTS): | $$(if $$(shell grep -l bzImage tests/unit/$$(@F).c),$(KERNELS))
 
 test soak: $(TIERS:%=%-needs)
 	$(RUN_TESTS)

@@ -11,7 +11,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 
-from test_jobs import Job, run_jobs
+from job_pool import Job, run_jobs
 
 BUILD = Path(os.environ.get("THAW_BUILD", "build")).absolute()
 LOGS = BUILD / "test-logs"
@@ -106,7 +106,8 @@ def collect(*arguments: str) -> list[str]:
     command = [*PYTEST, "--collect-only", "--quiet", *arguments]
     result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
     if result.returncode not in (0, NO_TESTS_COLLECTED):
-        sys.exit(f"{result.stdout}\n0 passed, 1 failed")
+        print(f"{result.stdout}\n0 passed, 1 failed")
+        sys.exit(1)
     return [line for line in result.stdout.splitlines() if "::" in line and line[0] != " "]
 
 
