@@ -5,14 +5,16 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { LAB_MAX_FORWARDS = 32 };
+enum {
+    LAB_MAX_FORWARDS = 32
+};
 
 /* All zeroes is the default lab. */
 struct lab_options {
     const char *arch;      /* "amd64" or "arm64"; NULL for this program's own */
     uint64_t memory_bytes; /* 0 for the default; the host pays only for what is touched */
     bool network;          /* add a user-mode network card */
-    bool switch_user;      /* run as `user` instead of as the caller; for root only */
+    bool switch_user;      /* run as `user` instead of as the caller */
     uint32_t user;
     /* Each of these TCP ports on the host's loopback leads to the same one in the lab. */
     uint16_t forwards[LAB_MAX_FORWARDS];
@@ -22,7 +24,8 @@ struct lab_options {
 /*
  * Runs argv in a new lab, with the caller's files, directory, environment and stdio, and passes
  * signals on to it. Returns its exit status: 128+N for a signal, 126 or 127 if it cannot be run,
- * and 125, after a line on stderr, if the lab itself fails. Call it from the main thread.
+ * and 125, after a line on stderr, if the lab itself fails. It leaves those signals blocked, so
+ * the caller should exit next.
  */
 int lab_run(const struct lab_options *options, char *const argv[]);
 
