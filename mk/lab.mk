@@ -1,7 +1,6 @@
 # The lab's own programs and scripts. Its caller's side is part of the CLI.
 
 LAB := $(SUPPORT)/lab
-DEBIAN_ARCH := $(if $(filter aarch64,$(ARCH)),arm64,amd64)
 LAB_SCRIPTS := $(addprefix $(LAB)/,machine.sh parts.sh debian.sh)
 LAB_FILES := $(LAB_SCRIPTS) $(addprefix $(LAB)/,cache.sh share tsc init-$(DEBIAN_ARCH))
 NOT_IN_ARCHIVES += $(wildcard tools/lab/*/*.c)

@@ -67,3 +67,18 @@ apt_end() {
     done
     rm -r "$apt_dir"
 }
+
+# unpack_system FOLDER ARCH PACKAGE...: a whole user space, though an unconfigured one.
+unpack_system() {
+    local folder=$1 name
+    for name in bin lib sbin; do
+        mkdir -p "$folder/usr/$name"
+        ln -s "usr/$name" "$folder/$name"
+    done
+    apt_begin "$folder" "$2" /dev/null
+    apt_unpack "$folder" '?essential' mawk "${@:3}"
+    # Bytecode is the same on every CPU, and slow to make on an emulated one. Some files are
+    # examples of bad syntax.
+    env -u SOURCE_DATE_EPOCH /usr/bin/python3 -m compileall -qq -s "$folder" -p / \
+        "$folder"/usr/lib/python3* || true
+}

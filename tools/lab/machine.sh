@@ -41,7 +41,7 @@ measure_tsc() {
 }
 
 choose_amd64() {
-    qemu_package=qemu-system-x86 qemu_program=qemu-system-x86_64
+    qemu_package=qemu-system-x86 qemu_program=qemu-system-x86_64 kernel_flavour=cloud-amd64
     # Bytewise string instructions and five levels of page tables are slow to emulate.
     hardware=(-machine "q35,sata=off,smm=off,i8042=off" -cpu "max,-erms,-fsrm,-fsrs,-fzrm,-la57")
     # Snapshots outlive a lab, and its KVM cannot scale the TSC. So the rate is measured once for
@@ -53,7 +53,9 @@ choose_amd64() {
 
 choose_arm64() {
     qemu_package=qemu-system-arm qemu_program=qemu-system-aarch64
-    hardware=(-machine "virt,virtualization=on,gic-version=3" -cpu "max,pauth-impdef=on")
+    kernel_flavour=arm64-16k # so that tests catch code that takes pages to be 4 KiB
+    # Vectors as long as a Graviton3's. What is turned off is slow to emulate.
+    hardware=(-machine "virt,virtualization=on,gic-version=3" -cpu "max,sve256=on,sme=off,pauth=off,lpa2=off")
     command_line+=" console=ttyAMA0"
 }
 
@@ -65,7 +67,7 @@ start_qemu() {
     exec "$here/share" "$store" "${user_space:-/usr}" "$user" "${revealed[@]}" -- "${qemu[@]}" \
         -nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1 "${hardware[@]}" \
         -object "memory-backend-file,id=ram,size=${memory_mib}M,mem-path=$1,share=on" \
-        -machine memory-backend=ram -monitor stdio \
+        -m "$memory_mib" -machine memory-backend=ram -monitor stdio \
         -drive "if=none,id=scratch,format=raw,cache=unsafe,discard=unmap,file.locking=off,file=$2" \
         -device virtio-blk-pci,drive=scratch \
         -chardev socket,id=files,fd=9 -device vhost-user-fs-pci,chardev=files,tag=host,queue-size=1024 \
@@ -104,7 +106,18 @@ boot_and_save() {
     : >/dev/fd/5
 }
 
-[[ -e $init ]] || die "$init is missing: run 'make $arch' in thaw's source"
+# Another CPU's init and programs come from the cross build, which lies within the host's build.
+use_cross_build() {
+    local build=${here%/lib/thaw/lab}/$arch
+    init=$build/lib/thaw/lab/init-$arch
+    [[ $arch == arm64 ]] || die "this host's lab is arm64 only"
+    [[ -e $init && -d $build/sysroot/usr ]] ||
+        die "the arm64 lab needs a source tree in which 'make arm64' has been run"
+    user_space=$(realpath "$build/sysroot/usr")
+    command_line+=" LAB_USR=\"$user_space\""
+}
+
+[[ -e $init ]] || use_cross_build
 mkdir -p "$cache" 2>/dev/null || die "cannot make the cache, $cache: set THAW_CACHE"
 cache=$(realpath "$cache")
 "choose_$arch"

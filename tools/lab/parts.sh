@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # What the lab is made of, each fetched into the cache on first use. Needs debian.sh, and sets
-# $qemu, $kernel_dir and $user_space.
+# $qemu and $kernel_dir.
 
 oldest_qemu=10 # older ones hang or panic under nested guests
 
@@ -54,8 +54,8 @@ pack_module() {
 fetch_kernel() {
     say "thaw lab: fetching Debian's $arch kernel into $cache (once)"
     apt_begin "$1" "$arch" /dev/null
-    local meta=linux-image-cloud-$arch package module module_number=10
-    [[ $suite != bookworm ]] || meta=linux-image-6.12-cloud-$arch
+    local meta=linux-image-$kernel_flavour package module module_number=10
+    [[ $suite != bookworm ]] || meta=linux-image-6.12-$kernel_flavour
     package=$(private_apt cache depends "$meta" | awk '/Depends: linux-image/ {print $2}')
     [[ $package ]] || die "the mirror has no $meta"
     (cd "$apt_dir/archives" && apt_or_die download "$package")
@@ -71,6 +71,6 @@ fetch_kernel() {
 find_kernel() {
     modules=(virtio_pci virtio_console virtio_blk virtiofs virtio_net ext4 crc32c_generic loop tun
         kvm-amd veth overlay)
-    cached lab-kernel "$arch-$suite-$(digest <<<"${modules[*]}")" fetch_kernel
+    cached lab-kernel "$kernel_flavour-$suite-$(digest <<<"${modules[*]}")" fetch_kernel
     kernel_dir=$entry
 }

@@ -1,0 +1,43 @@
+#!/bin/bash
+# Stands in for mmdebstrap in a cross build, where no package's own scripts can run: unpacks the
+# packages, and does the part of their set-up that programs depend on.
+# usage: unpack_root.sh ARCH TARBALL PACKAGE...
+set -euo pipefail
+here=$(dirname "$(realpath "$0")")
+# shellcheck source=scripts/cache.sh
+source "$here/cache.sh"
+# shellcheck source=tools/lab/debian.sh
+source "$here/../tools/lab/debian.sh"
+
+tree=$2.tree
+
+add_accounts() {
+    cp usr/share/base-passwd/passwd.master etc/passwd
+    cp usr/share/base-passwd/group.master etc/group
+    echo 'user:*:1000:1000::/home/user:/bin/bash' >>etc/passwd
+    echo 'user:*:1000:' >>etc/group
+    cp usr/share/base-files/profile usr/share/libc-bin/nsswitch.conf etc/
+    mkdir -p root/.cache home/user mnt opt srv usr/local/{bin,lib,sbin} var/log
+}
+
+choose_alternatives() {
+    local library
+    ln -s mawk usr/bin/awk
+    ln -s which.debianutils usr/bin/which
+    for library in usr/lib/*/{blas,lapack}/lib*.so.3; do
+        ln -sr "$library" "${library%/*/*}/"
+    done
+}
+
+trust_certificates() {
+    cp usr/share/ca-certificates/mozilla/*.crt etc/ssl/certs/
+    cat usr/share/ca-certificates/mozilla/*.crt >etc/ssl/certs/ca-certificates.crt
+}
+
+umask 022
+trap 'rm -rf "$tree"' EXIT
+unpack_system "$tree" "$1" apt "${@:3}"
+(cd "$tree" && add_accounts && choose_alternatives && trust_certificates)
+chmod 1777 "$tree"/{,var/}tmp
+tar -cf "$2" -C "$tree" --owner=0 --group=0 --exclude=./home/user .
+tar -rf "$2" -C "$tree" --owner=1000 --group=1000 ./home/user
