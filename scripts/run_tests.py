@@ -23,6 +23,7 @@ WATCHDOG_SECONDS = (4 * 3600 if SOAK else 1800) + FUZZ_SECONDS
 ROOT = 0
 ORDINARY_USER = os.getuid() or 1000
 NO_TESTS_COLLECTED = 5
+LAB_SCRATCH = "/dev/scratch"  # A disk of its own in each lab, much faster than shared files.
 
 
 @cache
@@ -46,7 +47,7 @@ def with_linux_kvm(user: int) -> list[str]:
     """What to put before a command so that `user` runs it on a KVM that can boot Linux."""
     if host_kvm() == "hardware":
         return as_host_user(user)
-    return [THAW, "lab", "--user", str(user), "--"]
+    return [THAW, "lab", "--user", str(user), "--", "env", f"TMPDIR={LAB_SCRATCH}"]
 
 
 def has_ordinary_user() -> bool:
