@@ -451,7 +451,10 @@ typedef struct thaw_process_event {
 int32_t thaw_process_start(thaw_sandbox *sandbox, const thaw_exec_options *options,
                            thaw_process **process, thaw_error *error);
 
-/* Joins a background command, with the output that it has made while nobody was attached. */
+/*
+ * Joins a background command, from the first output that no closed handle has read; the last
+ * 256 KiB of that are kept. A handle that was attached before fails with THAW_E_DISCONNECTED.
+ */
 int32_t thaw_process_attach(thaw_sandbox *sandbox, uint32_t pid, int64_t timeout_ms,
                             thaw_process **process, thaw_error *error);
 int32_t thaw_process_read(thaw_process *process, int64_t timeout_ms, thaw_process_event *event,
@@ -464,9 +467,14 @@ int32_t thaw_process_close_stdin(thaw_process *process, int64_t timeout_ms, thaw
 
 /* Readable when there may be an event, and writable when stdin has room. */
 int32_t thaw_process_fd(const thaw_process *process);
+/* Poll for no longer than this before reading again, so that a timeout holds in a silent guest. */
+int64_t thaw_process_poll_ms(const thaw_process *process);
 void thaw_process_close(thaw_process *process);
 
-/* These reach any running command by its pid, whatever is queued on its streams. */
+/*
+ * These reach any running command by its pid, whatever is queued on its streams. A signal goes to
+ * the command's process group, and SIGKILL to its whole process tree.
+ */
 int32_t thaw_process_signal(thaw_sandbox *sandbox, uint32_t pid, int32_t signal, int64_t timeout_ms,
                             thaw_error *error);
 int32_t thaw_process_resize(thaw_sandbox *sandbox, uint32_t pid, uint32_t rows, uint32_t columns,
@@ -513,7 +521,7 @@ typedef struct thaw_eval_options {
     const char *context;    /* one interpreter for each name, started on first use */
     const char *workdir;    /* of a new interpreter */
     const char *const *env; /* for this cell */
-    uint64_t timeout_ms;    /* interrupts the cell; default none */
+    uint64_t timeout_ms;    /* interrupts the cell; its wait for a turn counts; default none */
 } thaw_eval_options;
 
 enum {
@@ -555,6 +563,7 @@ int32_t thaw_eval_read(thaw_eval *eval, int64_t timeout_ms, thaw_eval_event *eve
                        thaw_error *error);
 int32_t thaw_eval_interrupt(thaw_eval *eval, thaw_error *error);
 int32_t thaw_eval_fd(const thaw_eval *eval);
+int64_t thaw_eval_poll_ms(const thaw_eval *eval); /* as thaw_process_poll_ms */
 
 /* Interrupts the cell if it still runs. */
 void thaw_eval_close(thaw_eval *eval);
@@ -577,6 +586,7 @@ typedef struct thaw_file_options {
     uint32_t mode;       /* of what is made; default 0644, or 0755 for a directory */
     const char *user;    /* who acts; default the sandbox's */
     uint64_t timeout_ms; /* of each wait for the guest; default 1 min */
+    uint64_t max_bytes;  /* that thaw_copy_out takes, each name counting 4 KiB; default 64 GiB */
 } thaw_file_options;
 
 typedef struct thaw_file_info {
@@ -625,8 +635,9 @@ int32_t thaw_file_remove(thaw_sandbox *sandbox, const char *path, const thaw_fil
 
 /*
  * Copies a file or a tree as `cp -a` names it: into the destination if that is a directory, and
- * otherwise as the destination. Modes, times and links are kept. Copying out never writes outside
- * the destination, whatever the guest sends.
+ * otherwise as the destination. Modes, times and links are kept; sockets and devices are left out.
+ * Copying out drops setuid and setgid bits, and never writes outside the destination, whatever the
+ * guest sends.
  */
 int32_t thaw_copy_in(thaw_sandbox *sandbox, const char *host_path, const char *guest_path,
                      const thaw_file_options *options, thaw_error *error);

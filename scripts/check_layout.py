@@ -17,7 +17,7 @@ MAY_USE = {
     "snapshot": ("base/",),
     "devices": ("snapshot/", "base/"),
     "vmm": ("devices/", "snapshot/", "base/"),
-    "guest-init": ("base/guest_wire",),
+    "guest-init": ("base/guest_wire", "base/util.h", "base/clock.h"),
     "probe": ("base/",),
     "gateway": ("base/",),
     "lib": ("snapshot/", "base/", PUBLIC_HEADER),
