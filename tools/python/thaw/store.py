@@ -1,0 +1,150 @@
+"""Images, snapshots and named sandboxes on disk. Nothing here starts a VM."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import ctypes
+import enum
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import _native, _structs
+from ._handle import Handle, Resource
+from ._values import Duration, StrPath, from_text, text
+from ._waiting import in_slices, interruptibly
+from .errors import NotFoundError
+
+
+class Kind(enum.IntEnum):
+    IMAGE = 1
+    SNAPSHOT = 2
+    SANDBOX = 3
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    kind: Kind | None
+    """None when the entry is too damaged to tell."""
+    in_use: bool
+    damaged: bool
+    cpus: int
+    memory_bytes: int
+    disk_bytes: int
+    stored_bytes: int
+    saved_at: int
+
+
+def _entry(found: _structs.Entry) -> Entry:
+    return Entry(
+        name=from_text(found.name),
+        kind=Kind(found.kind) if found.kind else None,
+        in_use=bool(found.in_use),
+        damaged=bool(found.damaged),
+        cpus=found.cpus,
+        memory_bytes=found.memory_bytes,
+        disk_bytes=found.disk_bytes,
+        stored_bytes=found.stored_bytes,
+        saved_at=found.saved_at,
+    )
+
+
+class Store(Resource):
+    """The folder at `path`: by default $THAW_HOME, or thaw in the XDG data directory.
+
+    `progress` is told about slow work, a line at a time, possibly on another thread. A `timeout`
+    is how long to wait for a named sandbox that someone has open.
+    """
+
+    def __init__(
+        self, path: StrPath | None = None, *, progress: Callable[[str], object] | None = None
+    ) -> None:
+        options = _structs.StoreOptions(path=text(path))
+        if progress:
+            options.progress = _forward_to(progress)
+        self._handle = Handle("store")
+        _native.call("store_open", ctypes.byref(options), self._handle.out)
+
+    @property
+    def path(self) -> Path:
+        return Path(from_text(self._handle.get("store_path")))
+
+    def list(self) -> builtins.list[Entry]:
+        visit, entries = _native.collector(_structs.Entry, _entry)
+        self._handle.wait("store_list", visit, None)
+        return entries
+
+    def stat(self, name: str) -> Entry:
+        found = _structs.Entry()
+        self._handle.call("store_stat", text(name), ctypes.byref(found))
+        return _entry(found)
+
+    def __contains__(self, name: str) -> bool:
+        try:
+            self.stat(name)
+        except NotFoundError:
+            return False
+        return True
+
+    def label(self, name: str, key: str) -> str:
+        """What `Sandbox.set_label` stored."""
+        value = ctypes.c_void_p()
+        self._handle.call("store_label", text(name), text(key), ctypes.byref(value))
+        return from_text(_native.take_bytes(value))
+
+    def remove(self, name: str, *, timeout: Duration | None = None) -> None:
+        """Whatever was made from `name`, stored or running, is unharmed."""
+        self._in_turn("store_remove", timeout, name)
+
+    def snapshot(self, sandbox: str, name: str, *, timeout: Duration | None = None) -> None:
+        self._in_turn("store_snapshot", timeout, sandbox, name)
+
+    def fork(self, sandbox: str, name: str, *, timeout: Duration | None = None) -> None:
+        self._in_turn("store_fork", timeout, sandbox, name)
+
+    def reset(
+        self, sandbox: str, snapshot: str | None = None, *, timeout: Duration | None = None
+    ) -> None:
+        """Rolls back to `snapshot`, or to the state in which the sandbox got its name."""
+        self._in_turn("store_reset", timeout, sandbox, snapshot)
+
+    def export_file(self, name: str, path: StrPath, *, timeout: Duration | None = None) -> None:
+        self._in_turn("store_export", timeout, name, path)
+
+    def import_file(self, path: StrPath, name: str) -> None:
+        self._handle.wait("store_import", text(path), text(name))
+
+    @contextlib.contextmanager
+    def lock(self, name: str, *, timeout: Duration | None = None) -> Iterator[None]:
+        """Holds a named sandbox's turn without opening it."""
+        fd = ctypes.c_int32(-1)
+        try:
+            in_slices(
+                lambda ms: self._handle.call("store_lock", text(name), ms, ctypes.byref(fd)),
+                timeout,
+            )
+            yield
+        finally:
+            if fd.value >= 0:
+                os.close(fd.value)
+
+    def _in_turn(self, function: str, timeout: Duration | None, *names: StrPath | None) -> None:
+        def attempt(wait_ms: int) -> None:
+            self._handle.call(function, *map(text, names), wait_ms)
+
+        interruptibly(lambda: in_slices(attempt, timeout))
+
+
+# Sandboxes and pools may outlive their Store object and still report, so these are never freed.
+_progress_callbacks: list[object] = []
+
+
+def _forward_to(progress: Callable[[str], object]) -> object:
+    def forward(_: int | None, message: int) -> None:
+        progress(from_text(ctypes.string_at(message)))
+
+    _progress_callbacks.append(callback := _structs.Callback(forward))
+    return callback
