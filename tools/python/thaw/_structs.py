@@ -203,6 +203,7 @@ class FileOptions(Sized):
         ("mode", c_uint32),
         ("user", c_char_p),
         ("timeout_ms", c_uint64),
+        ("max_bytes", c_uint64),
     )
 
 

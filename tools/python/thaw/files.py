@@ -195,9 +195,13 @@ class Files:
         options = self._options(_PARENTS * parents)
         self._sandbox.wait("copy_in", text(host_path), text(guest_path), options)
 
-    def copy_out(self, guest_path: StrPath, host_path: StrPath) -> None:
-        """Never writes outside `host_path`, whatever the guest sends."""
-        self._sandbox.wait("copy_out", text(guest_path), text(host_path), self._options())
+    def copy_out(
+        self, guest_path: StrPath, host_path: StrPath, *, max_size: Size | None = None
+    ) -> None:
+        """Never writes outside `host_path`, nor more than `max_size`, by default 64 GiB."""
+        options = self._options()
+        options.contents.max_bytes = _values.size_limit(max_size)
+        self._sandbox.wait("copy_out", text(guest_path), text(host_path), options)
 
     def watch(self, path: StrPath, *, recursive: bool = False) -> Watch:
         """Returns once the watch is in place."""

@@ -1,0 +1,3 @@
+# The command line.
+
+CLI_PACKAGES += jansson

@@ -1,0 +1,138 @@
+/* thaw ps, attach and kill. */
+#include <signal.h>
+#include <string.h>
+
+#include "tools/cli/cli.h"
+#include "tools/cli/relay.h"
+#include "tools/cli/signals.h"
+#include "tools/cli/text.h"
+
+static uint32_t pid;
+static uint32_t signal_number = SIGTERM;
+
+static void list_process(void *context, const thaw_process_info *info)
+{
+    json_t *argv = json_array();
+    for (size_t i = 0; info->argv && info->argv[i]; i++)
+        json_array_append_new(argv, json_from_text(info->argv[i]));
+    json_array_append_new(context,
+                          json_pack("{s:I, s:b, s:b, s:o, s:o}", "pid", (json_int_t)info->pid,
+                                    "running", info->running, "tty", info->flags & THAW_EXEC_PTY,
+                                    "argv", argv, "workdir", json_from_text(info->workdir)));
+    if (cli.json)
+        return;
+    printf("%-8u%-8s", info->pid, info->running ? "running" : "ended");
+    for (size_t i = 0; info->argv && info->argv[i]; i++) {
+        putchar(' ');
+        print_safely(stdout, info->argv[i]);
+    }
+    putchar('\n');
+}
+
+static int32_t ps(thaw_error *error)
+{
+    CLI_TRY(resume_sandbox(error));
+    if (!cli.json)
+        printf("%-8s%-8s %s\n", "PID", "STATE", "COMMAND");
+    return thaw_process_list(cli.sandbox, list_process, result_as_list(), GUEST_TIMEOUT_MS, error);
+}
+
+const struct command ps_entry = {
+    .name = "ps",
+    .usage = "SANDBOX [OPTIONS]",
+    .summary = "list a sandbox's background commands",
+    .help =
+        "Lists the commands that 'thaw exec -d' started. One that has ended stays listed until\n"
+        "'thaw attach' has collected its output and status.\n\n"
+        "Examples:\n"
+        "  thaw ps box",
+    .options = {wait_option, json_option},
+    .min_operands = 1,
+    .max_operands = 1,
+    .vm = NAMED_SANDBOX,
+    .run = ps,
+};
+
+static int32_t read_pid(thaw_error *error)
+{
+    if (parse_count(cli.operands.words[1], 1, INT32_MAX, &pid, error) != THAW_OK)
+        return cli_refuse(error, "'%s' is not a pid; 'thaw ps %s' lists them",
+                          cli.operands.words[1], cli.name);
+    return THAW_OK;
+}
+
+static void find_flags(void *context, const thaw_process_info *info)
+{
+    if (info->pid == pid)
+        *(uint32_t *)context |= info->flags;
+}
+
+static int32_t attach(thaw_error *error)
+{
+    uint32_t flags = THAW_EXEC_BACKGROUND;
+    thaw_process *process;
+    CLI_TRY(resume_sandbox(error));
+    CLI_TRY(thaw_process_list(cli.sandbox, find_flags, &flags, GUEST_TIMEOUT_MS, error));
+    CLI_TRY(catch_signals(error));
+    CLI_TRY(thaw_process_attach(cli.sandbox, pid, GUEST_TIMEOUT_MS, &process, error));
+    return relay_process(process, pid, flags, error);
+}
+
+const struct command attach_entry = {
+    .name = "attach",
+    .usage = "SANDBOX PID [OPTIONS]",
+    .summary = "join a background command",
+    .help =
+        "Prints the output that nobody has seen, follows the command, and ends with its status.\n"
+        "Ctrl-C detaches and leaves it running; for a command on a terminal, Ctrl-] does.\n\n"
+        "Examples:\n"
+        "  pid=$(thaw exec box -d -- make test) && thaw attach box \"$pid\"",
+    .options = {SANDBOX_OPTIONS, wait_option, json_option},
+    .min_operands = 2,
+    .max_operands = 2,
+    .vm = NAMED_SANDBOX,
+    .check = read_pid,
+    .run = attach,
+};
+
+static int32_t set_signal(const struct flag *flag, const char *text, thaw_error *error)
+{
+    const char *bare = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
+    for (int number = 1; number < SIGRTMIN; number++) {
+        if (sigabbrev_np(number) && strcasecmp(bare, sigabbrev_np(number)) == 0) {
+            *(uint32_t *)flag->target = (uint32_t)number;
+            return THAW_OK;
+        }
+    }
+    if (parse_count(text, 1, (uint32_t)SIGRTMAX, flag->target, error) != THAW_OK)
+        return cli_refuse(error, "'%s' is not a signal, such as TERM, KILL or 9", text);
+    return THAW_OK;
+}
+
+static const struct flag signal_option[] = {
+    {"-s, --signal", "SIGNAL", "a name or a number (default TERM)", .set = set_signal,
+     .target = &signal_number},
+    {0},
+};
+
+static int32_t send_signal(thaw_error *error)
+{
+    CLI_TRY(resume_sandbox(error));
+    return thaw_process_signal(cli.sandbox, pid, (int32_t)signal_number, GUEST_TIMEOUT_MS, error);
+}
+
+const struct command kill_entry = {
+    .name = "kill",
+    .usage = "SANDBOX PID [OPTIONS]",
+    .summary = "signal a background command",
+    .help = "Sends a signal to a background command. 'thaw attach' waits for it to end.\n\n"
+            "Examples:\n"
+            "  thaw kill box 57\n"
+            "  thaw kill box 57 --signal KILL",
+    .options = {signal_option, wait_option},
+    .min_operands = 2,
+    .max_operands = 2,
+    .vm = NAMED_SANDBOX,
+    .check = read_pid,
+    .run = send_signal,
+};

@@ -1,0 +1,45 @@
+/* Every command, in the order of the help. Each is defined beside the code that carries it out. */
+#include "tools/cli/cli.h"
+
+#define EACH_COMMAND(X)                                                                            \
+    X(run)                                                                                         \
+    X(create)                                                                                      \
+    X(exec)                                                                                        \
+    X(eval)                                                                                        \
+    X(cp)                                                                                          \
+    X(ps)                                                                                          \
+    X(attach)                                                                                      \
+    X(kill)                                                                                        \
+    X(fs_ls)                                                                                       \
+    X(fs_stat)                                                                                     \
+    X(fs_read)                                                                                     \
+    X(fs_write)                                                                                    \
+    X(fs_mkdir)                                                                                    \
+    X(fs_mv)                                                                                       \
+    X(fs_rm)                                                                                       \
+    X(fs_watch)                                                                                    \
+    X(vsock)                                                                                       \
+    X(usage)                                                                                       \
+    X(snapshot)                                                                                    \
+    X(fork)                                                                                        \
+    X(reset)                                                                                       \
+    X(export)                                                                                      \
+    X(import)                                                                                      \
+    X(ls)                                                                                          \
+    X(label)                                                                                       \
+    X(rm)                                                                                          \
+    X(doctor)                                                                                      \
+    X(lab)
+
+static const struct command lab_entry = {
+    .name = "lab",
+    .summary = "run a command on an emulated machine that has KVM",
+    .main = lab_main,
+};
+
+#define DECLARE(name) extern const struct command name##_entry;
+#define LIST(name) &name##_entry,
+
+EACH_COMMAND(DECLARE)
+
+const struct command *const commands[] = {EACH_COMMAND(LIST) NULL};

@@ -1,0 +1,55 @@
+/* The help. Bash completion and the man page are made from it, so its layout is theirs too. */
+#include <stdio.h>
+#include <string.h>
+
+#include "tools/cli/cli.h"
+
+enum {
+    NAME_COLUMNS = 12,
+    OPTION_COLUMNS = 28
+};
+
+void print_overview(void)
+{
+    puts("usage: thaw COMMAND [OPTIONS] [ARGUMENTS]\n\n"
+         "Runs untrusted code in KVM microVMs that start from a snapshot.\n\n"
+         "Commands:");
+    for (size_t i = 0; commands[i]; i++)
+        printf("  %-*s%s\n", NAME_COLUMNS, commands[i]->name, commands[i]->summary);
+    puts("\n'thaw COMMAND --help' has the options and examples, and 'thaw --version' the version.\n"
+         "Sizes are written as 512M or 1.5G, and times as 30s, 2m or 250ms.\n\n"
+         "Exit status:\n"
+         "  0 to 255    the command's own\n"
+         "  124         it met its timeout\n"
+         "  125         thaw itself failed\n"
+         "  126, 127    it cannot be run, or was not found\n"
+         "  128+N       signal N ended it\n\n"
+         "Environment:\n"
+         "  THAW_HOME   where state is kept (default ~/.local/share/thaw)\n"
+         "  THAW_LAB    never or always; by default the lab is used without hardware KVM\n\n"
+         "Examples:\n"
+         "  thaw run -- python3 -c 'print(6*7)'\n"
+         "  thaw create box && thaw eval box 'x = 6' && thaw eval box 'x * 7'");
+}
+
+static void print_options(const struct flag *flag)
+{
+    for (; flag->names; flag++) {
+        const char *indent = flag->names[1] == '-' ? "    " : "";
+        int used = printf("  %s%s %s", indent, flag->names, flag->value ? flag->value : "");
+        if (used + 2 > OPTION_COLUMNS) {
+            putchar('\n');
+            used = 0;
+        }
+        printf("%*s%s\n", OPTION_COLUMNS - used, "", flag->help);
+    }
+}
+
+void print_help(const struct command *command)
+{
+    printf("usage: thaw %s%s%s\n\n%s\n\nOptions:\n", command->name, *command->usage ? " " : "",
+           command->usage, command->help);
+    for (size_t i = 0; i < MAX_OPTION_TABLES && command->options[i]; i++)
+        print_options(command->options[i]);
+    print_options(common_options);
+}

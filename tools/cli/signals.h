@@ -1,0 +1,25 @@
+/* Signals as events, for the time in which a guest is at work on the caller's behalf. */
+#ifndef TOOLS_CLI_SIGNALS_H
+#define TOOLS_CLI_SIGNALS_H
+
+#include <poll.h>
+#include <stddef.h>
+
+#include "thaw.h"
+
+/* From now on signals only interrupt system calls, and queue up for next_signal. */
+int32_t catch_signals(thaw_error *error);
+
+/* The next one, or 0. */
+int next_signal(void);
+
+/*
+ * The signal for which the caller should wait no longer, or 0: a SIGTERM or SIGHUP of some seconds
+ * ago, or the third Ctrl-C in quick succession.
+ */
+int insistent_signal(void);
+
+/* Polls the `count` descriptors, at most three, and returns early for a signal. */
+void poll_or_signal(struct pollfd *fds, size_t count, int64_t timeout_ms);
+
+#endif

@@ -1,0 +1,251 @@
+/* The commands that work on stored state, and so need no VM. */
+#include <string.h>
+
+#include "tools/cli/cli.h"
+#include "tools/cli/text.h"
+
+static bool force;
+
+/* The first operand, after saying so if the command has to wait for it. */
+static const char *subject(void)
+{
+    announce_wait(cli.operands.words[0]);
+    return cli.operands.words[0];
+}
+
+static int32_t snapshot(thaw_error *error)
+{
+    return thaw_store_snapshot(cli.store, subject(), cli.operands.words[1], cli.wait_ms, error);
+}
+
+const struct command snapshot_entry = {
+    .name = "snapshot",
+    .usage = "SANDBOX NAME [OPTIONS]",
+    .summary = "keep a sandbox's present state under a name",
+    .help =
+        "Stores the memory, processes and files of SANDBOX, for --from and for 'thaw reset'.\n\n"
+        "Examples:\n"
+        "  thaw snapshot box prepared\n"
+        "  thaw run --from prepared -- python3 job.py",
+    .options = {wait_option},
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = snapshot,
+};
+
+static bool is_repeated(size_t operand)
+{
+    for (size_t i = 0; i < operand; i++) {
+        if (strcmp(cli.operands.words[i], cli.operands.words[operand]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static int32_t fork_sandbox(thaw_error *error)
+{
+    const char **names = cli.operands.words;
+    for (size_t i = 1; names[i]; i++) {
+        CLI_TRY(check_name_is_free(names[i], error));
+        if (is_repeated(i))
+            return cli_refuse(error, "the name '%s' is given twice", names[i]);
+    }
+    for (size_t i = 1; names[i]; i++) {
+        /* From the first copy, so that all are alike even if the original moves on. */
+        const char *source = i == 1 ? subject() : names[1];
+        int32_t code = thaw_store_fork(cli.store, source, names[i], cli.wait_ms, error);
+        while (code != THAW_OK && --i > 0)
+            thaw_store_remove(cli.store, names[i], 0, NULL);
+        CLI_TRY(code);
+    }
+    return THAW_OK;
+}
+
+const struct command fork_entry = {
+    .name = "fork",
+    .usage = "SANDBOX NEW... [OPTIONS]",
+    .summary = "make independent copies of a sandbox",
+    .help = "Makes named copies of SANDBOX, which share with it what neither changes.\n\n"
+            "Examples:\n"
+            "  thaw fork box attempt-1 attempt-2",
+    .options = {wait_option},
+    .min_operands = 2,
+    .max_operands = UNLIMITED,
+    .run = fork_sandbox,
+};
+
+static int32_t reset(thaw_error *error)
+{
+    return thaw_store_reset(cli.store, subject(), cli.operands.words[1], cli.wait_ms, error);
+}
+
+const struct command reset_entry = {
+    .name = "reset",
+    .usage = "SANDBOX [NAME] [OPTIONS]",
+    .summary = "roll a sandbox back",
+    .help = "Rolls memory and disk back to the snapshot NAME, or to when SANDBOX was made.\n\n"
+            "Examples:\n"
+            "  thaw reset box prepared\n"
+            "  thaw reset box",
+    .options = {wait_option},
+    .min_operands = 1,
+    .max_operands = 2,
+    .run = reset,
+};
+
+static int32_t export_file(thaw_error *error)
+{
+    return thaw_store_export(cli.store, subject(), cli.operands.words[1], cli.wait_ms, error);
+}
+
+const struct command export_entry = {
+    .name = "export",
+    .usage = "NAME FILE [OPTIONS]",
+    .summary = "write a snapshot or a sandbox to one file",
+    .help = "Writes one compressed, checksummed file that 'thaw import' reads on another host.\n\n"
+            "Examples:\n"
+            "  thaw export prepared prepared.thaw",
+    .options = {wait_option},
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = export_file,
+};
+
+static int32_t import_file(thaw_error *error)
+{
+    return thaw_store_import(cli.store, cli.operands.words[0], cli.operands.words[1], error);
+}
+
+const struct command import_entry = {
+    .name = "import",
+    .usage = "FILE NAME",
+    .summary = "read an exported file",
+    .help = "Checks a file that 'thaw export' wrote, and stores it under NAME.\n\n"
+            "Examples:\n"
+            "  thaw import prepared.thaw prepared",
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = import_file,
+};
+
+static const char *kind_name(uint32_t kind)
+{
+    static const char *const names[] = {"unknown", "image", "snapshot", "sandbox"};
+    return names[kind <= THAW_KIND_SANDBOX ? kind : 0];
+}
+
+static void measure_name(void *width, const thaw_entry *entry)
+{
+    if ((int)strlen(entry->name) > *(int *)width)
+        *(int *)width = (int)strlen(entry->name);
+}
+
+static void print_entry(void *width, const thaw_entry *entry)
+{
+    printf("%-*s  %-8s  ", *(int *)width, entry->name, kind_name(entry->kind));
+    if (entry->damaged) {
+        puts("damaged");
+        return;
+    }
+    if (entry->cpus)
+        printf("%4u  %6s", entry->cpus, size_text(entry->memory_bytes).text);
+    else
+        printf("%4s  %6s", "-", "-");
+    printf("  %6s  %6s  %s%s\n", size_text(entry->disk_bytes).text,
+           size_text(entry->stored_bytes).text,
+           entry->saved_at ? date_text(entry->saved_at).text : "-",
+           entry->in_use ? "  in use" : "");
+}
+
+static void record_entry(void *list, const thaw_entry *entry)
+{
+    json_array_append_new(
+        list,
+        json_pack("{s:s, s:s, s:b, s:b, s:I, s:I, s:I, s:I, s:I}", "name", entry->name, "kind",
+                  kind_name(entry->kind), "in_use", entry->in_use, "damaged", entry->damaged,
+                  "cpus", (json_int_t)entry->cpus, "memory_bytes", (json_int_t)entry->memory_bytes,
+                  "disk_bytes", (json_int_t)entry->disk_bytes, "stored_bytes",
+                  (json_int_t)entry->stored_bytes, "saved_at", (json_int_t)entry->saved_at));
+}
+
+static int32_t list_names(thaw_error *error)
+{
+    if (cli.json)
+        return thaw_store_list(cli.store, record_entry, result_as_list(), error);
+    int width = (int)strlen("NAME");
+    CLI_TRY(thaw_store_list(cli.store, measure_name, &width, error));
+    printf("%-*s  KIND      CPUS  MEMORY    DISK  STORED  SAVED\n", width, "NAME");
+    return thaw_store_list(cli.store, print_entry, &width, error);
+}
+
+const struct command ls_entry = {
+    .name = "ls",
+    .usage = "[OPTIONS]",
+    .summary = "list images, snapshots and sandboxes",
+    .help = "Lists every stored name. STORED counts the layers that it shares with others too.\n\n"
+            "Examples:\n"
+            "  thaw ls --json",
+    .options = {json_option},
+    .run = list_names,
+};
+
+static int32_t show_label(thaw_error *error)
+{
+    char *text;
+    CLI_TRY(
+        thaw_store_label(cli.store, cli.operands.words[0], cli.operands.words[1], &text, error));
+    puts(text);
+    thaw_free(text);
+    return THAW_OK;
+}
+
+const struct command label_entry = {
+    .name = "label",
+    .usage = "NAME KEY",
+    .summary = "print a note that --label stored",
+    .help = "Prints the text that was stored under KEY.\n\n"
+            "Examples:\n"
+            "  thaw create job --label owner=nightly && thaw label job owner",
+    .min_operands = 2,
+    .max_operands = 2,
+    .run = show_label,
+};
+
+static int32_t forgive(int32_t code)
+{
+    return force && code == THAW_E_NOT_FOUND ? THAW_OK : code;
+}
+
+static int32_t remove_names(thaw_error *error)
+{
+    const char **names = cli.operands.words;
+    thaw_entry entry = {.size = sizeof entry};
+    for (size_t i = 0; names[i]; i++)
+        CLI_TRY(forgive(thaw_store_stat(cli.store, names[i], &entry, error)));
+    for (size_t i = 0; names[i]; i++) {
+        if (is_repeated(i))
+            continue;
+        announce_wait(names[i]);
+        CLI_TRY(forgive(thaw_store_remove(cli.store, names[i], cli.wait_ms, error)));
+    }
+    return THAW_OK;
+}
+
+static const struct flag force_option[] = {
+    {"-f, --force", NULL, "pass over names that do not exist", AS_SWITCH(force)},
+    {0},
+};
+
+const struct command rm_entry = {
+    .name = "rm",
+    .usage = "NAME... [OPTIONS]",
+    .summary = "remove images, snapshots or sandboxes",
+    .help =
+        "Removes each NAME, or none if one is missing. Whatever was made from them is unharmed.\n\n"
+        "Examples:\n"
+        "  thaw rm attempt-1 attempt-2",
+    .options = {force_option, wait_option},
+    .min_operands = 1,
+    .max_operands = UNLIMITED,
+    .run = remove_names,
+};
