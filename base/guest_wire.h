@@ -190,7 +190,8 @@ void guest_consume(struct guest_buffer *buffer, size_t length);
 /* Its content, to be taken apart with guest_split. */
 static inline struct guest_frame guest_content(const struct guest_buffer *buffer)
 {
-    return (struct guest_frame){0, (uint32_t)guest_buffered(buffer), guest_front(buffer)};
+    uint32_t length = buffer->data ? (uint32_t)guest_buffered(buffer) : 0;
+    return (struct guest_frame){0, length, guest_front(buffer)};
 }
 
 /* ---- Writing. The guest_put calls add to the frame that was begun last. ---- */

@@ -9,11 +9,13 @@
 #include "base/util.h"
 #include "guest-init/cgroup.h"
 #include "guest-init/machine.h"
+#include "guest-init/python.h"
 #include "guest-init/server.h"
 
 #include <linux/vm_sockets.h>
 
 #define GUEST_MARK "thaw_guest"
+#define WORKER_PATH "/worker.py"
 #define COMMAND_LINE_MAX 4096
 #define LISTEN_BACKLOG 4096
 
@@ -57,6 +59,7 @@ int main(void)
         fputs("guest-init: runs only as PID 1 of a thaw guest\n", stderr);
         return 1;
     }
+    boot_require(python_find_worker(WORKER_PATH), "open", WORKER_PATH);
     boot_mount_all();
     machine_configure();
     boot_require(cgroups_open(), "set up", "cgroups");

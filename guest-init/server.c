@@ -6,6 +6,9 @@
 #include "base/util.h"
 #include "guest-init/child.h"
 #include "guest-init/command.h"
+#include "guest-init/eval.h"
+#include "guest-init/file_job.h"
+#include "guest-init/python.h"
 
 /* Out of descriptors or memory, accepting rests for this long. */
 #define ACCEPT_RETRY_MS 50
@@ -16,7 +19,13 @@ static const struct {
 } handlers[] = {
     {GUEST_EXEC, command_start},          {GUEST_ATTACH, command_attach},
     {GUEST_SIGNAL, command_signal},       {GUEST_RESIZE, command_resize},
-    {GUEST_LIST_COMMANDS, commands_list},
+    {GUEST_LIST_COMMANDS, commands_list}, {GUEST_EVAL, eval_start},
+    {GUEST_FORGET, eval_forget},          {GUEST_READ, file_job_start},
+    {GUEST_WRITE, file_job_start},        {GUEST_STAT, file_job_start},
+    {GUEST_LIST, file_job_start},         {GUEST_MKDIR, file_job_start},
+    {GUEST_MOVE, file_job_start},         {GUEST_REMOVE, file_job_start},
+    {GUEST_WATCH, file_job_start},        {GUEST_COPY_IN, file_job_start},
+    {GUEST_COPY_OUT, file_job_start},
 };
 
 static struct server_options machine;
@@ -74,6 +83,8 @@ static void freeze(bool sync)
 static void wake(const struct guest_frame *request)
 {
     machine.refresh(request);
+    if (guest_number(request, TAG_CLONE))
+        python_note_clone();
     commands_drop_orphans();
     if (frozen)
         cgroups_thaw();

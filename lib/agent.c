@@ -7,6 +7,7 @@
 #include "lib/channel.h"
 
 #define ENTROPY_SIZE 32
+#define PREPARE_FRAMES_MAX 10000
 
 _Static_assert(AGENT_READY_PORT == GUEST_READY_PORT, "both ends agree on the port");
 
@@ -63,6 +64,25 @@ static int32_t rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline
     return THAW_OK;
 }
 
+/* An image with no Python, or with one that cannot run the worker, simply has no interpreter. */
+static int32_t prepare_interpreter(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_CHANNEL struct channel channel = {0};
+    guest_begin(&request, GUEST_EVAL);
+    guest_put_number(&request, TAG_PREPARE, true);
+    TRY(channel_put_setting(&request, sandbox, NULL, NULL, NULL, error));
+    TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));
+    for (size_t count = 0; count < PREPARE_FRAMES_MAX; count++) {
+        struct guest_frame frame;
+        int32_t status = channel_read(&channel, deadline, &frame, error);
+        if (channel.refusal.type || (status == THAW_OK && frame.type == GUEST_ENDED))
+            return THAW_OK;
+        TRY(status);
+    }
+    return channel_nonsense(error);
+}
+
 int32_t agent_warm_up(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
 {
     static const char *const commands[][4] = {
@@ -71,6 +91,7 @@ int32_t agent_warm_up(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
         {"python3", "-c", "print()"},
         {"true"},
     };
+    TRY(prepare_interpreter(sandbox, deadline, error));
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         TRY(rehearse(sandbox, commands[i], deadline, error));
     return THAW_OK;

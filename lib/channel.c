@@ -40,7 +40,13 @@ int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_u
                     GUEST_FRAME_MAX / MIB);
     TRY(sandbox_link(sandbox, port_for(request), use, &channel->fd, error));
     channel->sandbox = sandbox_retain(sandbox);
-    if (!io_send_all(channel->fd, guest_front(request), guest_buffered(request), deadline))
+    return channel_send(channel, request, deadline, error);
+}
+
+int32_t channel_send(struct channel *channel, const struct guest_buffer *frames,
+                     deadline_t deadline, thaw_error *error)
+{
+    if (!io_send_all(channel->fd, guest_front(frames), guest_buffered(frames), deadline))
         return explain(channel, error);
     return THAW_OK;
 }
@@ -71,23 +77,34 @@ static int32_t code_for_guest_errno(uint64_t number)
     return number == ETIMEDOUT ? THAW_E_SYSTEM : error_code_for_errno((int)number);
 }
 
+void channel_make_one_line(char *text)
+{
+    text_make_printable(text);
+    for (char *newline = text; (newline = strchr(newline, '\n'));)
+        *newline = '?';
+}
+
 static int32_t pass_on_error(const struct guest_frame *frame, thaw_error *error)
 {
     char message[GUEST_MESSAGE_MAX];
     snprintf(message, sizeof message, "%s", guest_text(frame, TAG_MESSAGE) ?: "the guest failed");
-    text_make_printable(message);
-    for (char *newline = message; (newline = strchr(newline, '\n'));)
-        *newline = '?';
+    channel_make_one_line(message);
     return fail(error, code_for_guest_errno(guest_number(frame, TAG_ERRNO)), "%s", message);
 }
 
 int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
                      thaw_error *error)
 {
+    /* The guest says no more after a refusal, so another read would wait for ever. */
+    if (channel->refusal.type)
+        return pass_on_error(&channel->refusal, error);
     for (;;) {
         switch (guest_read(channel->fd, &channel->input, frame)) {
         case GUEST_READ_FRAME:
-            return frame->type == GUEST_ERROR ? pass_on_error(frame, error) : THAW_OK;
+            if (frame->type != GUEST_ERROR)
+                return THAW_OK;
+            channel->refusal = *frame;
+            return pass_on_error(frame, error);
         case GUEST_READ_BAD:
             return channel->input.failed ? fail_no_memory(error) : channel_nonsense(error);
         case GUEST_READ_CLOSED:
@@ -104,6 +121,15 @@ int32_t channel_expect_ok(struct channel *channel, deadline_t deadline, thaw_err
     struct guest_frame frame;
     TRY(channel_read(channel, deadline, &frame, error));
     return frame.type == GUEST_OK ? THAW_OK : channel_nonsense(error);
+}
+
+int32_t channel_expect_silence(struct channel *channel, thaw_error *error)
+{
+    struct guest_frame frame;
+    int32_t status = channel_read(channel, 0, &frame, error);
+    if (status == THAW_OK)
+        return channel_nonsense(error);
+    return status == THAW_E_TIMEOUT ? THAW_OK : status;
 }
 
 int32_t channel_call(thaw_sandbox *sandbox, const struct guest_buffer *request, deadline_t deadline,

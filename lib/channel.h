@@ -13,6 +13,7 @@ struct channel {
     thaw_sandbox *sandbox; /* NULL unless it is open */
     int fd;
     struct guest_buffer input;
+    struct guest_frame refusal;
 };
 
 #define AUTO_CHANNEL __attribute__((cleanup(channel_close)))
@@ -27,9 +28,15 @@ int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_
                      thaw_error *error);
 int32_t channel_expect_ok(struct channel *channel, deadline_t deadline, thaw_error *error);
 
+/* Does not wait. Lets a writer learn early that the guest has refused its data. */
+int32_t channel_expect_silence(struct channel *channel, thaw_error *error);
+
 /* A whole conversation whose answer is GUEST_OK. */
 int32_t channel_call(thaw_sandbox *sandbox, const struct guest_buffer *request, deadline_t deadline,
                      thaw_error *error);
+
+int32_t channel_send(struct channel *channel, const struct guest_buffer *frames,
+                     deadline_t deadline, thaw_error *error);
 
 /* Sends as many GUEST_DATA frames as fit, and waits only while none does. */
 int32_t channel_write(struct channel *channel, const void *data, uint64_t length,
@@ -40,6 +47,9 @@ int32_t channel_tell(struct channel *channel, enum guest_type type, deadline_t d
 
 /* Always fails, with THAW_E_PROTOCOL. */
 int32_t channel_nonsense(thaw_error *error);
+
+/* Makes a guest's text fit for a message. */
+void channel_make_one_line(char *text);
 
 /* Adds the user, directory and environment: the given ones, laid over the sandbox's. */
 int32_t channel_put_setting(struct guest_buffer *request, thaw_sandbox *sandbox, const char *user,

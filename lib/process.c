@@ -161,7 +161,7 @@ static int32_t take_ending(thaw_process *process, const struct guest_frame *fram
         signal = SIGKILL;
     set_ending(process, (uint32_t)end, (int32_t)code, (int32_t)signal);
     int length = snprintf(process->reason, REASON_SIZE, "%s", guest_text(frame, TAG_MESSAGE) ?: "");
-    text_make_printable(process->reason);
+    channel_make_one_line(process->reason);
     process->ending.length = (uint64_t)MIN(length, REASON_SIZE - 1);
     return THAW_OK;
 }

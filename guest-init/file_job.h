@@ -1,0 +1,34 @@
+/* Each file request is served by a child, as its user, so init never waits for a disk or FIFO. */
+#ifndef GUEST_INIT_FILE_JOB_H
+#define GUEST_INIT_FILE_JOB_H
+
+#include <stdnoreturn.h>
+
+#include "guest-init/client.h"
+
+request_handler file_job_start;
+
+/* The rest is for that child. Its calls wait, and sending ends it if the library has gone. */
+struct file_job {
+    struct client *client;
+    struct guest_buffer *reply;
+    struct guest_frame request;
+    const char *path;
+    uint64_t flags;
+};
+
+void job_send(struct file_job *job, struct guest_buffer *frames);
+bool job_receive(struct file_job *job, struct guest_frame *frame);
+void job_say(struct file_job *job, enum guest_type type);
+
+/* Waits for input on `fd`, unless the library goes first. */
+void job_wait_for(struct file_job *job, int fd);
+
+/* Unless `succeeded`, ends the job with "cannot ACTION PATH" and errno's text. */
+void job_require(struct file_job *job, bool succeeded, const char *action, const char *path);
+
+/* In files.c and watch.c. */
+void files_serve(struct file_job *job);
+noreturn void watch_serve(struct file_job *job);
+
+#endif
