@@ -57,14 +57,19 @@ bootstrap() {
 }
 
 build() {
-    with_progress "root: installing packages" "$1/bootstrap.log" bootstrap "$1/root.tar"
+    if [[ $debian_arch == "$(dpkg --print-architecture)" ]]; then
+        with_progress "root: installing packages" "$1/bootstrap.log" bootstrap "$1/root.tar"
+    else
+        with_progress "root: unpacking packages" "$1/bootstrap.log" \
+            "$here/unpack_root.sh" "$debian_arch" "$1/root.tar" "${packages[@]}"
+    fi
     with_progress "root: writing ext4" "$1/pack.log" \
         fakeroot "$here/pack_root.sh" "$1/root.tar" "$1/python.ext4"
     rm "$1/root.tar"
 }
 
 command -v mmdebstrap >/dev/null || die "mmdebstrap is missing: run 'make deps'"
-cached_key=$1-$suite-$(cat "$0" "$here/pack_root.sh" | digest)
+cached_key=$1-$suite-$(cat "$0" "$here"/{,un}pack_root.sh | digest)
 sources=$(host_sources)
 [[ $sources || -e $cache/root/$cached_key/.complete ]] ||
     die "apt knows no source for '$suite': run 'apt-get update'"

@@ -63,7 +63,7 @@ apt_end() {
     mkdir -p "$1"
     for package in "$apt_dir"/archives/*.deb; do
         dpkg-deb --fsys-tarfile "$package" | tar -x -C "$1" --keep-directory-symlink \
-            --no-same-owner --exclude=./usr/share/{doc,man,locale,info}
+            --no-same-owner --exclude=./usr/share/{man,locale,info}
     done
     rm -r "$apt_dir"
 }
