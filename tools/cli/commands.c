@@ -28,6 +28,7 @@
     X(ls)                                                                                          \
     X(label)                                                                                       \
     X(rm)                                                                                          \
+    X(mcp)                                                                                         \
     X(doctor)                                                                                      \
     X(lab)
 

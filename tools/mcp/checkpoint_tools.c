@@ -1,0 +1,120 @@
+/*
+ * checkpoint and rollback. A checkpoint is a snapshot under a random name, so the names that the
+ * model picks never reach the store, and it can touch nothing else there.
+ */
+#include <inttypes.h>
+#include <string.h>
+#include <sys/random.h>
+
+#include "tools/mcp/tool.h"
+
+#define MAX_CHECKPOINTS 32
+#define START "start"
+
+struct checkpoint {
+    char name[THAW_NAME_MAX + 1];
+    char stored[THAW_NAME_MAX + 1];
+};
+
+/* Oldest first. */
+static struct checkpoint checkpoints[MAX_CHECKPOINTS];
+static size_t count;
+
+static struct checkpoint *find(const char *name)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(checkpoints[i].name, name) == 0)
+            return &checkpoints[i];
+    }
+    return NULL;
+}
+
+static void drop(struct checkpoint *old)
+{
+    thaw_error error;
+    if (thaw_store_remove(cli.store, old->stored, 0, &error) != THAW_OK)
+        notice("%s", error.message);
+    memmove(old, old + 1, (size_t)(&checkpoints[--count] - old) * sizeof *old);
+}
+
+void remove_checkpoints(void)
+{
+    while (count)
+        drop(&checkpoints[count - 1]);
+}
+
+static int32_t checkpoint(const json_t *arguments, struct reply *reply, thaw_error *error)
+{
+    static unsigned made;
+    struct checkpoint new;
+    const char *name = text_argument(arguments, "name");
+    if (name && (strlen(name) > THAW_NAME_MAX || strcmp(name, START) == 0))
+        return cli_refuse(error, "a name has at most %d bytes, and '" START "' is taken",
+                          THAW_NAME_MAX);
+    if (name && *name)
+        snprintf(new.name, sizeof new.name, "%s", name);
+    else
+        snprintf(new.name, sizeof new.name, "checkpoint-%u", ++made);
+    struct checkpoint *old = find(new.name);
+    if (!old && count == MAX_CHECKPOINTS)
+        return cli_fail(error, THAW_E_LIMIT, "there are %d checkpoints; reuse a name, such as '%s'",
+                        MAX_CHECKPOINTS, checkpoints[0].name);
+
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
+        return cli_fail_errno(error, "cannot get random bytes");
+    snprintf(new.stored, sizeof new.stored, "mcp-%016" PRIx64, unique);
+    CLI_TRY(thaw_sandbox_snapshot(cli.sandbox, new.stored, THAW_FOREVER, error));
+    if (old)
+        drop(old);
+    checkpoints[count++] = new;
+    reply_note(reply, "saved as '%s'", new.name);
+    return THAW_OK;
+}
+
+const struct tool checkpoint_tool = {
+    .name = "checkpoint",
+    .description = "Saves the whole sandbox for rollback: files, processes and Python's variables.",
+    .parameters = {{"name", PARAMETER_TEXT, false, "Replaces a checkpoint of the same name."}},
+    .run = checkpoint,
+};
+
+/* A guest that has ended gets a new monitor, unless that would renew the operator's --lifetime. */
+static int32_t revive(thaw_error *error)
+{
+    thaw_sandbox *ended = cli.sandbox;
+    int32_t code = thaw_sandbox_check(ended, error);
+    if (code == THAW_OK || cli.machine.lifetime_ms)
+        return code;
+    thaw_sandbox_kill(ended);
+    code = open_mcp_sandbox(error);
+    if (cli.sandbox != ended)
+        thaw_sandbox_destroy(ended);
+    return code;
+}
+
+static int32_t rollback(const json_t *arguments, struct reply *reply, thaw_error *error)
+{
+    const char *name = text_argument(arguments, "name");
+    if (!name || !*name)
+        name = count ? checkpoints[count - 1].name : START;
+    const struct checkpoint *target = find(name);
+    if (!target && strcmp(name, START) != 0) {
+        for (size_t i = 0; i < count; i++)
+            reply_note(reply, "there is '%s'", checkpoints[i].name);
+        return cli_fail(error, THAW_E_NOT_FOUND, "there is no checkpoint '%s'", name);
+    }
+    CLI_TRY(revive(error));
+    CLI_TRY(thaw_sandbox_reset(cli.sandbox, target ? target->stored : NULL, THAW_FOREVER, error));
+    reply_note(reply, "rolled back to '%s'", name);
+    return THAW_OK;
+}
+
+const struct tool rollback_tool = {
+    .name = "rollback",
+    .description = "Returns the whole sandbox to a checkpoint, also after it has crashed. What "
+                   "happened since is lost, but every checkpoint stays.",
+    .parameters = {{"name", PARAMETER_TEXT, false,
+                    "By default the newest checkpoint. '" START "' is the session's beginning."}},
+    .run = rollback,
+};

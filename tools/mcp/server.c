@@ -1,0 +1,169 @@
+/* thaw mcp. */
+#include <signal.h>
+#include <string.h>
+
+#include "tools/cli/signals.h"
+#include "tools/mcp/protocol.h"
+#include "tools/mcp/tool.h"
+
+#define INSTRUCTIONS                                                                               \
+    "These tools act in one isolated Linux virtual machine, whose files, processes and Python "    \
+    "variables stay between calls. It has no access to the user's files, and to the network only " \
+    "as far as the operator allows. Take a checkpoint before a risky step."
+
+static const struct tool *const tools[] = {
+    &command_tool, &python_tool,     &read_tool,     &write_tool,
+    &list_tool,    &checkpoint_tool, &rollback_tool, NULL,
+};
+
+static const char *const type_names[] = {
+    [PARAMETER_TEXT] = "string",
+    [PARAMETER_CONTENT] = "string",
+    [PARAMETER_NUMBER] = "number",
+    [PARAMETER_SWITCH] = "boolean",
+};
+
+static json_t *describe(const struct tool *tool)
+{
+    json_t *properties = json_object(), *required = json_array();
+    for (const struct parameter *one = tool->parameters; one->name; one++) {
+        json_object_set_new(properties, one->name,
+                            json_pack("{s:s, s:s}", "type", type_names[one->type], "description",
+                                      one->description));
+        if (one->required)
+            json_array_append_new(required, json_string(one->name));
+    }
+    json_t *schema = json_pack("{s:s, s:o, s:o, s:b}", "type", "object", "properties", properties,
+                               "required", required, "additionalProperties", false);
+    return json_pack("{s:s, s:s, s:o, s:{s:b}}", "name", tool->name, "description",
+                     tool->description, "inputSchema", schema, "annotations", "readOnlyHint",
+                     tool->read_only);
+}
+
+static int32_t check_value(const struct parameter *parameter, const json_t *value,
+                           thaw_error *error)
+{
+    if (!value || json_is_null(value))
+        return parameter->required ? cli_refuse(error, "'%s' is required", parameter->name)
+                                   : THAW_OK;
+    bool fits = parameter->type == PARAMETER_NUMBER   ? json_is_number(value)
+                : parameter->type == PARAMETER_SWITCH ? json_is_boolean(value)
+                                                      : json_is_string(value);
+    if (!fits)
+        return cli_refuse(error, "'%s' must be a %s", parameter->name, type_names[parameter->type]);
+    if (json_number_value(value) < 0)
+        return cli_refuse(error, "'%s' must not be negative", parameter->name);
+    if (parameter->type == PARAMETER_TEXT &&
+        strlen(json_string_value(value)) != json_string_length(value))
+        return cli_refuse(error, "'%s' must not hold a NUL character", parameter->name);
+    return THAW_OK;
+}
+
+static int32_t check_arguments(const struct tool *tool, json_t *arguments, thaw_error *error)
+{
+    if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
+        return cli_refuse(error, "the arguments must be an object");
+    const char *name;
+    json_t *value;
+    json_object_foreach (arguments, name, value) {
+        const struct parameter *one = tool->parameters;
+        while (one->name && strcmp(one->name, name) != 0)
+            one++;
+        if (!one->name)
+            return cli_refuse(error, "%s has no argument '%s'", tool->name, name);
+    }
+    for (const struct parameter *one = tool->parameters; one->name; one++)
+        CLI_TRY(check_value(one, json_object_get(arguments, one->name), error));
+    return THAW_OK;
+}
+
+static int32_t use_tool(const json_t *call, struct reply *reply, thaw_error *error)
+{
+    const struct tool *const *tool = tools;
+    while (strcmp((*tool)->name, text_argument(call, "name")) != 0)
+        tool++;
+    json_t *arguments = json_object_get(call, "arguments");
+    CLI_TRY(check_arguments(*tool, arguments, error));
+    CLI_TRY((*tool)->run(arguments, reply, error));
+    /* Clients are quick to kill their servers, so what was answered must already be stored. */
+    if (cli.name && !(*tool)->read_only)
+        return thaw_sandbox_save(cli.sandbox, NULL, THAW_FOREVER, error);
+    return THAW_OK;
+}
+
+static void answer(const json_t *call)
+{
+    struct reply reply = {0};
+    thaw_error error;
+    if (use_tool(call, &reply, &error) != THAW_OK) {
+        reply.is_error = true;
+        reply_note(&reply, "%s", error.message);
+        if (thaw_sandbox_check(cli.sandbox, NULL) != THAW_OK && !cli.machine.lifetime_ms)
+            reply_note(&reply, "the sandbox has ended; rollback brings it back");
+    }
+    json_t *content = reply_finish(&reply);
+    mcp_answer(content, reply.is_error);
+}
+
+int32_t open_mcp_sandbox(thaw_error *error)
+{
+    return cli.name ? resume_sandbox(error) : start_sandbox(error);
+}
+
+static int32_t serve(thaw_error *error)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; tools[i]; i++)
+        json_array_append_new(list, describe(tools[i]));
+    CLI_TRY(mcp_listen(list, INSTRUCTIONS, error));
+
+    set_sandbox_defaults();
+    CLI_TRY(open_mcp_sandbox(error));
+    CLI_TRY(catch_signals(error));
+    signal(SIGWINCH, SIG_DFL);
+    for (const json_t *call; (call = mcp_next_call());)
+        answer(call);
+    remove_checkpoints();
+    return THAW_OK;
+}
+
+static int32_t choose_sandbox(thaw_error *error)
+{
+    const thaw_sandbox_options *asked = &cli.machine;
+    if (cli.operands.count == 0)
+        return THAW_OK;
+    cli.vm = NAMED_SANDBOX;
+    cli.name = cli.operands.words[0];
+    if (asked->from || asked->flags || asked->cpus || asked->memory_bytes || asked->disk_bytes ||
+        asked->kernel || asked->initrd || asked->kernel_args || asked->disks)
+        return cli_refuse(
+            error, "'%s' has its machine already; give those options to 'thaw create'", cli.name);
+    return THAW_OK;
+}
+
+static const struct flag mcp_options[] = {
+    {"--timeout", "TIME", "the most for one call (default 1m, and up to 1h on request)",
+     AS_DURATION(cli.timeout_ms)},
+    {"--max-reply", "SIZE", "cut the text of a reply to this (default 32K)",
+     AS_SIZE(reply_limit, 256, 16 << 20)},
+    {0},
+};
+
+const struct command mcp_entry = {
+    .name = "mcp",
+    .usage = "[SANDBOX] [OPTIONS]",
+    .summary = "give an agent a sandbox, as an MCP server on stdio",
+    .help =
+        "Serves tools that run commands and Python, read, write and list files, and take and\n"
+        "restore checkpoints. All act in one new sandbox, or in SANDBOX, which keeps the work.\n"
+        "The model cannot widen what these options allow.\n\n"
+        "Examples:\n"
+        "  thaw mcp --memory 2G --timeout 5m\n"
+        "  thaw mcp box",
+    .options = {machine_options, environment_options, user_option, mcp_options, SANDBOX_OPTIONS,
+                wait_option},
+    .max_operands = 1,
+    .vm = NEW_SANDBOX,
+    .check = choose_sandbox,
+    .run = serve,
+};
