@@ -57,7 +57,7 @@ static void end_cell(struct context *context, struct cell **place, enum guest_ce
                      const char *cause)
 {
     struct client *client = (*place)->client;
-    bool ran = place == &context->cells && context->turn != WAITING;
+    bool ran = context->python && place == &context->cells && context->turn != WAITING;
     if (client) {
         guest_begin(&client->output, GUEST_ENDED);
         guest_put_number(&client->output, TAG_END, end);
@@ -78,6 +78,8 @@ static void refuse_cell(struct context *context, int number, const char *why)
 /* Ends the interpreter, and the cell that is in it. */
 static void drop_python(struct context *context, const char *cause)
 {
+    if (!context->python)
+        return;
     const struct launch_failure *failure = context->python->program.failure;
     if (context->turn == WAITING || !context->cells)
         context->lost_variables = context->python->cells > 0;
@@ -285,8 +287,7 @@ void eval_forget(struct client *client, const struct guest_frame *request)
 {
     struct context *context = *find(guest_text(request, TAG_CONTEXT) ?: "");
     if (context) {
-        if (context->python)
-            drop_python(context, "the interpreter was ended on request");
+        drop_python(context, "the interpreter was ended on request");
         context->lost_variables = false;
         advance(context);
     }
