@@ -9,6 +9,7 @@
 #include "base/util.h"
 
 #define USER_TEXT_SIZE 512
+#define GROUPS_MAX 1024
 
 static bool parse_id(const char *text, uint32_t *id)
 {
@@ -60,9 +61,18 @@ bool user_find(const char *text, struct user *user)
     return find_group(group, user);
 }
 
+/* musl's initgroups gives up beyond 32 groups. */
+static bool join_groups(const struct user *user)
+{
+    gid_t groups[GROUPS_MAX];
+    int count = GROUPS_MAX;
+    return getgrouplist(user->name, user->gid, groups, &count) >= 0 &&
+           setgroups((size_t)count, groups) == 0;
+}
+
 bool user_become(const struct user *user)
 {
-    if (user->with_groups && initgroups(user->name, user->gid) < 0)
+    if (user->with_groups && !join_groups(user))
         return false;
     if (user->uid == 0 && user->gid == 0)
         return true;
