@@ -1,0 +1,125 @@
+#include "devices/net.h"
+
+#include <linux/virtio_ids.h>
+#include <linux/virtio_net.h>
+#include <string.h>
+
+#include "devices/rate.h"
+
+enum {
+    RECEIVE_QUEUE,
+    TRANSMIT_QUEUE,
+    QUEUE_COUNT
+};
+
+#define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
+/* The largest offloaded IP packet, with room for its Ethernet and IPv6 headers. */
+#define FRAME_SIZE_MAX (64 * KIB + 128)
+#define FRAMES_PER_TURN 64
+
+struct net {
+    struct device device;
+    int fd;
+    struct rate rate; /* of both directions together */
+};
+
+static void open_net(struct device *device)
+{
+    ((struct net *)device)->fd = -1;
+}
+
+static void close_net(struct device *device)
+{
+    struct net *net = (struct net *)device;
+    if (net->fd >= 0)
+        loop_remove(device->loop, net->fd);
+    close_fd(&net->fd);
+}
+
+void net_attach(struct device *device, int fd, uint64_t bytes_per_second)
+{
+    struct net *net = (struct net *)device;
+    pthread_mutex_lock(&device->lock);
+    close_net(device);
+    net->fd = fd;
+    net->rate.bytes_per_second = bytes_per_second;
+    if (!loop_add(device->loop, fd, EPOLLIN | EPOLLOUT | EPOLLET, &device->wake))
+        close_fd(&net->fd);
+    pthread_mutex_unlock(&device->lock);
+}
+
+static void read_config(struct device *device, void *config)
+{
+    (void)device;
+    /* Clones share it, which does no harm since each has a link of its own. */
+    static const uint8_t address[ETH_ALEN] = {0x02, 't', 'h', 'a', 'w', 0x01};
+    memcpy(((struct virtio_net_config *)config)->mac, address, sizeof address);
+}
+
+static bool transmit_frame(struct net *net)
+{
+    struct virtqueue *queue = &net->device.queues[TRANSMIT_QUEUE];
+    struct chain chain;
+    if (!rate_allows(&net->rate, &net->device) || !virtqueue_pop(queue, &chain))
+        return false;
+    const struct spans *frame = &chain.readable;
+    if (net->fd >= 0 && frame->length > HEADER_SIZE &&
+        frame->length <= HEADER_SIZE + FRAME_SIZE_MAX) {
+        if (writev(net->fd, frame->parts, frame->count) < 0 && errno == EAGAIN) {
+            virtqueue_unpop(queue);
+            return false;
+        }
+        rate_charge(&net->rate, (uint32_t)frame->length);
+    }
+    virtqueue_push(queue, &chain, 0);
+    return true;
+}
+
+static bool receive_frame(struct net *net)
+{
+    struct virtqueue *queue = &net->device.queues[RECEIVE_QUEUE];
+    struct chain chain;
+    if (net->fd < 0 || !rate_allows(&net->rate, &net->device) || !virtqueue_pop(queue, &chain))
+        return false;
+    struct spans *room = &chain.writable;
+    if (room->length <= HEADER_SIZE) {
+        queue->is_broken = true;
+        return false;
+    }
+    ssize_t length = readv(net->fd, room->parts, room->count);
+    if (length <= (ssize_t)HEADER_SIZE) {
+        virtqueue_unpop(queue);
+        return length > 0;
+    }
+    uint16_t buffer_count = 1;
+    spans_skip(room, offsetof(struct virtio_net_hdr_v1, num_buffers));
+    spans_put(room, &buffer_count, sizeof buffer_count);
+    virtqueue_push(queue, &chain, (size_t)length);
+    rate_charge(&net->rate, (uint32_t)length);
+    return true;
+}
+
+static bool serve(struct device *device)
+{
+    bool may_transmit = true;
+    bool may_receive = true;
+    for (int i = 0; i < FRAMES_PER_TURN && (may_transmit || may_receive); i++) {
+        may_transmit = may_transmit && transmit_frame((struct net *)device);
+        may_receive = may_receive && receive_frame((struct net *)device);
+    }
+    return may_transmit || may_receive;
+}
+
+const struct device_type net_type = {
+    .virtio_id = VIRTIO_ID_NET,
+    .features = FEATURE(VIRTIO_NET_F_MAC) | FEATURE(VIRTIO_NET_F_CSUM) |
+                FEATURE(VIRTIO_NET_F_GUEST_CSUM) | FEATURE(VIRTIO_NET_F_HOST_TSO4) |
+                FEATURE(VIRTIO_NET_F_HOST_TSO6) | FEATURE(VIRTIO_NET_F_GUEST_TSO4) |
+                FEATURE(VIRTIO_NET_F_GUEST_TSO6),
+    .queue_count = QUEUE_COUNT,
+    .size = sizeof(struct net),
+    .open = open_net,
+    .close = close_net,
+    .read_config = read_config,
+    .serve = serve,
+};

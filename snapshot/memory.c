@@ -1,0 +1,174 @@
+#include "snapshot/memory.h"
+
+#include <sys/mman.h>
+
+#include "snapshot/manifest.h"
+#include "snapshot/private_pages.h"
+
+#define UNIT_BLOCKS ((uint32_t)(MEMORY_UNIT / VOLUME_BLOCK))
+
+/* Overwritten pages stay private, and cost time at every later reset, so there is a cap. */
+#define OVERWRITE_BLOCKS_MAX 8192
+
+static bool map_at(uint8_t *start, size_t length, int fd, uint64_t offset)
+{
+    int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
+    return mmap(start, length, PROT_READ | PROT_WRITE, flags, fd, fd < 0 ? 0 : (off_t)offset) !=
+           MAP_FAILED;
+}
+
+int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_layout *layout,
+                    int pagemap, thaw_error *error)
+{
+    *memory = (struct memory){.size = size, .layout = *layout, .pagemap = pagemap};
+    memory->layout.low_size = MIN(size, layout->low_size);
+    /* The margins stay inaccessible, and let the start be aligned for huge pages. */
+    uint8_t *room = mmap(NULL, size + 2 * MEMORY_UNIT, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return fail_errno(error, "cannot map the guest's memory");
+    memory->host = room + MEMORY_UNIT - (uintptr_t)room % MEMORY_UNIT;
+    if (!map_at(memory->host, size, -1, 0) ||
+        !bitmap_open(&memory->private_blocks, (uint32_t)(size / VOLUME_BLOCK)) ||
+        !bitmap_open(&memory->released_units, (uint32_t)(size / MEMORY_UNIT)))
+        return fail_errno(error, "cannot map the guest's memory");
+    return THAW_OK;
+}
+
+void memory_close(struct memory *memory)
+{
+    if (memory->host)
+        munmap(memory->host, memory->size);
+    bitmap_close(&memory->private_blocks);
+    bitmap_close(&memory->released_units);
+    close_fd(&memory->pagemap);
+}
+
+void *memory_at(const struct memory *memory, uint64_t address, uint64_t length)
+{
+    const struct memory_layout *layout = &memory->layout;
+    if (address >= layout->low_address &&
+        range_fits(address - layout->low_address, length, layout->low_size))
+        return memory->host + (address - layout->low_address);
+    if (address >= layout->high_address &&
+        range_fits(address - layout->high_address, length, memory->size - layout->low_size))
+        return memory->host + layout->low_size + (address - layout->high_address);
+    return NULL;
+}
+
+void memory_release(struct memory *memory, const void *start, size_t length)
+{
+    uint64_t offset = (uint64_t)((const uint8_t *)start - memory->host);
+    uint64_t first = round_up(offset, MEMORY_UNIT);
+    uint64_t end = round_down(offset + length, MEMORY_UNIT);
+    /* MADV_DONTNEED would bring back the snapshot's bytes, and keep them in later ones. */
+    if (first < end && map_at(memory->host + first, end - first, -1, 0))
+        bitmap_assign(&memory->released_units, (uint32_t)(first / MEMORY_UNIT),
+                      (uint32_t)(end / MEMORY_UNIT), true);
+}
+
+static int32_t find_private_blocks(struct memory *memory, thaw_error *error)
+{
+    struct bitmap *found = &memory->private_blocks;
+    bitmap_assign(found, 0, found->size, false);
+    if (!private_pages_scan(memory->pagemap, memory->host, memory->size, found) &&
+        !private_pages_read(memory->pagemap, memory->host, memory->size, found))
+        return fail_errno(error, "cannot find the changed pages in /proc/self/pagemap");
+    return THAW_OK;
+}
+
+/* The end of the run of blocks at `block` that are all released, or all not. */
+static uint32_t released_run_end(const struct memory *memory, uint32_t block, uint32_t end)
+{
+    uint32_t end_unit = (end + UNIT_BLOCKS - 1) / UNIT_BLOCKS;
+    return MIN(end, UNIT_BLOCKS *
+                        bitmap_run_end(&memory->released_units, block / UNIT_BLOCKS, end_unit));
+}
+
+static bool is_released(const struct memory *memory, uint32_t block)
+{
+    return bitmap_has(&memory->released_units, block / UNIT_BLOCKS);
+}
+
+int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error *error)
+{
+    TRY(find_private_blocks(memory, error));
+    uint32_t blocks = memory->private_blocks.size;
+    for (uint32_t block = 0, end; block < blocks; block = end) {
+        end = bitmap_run_end(&memory->private_blocks, block, blocks);
+        if (bitmap_has(&memory->private_blocks, block)) {
+            TRY(changes_put_run(sink, block, end - block, memory->host + block * VOLUME_BLOCK,
+                                error));
+            continue;
+        }
+        end = released_run_end(memory, block, end);
+        if (is_released(memory, block))
+            TRY(changes_put_run(sink, block, end - block, NULL, error));
+    }
+    return changes_put_end(sink, error);
+}
+
+/* The layer that is mapped at `block`, or NULL for zeros. Lowers `end` to where that changes. */
+static const struct layer *layer_at(const struct volume *volume, uint32_t block, uint32_t *end)
+{
+    if (!volume)
+        return NULL;
+    const struct extent *extent = extents_find(&volume->map, block);
+    *end = MIN(*end, extent->end);
+    return extent->layer == LAYER_NONE ? NULL : &volume->layers[extent->layer];
+}
+
+/* Maps only what differs, since the guest faults again on every page of a new mapping. */
+static int32_t remap(struct memory *memory, const struct volume *base, thaw_error *error)
+{
+    uint32_t blocks = volume_blocks(base);
+    for (uint32_t block = 0, end; block < blocks; block = end) {
+        end = blocks;
+        const struct layer *wanted = layer_at(base, block, &end);
+        const struct layer *mapped = layer_at(memory->base, block, &end);
+        end = released_run_end(memory, block, end);
+        if (is_released(memory, block))
+            mapped = NULL;
+        if (wanted == mapped || (wanted && mapped && wanted->id == mapped->id))
+            continue;
+        uint64_t offset = block * VOLUME_BLOCK;
+        if ((offset | end * VOLUME_BLOCK) % (uint64_t)getpagesize() != 0)
+            return fail(error, THAW_E_INCOMPATIBLE,
+                        "it was made on a host with smaller pages than this one's %d bytes",
+                        getpagesize());
+        if (!map_at(memory->host + offset, (end - block) * VOLUME_BLOCK, wanted ? wanted->fd : -1,
+                    offset))
+            return fail_errno(error, "cannot map the snapshot's memory");
+    }
+    memory->base = base;
+    bitmap_clear(&memory->released_units);
+    return THAW_OK;
+}
+
+static int32_t undo_private_blocks(struct memory *memory, enum rebase_way way, thaw_error *error)
+{
+    TRY(find_private_blocks(memory, error));
+    const struct bitmap *changed = &memory->private_blocks;
+    uint32_t budget = way == REBASE_OVERWRITE ? OVERWRITE_BLOCKS_MAX : 0;
+    for (uint32_t block = 0, end; block < changed->size; block = end) {
+        end = bitmap_run_end(changed, block, changed->size);
+        if (!bitmap_has(changed, block))
+            continue;
+        uint64_t offset = block * VOLUME_BLOCK;
+        size_t length = (end - block) * VOLUME_BLOCK;
+        bool overwrites = end - block <= budget;
+        budget -= overwrites ? end - block : 0;
+        if (overwrites ? !volume_read_flat(memory->base, memory->host + offset, length, offset)
+                       : madvise(memory->host + offset, length, MADV_DONTNEED) != 0)
+            return fail_errno(error, "cannot roll the guest's memory back");
+    }
+    return THAW_OK;
+}
+
+int32_t memory_rebase(struct memory *memory, const struct volume *base, enum rebase_way way,
+                      thaw_error *error)
+{
+    bool was_used = memory->base != NULL;
+    TRY(remap(memory, base, error));
+    return was_used ? undo_private_blocks(memory, way, error) : THAW_OK;
+}

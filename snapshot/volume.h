@@ -1,0 +1,64 @@
+/* A volume is the guest's memory or one of its disks, stored as immutable layers. */
+#ifndef SNAPSHOT_VOLUME_H
+#define SNAPSHOT_VOLUME_H
+
+#include "base/error.h"
+#include "base/spans.h"
+#include "base/util.h"
+#include "snapshot/extents.h"
+
+#define VOLUME_BLOCK 4096ULL
+#define SECTOR_SIZE 512ULL
+#define VOLUME_LAYERS_MAX 12
+
+/* A restore maps each extent of memory with a system call, so their number bounds its time. */
+#define MEMORY_EXTENTS_MAX 1024
+#define DISK_EXTENTS_MAX 16384
+
+/* The id of a caller's own file under a running sandbox. A stored snapshot never has one. */
+#define LAYER_FOREIGN 0
+
+/* A sparse file that holds each of its blocks at that block's own offset, then a trailer. */
+struct layer {
+    uint64_t id;          /* random; names the file, and stands in the trailer */
+    uint32_t end;         /* the block at which the trailer stands */
+    uint32_t first_owned; /* how many blocks it owned when it was made */
+    int fd;
+};
+
+struct volume {
+    uint64_t size;
+    uint32_t mode; /* THAW_DISK_ */
+    uint32_t layer_count;
+    struct layer layers[VOLUME_LAYERS_MAX];
+    struct extents map;
+};
+
+static inline uint32_t volume_blocks(const struct volume *volume)
+{
+    return (uint32_t)(round_up(volume->size, VOLUME_BLOCK) / VOLUME_BLOCK);
+}
+
+/* Closes the layers, and leaves an empty volume. */
+void volume_close(struct volume *volume);
+
+/* These start from an empty volume, which needs closing even after a failure. */
+int32_t volume_from_file(struct volume *volume, int fd, thaw_error *error); /* takes `fd` */
+int32_t volume_copy(struct volume *volume, const struct volume *source, thaw_error *error);
+
+/* Adds zeros at the end. */
+int32_t volume_grow(struct volume *volume, uint64_t size, thaw_error *error);
+
+/* Consumes `length` bytes of `into`, or sets errno. The range must lie within the blocks. */
+bool volume_read(const struct volume *volume, struct spans *into, size_t length, uint64_t offset);
+bool volume_read_flat(const struct volume *volume, void *data, size_t length, uint64_t offset);
+
+/* The first block from `block` on that may hold anything but zeros, or `end`. */
+uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t end);
+
+bool layer_write_trailer(const struct layer *layer);
+
+/* Refuses a file that is cut short or is another layer, with one small read. */
+int32_t layer_check(const struct layer *layer, thaw_error *error);
+
+#endif
