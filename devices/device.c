@@ -179,6 +179,8 @@ void device_resume(struct device *device)
     /* Kicks are not saved, nor remembered through a pause, and the guest will not repeat them. */
     if (device_is_live(device))
         device_kick(device);
+    if (__atomic_load_n(&device->transport.pending_interrupts, __ATOMIC_SEQ_CST))
+        raise_interrupt(device, 0);
     pthread_mutex_unlock(&device->lock);
 }
 

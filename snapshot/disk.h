@@ -10,7 +10,7 @@ struct disk {
     int scratch;           /* a write-through disk has the caller's file here, and uses no layer */
     struct bitmap written; /* blocks that are in the scratch file */
     struct bitmap zeroed;  /* blocks that were discarded, unless they were written since */
-    uint64_t written_blocks;
+    _Atomic uint64_t written_blocks; /* any thread may read it */
 };
 
 /* Takes `scratch`, and borrows `base` until the next rebase. */

@@ -56,6 +56,9 @@ bool volume_read_flat(const struct volume *volume, void *data, size_t length, ui
 /* The first block from `block` on that may hold anything but zeros, or `end`. */
 uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t end);
 
+/* The offset from which no layer holds anything. */
+uint64_t volume_data_end(const struct volume *volume);
+
 bool layer_write_trailer(const struct layer *layer);
 
 /* Refuses a file that is cut short or is another layer, with one small read. */

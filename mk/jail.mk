@@ -1,0 +1,13 @@
+# The monitor's seccomp filter is compiled here, so that a start only has to load it.
+
+BUILD_CC ?= gcc
+FILTER_GENERATOR := $(BUILD)/generated/generate-filter
+NOT_IN_ARCHIVES += vmm/filter/generate.c
+
+$(FILTER_GENERATOR): vmm/filter/generate.c vmm/jail.h snapshot/private_pages.h
+	$(call show,CC) $(BUILD_CC) $(LANGUAGE) $(WARNINGS) -o $@ $< -lseccomp
+$(BUILD)/generated/monitor_filter.inc: $(FILTER_GENERATOR)
+	$(call show,BPF) $< $(ARCH) >$@
+$(BUILD)/generated/sanitized_filter.inc: $(FILTER_GENERATOR)
+	$(call show,BPF) $< $(ARCH) sanitized >$@
+generated: $(BUILD)/generated/monitor_filter.inc $(BUILD)/generated/sanitized_filter.inc

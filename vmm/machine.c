@@ -1,0 +1,239 @@
+#include "vmm/machine.h"
+
+#include <sys/mman.h>
+
+#include "devices/balloon.h"
+#include "devices/net.h"
+#include "devices/rng.h"
+#include "devices/vsock.h"
+#include "vmm/report.h"
+
+/* A slot fixes a device's address and line in the guest, so this order is a stored format. */
+static const struct device_type *const fixed_devices[FIXED_DEVICES] = {
+    [VSOCK_SLOT] = &vsock_type,
+    [RNG_SLOT] = &rng_type,
+    [BALLOON_SLOT] = &balloon_type,
+    [NET_SLOT] = &net_type,
+};
+
+static void interrupt_for_device(struct device_host *host, uint32_t slot)
+{
+    arch_interrupt(&CONTAINER_OF(host, struct machine, host)->vm,
+                   platform.first_device_line + slot);
+}
+
+static void interrupt_for_serial(struct serial *serial)
+{
+    arch_interrupt(CONTAINER_OF(serial, struct vm, serial), platform.serial_line);
+}
+
+static void write_console(struct serial *serial, uint8_t byte)
+{
+    (void)serial;
+    report_console(byte);
+}
+
+static int32_t create_devices(struct machine *machine, uint32_t disk_count, struct loop *loop,
+                              thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    for (uint32_t slot = 0; slot < FIRST_DISK_SLOT + disk_count; slot++) {
+        bool is_disk = slot >= FIRST_DISK_SLOT;
+        TRY(device_create(is_disk ? &block_type : fixed_devices[slot], &machine->host, slot,
+                          is_disk ? vm->disk_loop : loop, &vm->devices[slot], error));
+        TRY(vm_connect_kicks(vm, vm->devices[slot], error));
+        vm->device_count++;
+    }
+    return THAW_OK;
+}
+
+int32_t machine_create(struct machine *machine, const struct create_request *request, int kvm,
+                       int pagemap, struct loop *loop, thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    if (request->cpus > CPUS_MAX || request->disk_count > DISKS_MAX)
+        return fail(error, THAW_E_INVALID, "too many vCPUs or disks");
+    vm->kvm = kvm;
+    vm->cpu_count = request->cpus;
+    vm->serial.output = write_console;
+    vm->serial.interrupt = interrupt_for_serial;
+    pthread_mutex_init(&vm->serial.lock, NULL);
+    pthread_mutex_init(&vm->lock, NULL);
+    pthread_cond_init(&vm->parked, NULL);
+    pthread_cond_init(&vm->resumed, NULL);
+    machine->host = (struct device_host){.memory = &vm->memory, .interrupt = interrupt_for_device};
+    machine->disk_account.rate.bytes_per_second = request->disk_bytes_per_second;
+    if (request->disk_count > 0) {
+        if (!loop_open(&machine->disk_loop))
+            return fail_errno(error, "cannot make the disks' loop");
+        vm->disk_loop = &machine->disk_loop;
+    }
+
+    /* The threads come up on another CPU while this one sets up KVM. */
+    TRY(vm_start_threads(vm, error));
+    TRY(memory_open(&vm->memory, request->memory_bytes, &platform.memory, pagemap, error));
+    TRY(vm_create(vm, request->eager_memory_bytes, error));
+    TRY(create_devices(machine, request->disk_count, loop, error));
+    vcpus_pause(vm);
+    return THAW_OK;
+}
+
+int32_t machine_pause(struct machine *machine, thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    if (!vm->is_running)
+        return THAW_OK;
+    vcpus_pause(vm);
+    /* Their last interrupts reach KVM before its state can be read. */
+    for (uint32_t i = 0; i < vm->device_count; i++)
+        device_pause(vm->devices[i]);
+    return arch_pause(vm, error);
+}
+
+int32_t machine_resume(struct machine *machine, thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    if (vm->is_running)
+        return THAW_OK;
+    TRY(arch_resume(vm, error));
+    for (uint32_t i = 0; i < vm->device_count; i++)
+        device_resume(vm->devices[i]);
+    vcpus_resume(vm);
+    return THAW_OK;
+}
+
+static uint32_t disk_count_of(const struct machine *machine)
+{
+    return machine->vm.device_count - FIRST_DISK_SLOT;
+}
+
+/* Reads the state file, and gives each layer its descriptor. Says how many that took. */
+static int32_t read_base(const struct machine *machine, struct manifest *base, const int *fds,
+                         size_t fd_count, size_t *used, thaw_error *error)
+{
+    AUTO_CLOSE int state = fd_count > 0 ? fds[0] : -1;
+    TRY(manifest_read(base, state, error));
+    *used = 1;
+    for (uint32_t i = 0; i < base->volume_count; i++) {
+        for (uint32_t j = 0; j < base->volumes[i].layer_count; j++, ++*used)
+            base->volumes[i].layers[j].fd = *used < fd_count ? fds[*used] : -1;
+    }
+    size_t scratch_count = machine->base ? 0 : disk_count_of(machine);
+    if (fd_count != *used + scratch_count)
+        return fail(error, THAW_E_LIMIT, "the monitor did not get all of the snapshot's files");
+    if (base->cpus != machine->vm.cpu_count ||
+        base->volume_count != FIRST_DISK_VOLUME + disk_count_of(machine) ||
+        base->volumes[MEMORY_VOLUME].size != machine->vm.memory.size ||
+        (machine->base && !manifest_same_machine(base, machine->base)))
+        return fail(error, THAW_E_INCOMPATIBLE, "the snapshot is of another machine");
+    return THAW_OK;
+}
+
+static int32_t lay_over(struct machine *machine, const struct manifest *base, const int *scratch,
+                        enum rebase_way way, thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    const struct volume *memory = &base->volumes[MEMORY_VOLUME];
+    TRY(vm_register_memory(vm, round_up(volume_data_end(memory), MEMORY_UNIT), error));
+    TRY(memory_rebase(&vm->memory, memory, way, error));
+    for (uint32_t i = 0; i < disk_count_of(machine); i++) {
+        const struct volume *volume = &base->volumes[FIRST_DISK_VOLUME + i];
+        if (machine->base) {
+            disk_rebase(&machine->disks[i], volume);
+            continue;
+        }
+        TRY(disk_open(&machine->disks[i], volume, scratch[i], error));
+        block_attach(vm->devices[FIRST_DISK_SLOT + i], &machine->disks[i], &machine->disk_account);
+    }
+    return THAW_OK;
+}
+
+static int32_t rebase(struct machine *machine, const int *fds, size_t fd_count, enum rebase_way way,
+                      thaw_error *error)
+{
+    size_t used = 0;
+    struct manifest *base = calloc(1, sizeof *base);
+    if (!base)
+        return fail_no_memory(error);
+    int32_t status = read_base(machine, base, fds, fd_count, &used, error);
+    if (status == THAW_OK)
+        status = lay_over(machine, base, fds + used, way, error);
+    if (machine->base)
+        manifest_close(machine->base);
+    free(machine->base);
+    machine->base = base;
+    return status;
+}
+
+int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error)
+{
+    return rebase(machine, fds, fd_count, REBASE_DROP, error);
+}
+
+int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, bool cpu_is_checked,
+                     thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    TRY(rebase(machine, fds, fd_count, platform.has_coherent_code ? REBASE_OVERWRITE : REBASE_DROP,
+               error));
+    /* A clone that touches one new page should not pay for 2 MiB. */
+    madvise(vm->memory.host, vm->memory.size, MADV_NOHUGEPAGE);
+
+    struct decoder decoder = {.data = machine->base->machine,
+                              .length = machine->base->machine_length};
+    TRY(arch_load(vm, &decoder, cpu_is_checked, error));
+    TRY(serial_load(&vm->serial, &decoder, error));
+    for (uint32_t i = 0; i < vm->device_count; i++)
+        TRY(device_load(vm->devices[i], &decoder, error));
+    if (decoder.length > 0)
+        return fail(error, THAW_E_INCOMPATIBLE, "the snapshot's machine needs a newer thaw");
+    return THAW_OK;
+}
+
+int32_t machine_boot(struct machine *machine, const struct boot_files *files, thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    /* A boot touches tens of MiB for the first time, and huge pages spare it most of the faults. */
+    madvise(vm->memory.host, vm->memory.size, MADV_HUGEPAGE);
+    return arch_boot(vm, files, error);
+}
+
+static int32_t send_all(struct machine *machine, const struct encoder *state, struct sink *sink,
+                        thaw_error *error)
+{
+    uint32_t length = (uint32_t)state->length;
+    TRY(sink->put(sink, &length, sizeof length, error));
+    TRY(sink->put(sink, state->data, length, error));
+    TRY(memory_put_changes(&machine->vm.memory, sink, error));
+    for (uint32_t i = 0; i < disk_count_of(machine); i++)
+        TRY(disk_put_changes(&machine->disks[i], sink, error));
+    return THAW_OK;
+}
+
+int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
+{
+    struct vm *vm = &machine->vm;
+    struct encoder state = {0};
+    int32_t status = arch_save(vm, &state, error);
+    serial_save(&vm->serial, &state);
+    for (uint32_t i = 0; i < vm->device_count; i++)
+        device_save(vm->devices[i], &state);
+    if (status == THAW_OK && state.failed)
+        status = fail_no_memory(error);
+    if (status == THAW_OK) {
+        struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
+        send_all(machine, &state, &socket.sink, NULL);
+    }
+    free(state.data);
+    return status;
+}
+
+void machine_count(struct machine *machine, struct monitor_facts *facts)
+{
+    facts->disk_read_bytes = machine->disk_account.read_bytes;
+    facts->disk_written_bytes = machine->disk_account.written_bytes;
+    facts->changed_disk_bytes = 0;
+    for (uint32_t i = FIRST_DISK_SLOT; i < machine->vm.device_count; i++)
+        facts->changed_disk_bytes +=
+            machine->disks[i - FIRST_DISK_SLOT].written_blocks * VOLUME_BLOCK;
+}

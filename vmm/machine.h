@@ -1,0 +1,43 @@
+/* One sandbox's whole machine. A boot and a restore take the same path: create, fill, resume. */
+#ifndef VMM_MACHINE_H
+#define VMM_MACHINE_H
+
+#include "devices/block.h"
+#include "vmm/arch.h"
+
+enum {
+    VSOCK_SLOT,
+    RNG_SLOT,
+    BALLOON_SLOT,
+    NET_SLOT,
+    FIRST_DISK_SLOT
+};
+
+struct machine {
+    struct vm vm;
+    struct device_host host;
+    struct loop disk_loop;
+    struct disk disks[DISKS_MAX];
+    struct disk_account disk_account;
+    struct manifest *base; /* what the memory and the disks are laid over */
+};
+
+/* Takes `kvm` and `pagemap`. Reads nothing that a guest could have written. */
+int32_t machine_create(struct machine *machine, const struct create_request *request, int kvm,
+                       int pagemap, struct loop *loop, thaw_error *error);
+
+int32_t machine_pause(struct machine *machine, thaw_error *error);
+int32_t machine_resume(struct machine *machine, thaw_error *error);
+
+/* The rest need it paused. These two take the descriptors that REQUEST_REBASE describes. */
+int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error);
+int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, bool cpu_is_checked,
+                     thaw_error *error);
+int32_t machine_boot(struct machine *machine, const struct boot_files *files, thaw_error *error);
+
+/* Succeeds even if the reader goes away, since the machine is then as it was. */
+int32_t machine_save(struct machine *machine, int stream, thaw_error *error);
+
+void machine_count(struct machine *machine, struct monitor_facts *facts);
+
+#endif

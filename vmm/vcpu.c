@@ -1,0 +1,162 @@
+/* The monitor's threads, and what they do with a vCPU's exits. */
+#include "vmm/vm.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "vmm/arch.h"
+#include "vmm/report.h"
+
+#define KICK_SIGNAL SIGUSR1
+#define THREAD_STACK_SIZE (256 * KIB)
+
+/* Returns whether there was any memory that KVM did not know of. */
+static bool register_all_memory(struct vm *vm)
+{
+    thaw_error error;
+    pthread_mutex_lock(&vm->lock);
+    bool was_partial = vm->registered_bytes < vm->memory.size;
+    pthread_mutex_unlock(&vm->lock);
+    if (vm_register_memory(vm, vm->memory.size, &error) != THAW_OK)
+        report_failure(&error);
+    return was_partial;
+}
+
+static bool handle_mmio(struct vm *vm, struct kvm_run *run)
+{
+    uint64_t address = run->mmio.phys_addr;
+    uint32_t length = MIN(run->mmio.len, sizeof run->mmio.data);
+    bool is_write = run->mmio.is_write;
+    uint64_t slot = (address - platform.first_device_address) / DEVICE_PAGE;
+    uint8_t *memory = memory_at(&vm->memory, address, length);
+
+    if (!is_write)
+        memset(run->mmio.data, 0, length);
+    if (slot < vm->device_count) {
+        device_mmio(vm->devices[slot], address % DEVICE_PAGE, run->mmio.data, length, is_write);
+    } else if (memory) {
+        register_all_memory(vm);
+        memcpy(is_write ? memory : run->mmio.data, is_write ? run->mmio.data : memory, length);
+    } else if (platform.serial_address && address - platform.serial_address < SERIAL_REGISTERS) {
+        serial_access(&vm->serial, address - platform.serial_address, run->mmio.data, is_write);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+static void handle_exit(struct vm *vm, struct kvm_run *run)
+{
+    bool is_mmio = run->exit_reason == KVM_EXIT_MMIO;
+    /* An address with nothing behind it reads as zeros, and ignores writes. */
+    if ((is_mmio && handle_mmio(vm, run)) || arch_handle_exit(vm, run) || is_mmio)
+        return;
+    switch (run->exit_reason) {
+    case KVM_EXIT_SHUTDOWN:
+        report_end(THAW_E_STOPPED, "the guest crashed or rebooted");
+    case KVM_EXIT_SYSTEM_EVENT:
+        report_end(THAW_E_STOPPED, "the guest %s",
+                   run->system_event.type == KVM_SYSTEM_EVENT_SHUTDOWN ? "powered off"
+                                                                       : "crashed or rebooted");
+    case KVM_EXIT_INTERNAL_ERROR:
+        if (run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION && register_all_memory(vm))
+            return;
+        report_end(THAW_E_STOPPED, "KVM could not go on running the guest (internal error %u)",
+                   run->internal.suberror);
+    default:
+        report_end(THAW_E_STOPPED, "the guest stopped with the unknown KVM exit %u",
+                   run->exit_reason);
+    }
+}
+
+/* KVM finishes a half-done access before it heeds immediate_exit, so only EINTR means stopped. */
+static void run_until_paused(struct vcpu *cpu)
+{
+    for (;;) {
+        if (ioctl(cpu->fd, KVM_RUN, 0) == 0)
+            handle_exit(cpu->vm, cpu->run);
+        else if (errno != EINTR && errno != EAGAIN)
+            report_end(THAW_E_STOPPED, "KVM could not run the guest: %s", strerrordesc_np(errno));
+        else if (errno == EINTR && __atomic_load_n(&cpu->run->immediate_exit, __ATOMIC_ACQUIRE))
+            return;
+    }
+}
+
+static void *run_vcpu(void *argument)
+{
+    struct vcpu *cpu = argument;
+    struct vm *vm = cpu->vm;
+    for (;;) {
+        pthread_mutex_lock(&vm->lock);
+        vm->parked_threads++;
+        pthread_cond_signal(&vm->parked);
+        while (!vm->is_running)
+            pthread_cond_wait(&vm->resumed, &vm->lock);
+        vm->parked_threads--;
+        pthread_mutex_unlock(&vm->lock);
+        run_until_paused(cpu);
+    }
+    return NULL;
+}
+
+static void *run_disks(void *argument)
+{
+    struct vm *vm = argument;
+    pthread_mutex_lock(&vm->lock);
+    vm->parked_threads++; /* for good, as far as pausing the vCPUs goes */
+    pthread_cond_signal(&vm->parked);
+    pthread_mutex_unlock(&vm->lock);
+    for (;;)
+        loop_turn(vm->disk_loop, DEADLINE_NEVER);
+    return NULL;
+}
+
+static void on_kick(int signal)
+{
+    (void)signal; /* its only job is to interrupt KVM_RUN */
+}
+
+int32_t vm_start_threads(struct vm *vm, thaw_error *error)
+{
+    struct sigaction action = {.sa_handler = on_kick};
+    sigaction(KICK_SIGNAL, &action, NULL);
+
+    pthread_attr_t attributes;
+    pthread_t disk_thread;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
+    int failure = vm->disk_loop ? pthread_create(&disk_thread, &attributes, run_disks, vm) : 0;
+    for (uint32_t i = 0; i < vm->cpu_count && !failure; i++)
+        failure = pthread_create(&vm->cpus[i].thread, &attributes, run_vcpu, &vm->cpus[i]);
+    pthread_attr_destroy(&attributes);
+    errno = failure;
+    return failure ? fail_errno(error, "cannot start the monitor's threads") : THAW_OK;
+}
+
+static void set_running(struct vm *vm, bool is_running)
+{
+    for (uint32_t i = 0; i < vm->cpu_count; i++)
+        __atomic_store_n(&vm->cpus[i].run->immediate_exit, !is_running, __ATOMIC_RELEASE);
+    vm->is_running = is_running;
+}
+
+void vcpus_pause(struct vm *vm)
+{
+    pthread_mutex_lock(&vm->lock);
+    bool was_running = vm->is_running;
+    set_running(vm, false);
+    for (uint32_t i = 0; was_running && i < vm->cpu_count; i++)
+        pthread_kill(vm->cpus[i].thread, KICK_SIGNAL);
+    while (vm->parked_threads < vm->cpu_count + (vm->disk_loop != NULL))
+        pthread_cond_wait(&vm->parked, &vm->lock);
+    pthread_mutex_unlock(&vm->lock);
+}
+
+void vcpus_resume(struct vm *vm)
+{
+    pthread_mutex_lock(&vm->lock);
+    set_running(vm, true);
+    vm->has_run = true;
+    pthread_mutex_unlock(&vm->lock);
+    pthread_cond_broadcast(&vm->resumed);
+}

@@ -1,0 +1,70 @@
+/* The KVM virtual machine: its memory slots, and a thread for each vCPU. */
+#ifndef VMM_VM_H
+#define VMM_VM_H
+
+#include <linux/kvm.h>
+#include <stdatomic.h>
+#include <sys/ioctl.h>
+
+#include "devices/device.h"
+#include "devices/serial.h"
+#include "snapshot/manifest.h"
+
+/* vsock, rng, balloon and net, then the disks. */
+#define FIXED_DEVICES 4
+#define DEVICES_MAX (FIXED_DEVICES + DISKS_MAX)
+#define DEVICE_PAGE 0x1000ULL
+
+struct vcpu {
+    struct vm *vm;
+    int fd;
+    struct kvm_run *run;
+    pthread_t thread;
+};
+
+struct vm {
+    int kvm;
+    int fd;
+    struct arch *arch;
+    struct memory memory;
+    struct serial serial;
+    uint32_t device_count;
+    struct device *devices[DEVICES_MAX];
+    struct loop *disk_loop; /* has a thread of its own; NULL with no disks */
+    uint32_t cpu_count;
+    struct vcpu cpus[CPUS_MAX];
+
+    pthread_mutex_t lock; /* over the rest */
+    pthread_cond_t parked;
+    pthread_cond_t resumed;
+    uint64_t registered_bytes; /* how much of the memory KVM knows of */
+    uint32_t slot_count;
+    uint32_t parked_threads;
+    bool is_running;
+    bool has_run;
+};
+
+/* Makes a KVM call, and returns from the caller if it fails. */
+#define TRY_KVM(fd, request, argument, error)                                                      \
+    do {                                                                                           \
+        if (ioctl(fd, request, argument) < 0)                                                      \
+            return fail_errno(error, "KVM refused " #request);                                     \
+    } while (0)
+
+/* Needs `kvm`, `memory` and `cpu_count`. The vCPUs start out paused. */
+int32_t vm_create(struct vm *vm, uint64_t eager_memory_bytes, thaw_error *error);
+
+/* Makes the guest's kicks wake the device's thread without leaving the kernel. */
+int32_t vm_connect_kicks(struct vm *vm, const struct device *device, thaw_error *error);
+
+/* Tells KVM of the first `bytes` of memory, as far as it does not know of them yet. */
+int32_t vm_register_memory(struct vm *vm, uint64_t bytes, thaw_error *error);
+
+/* The rest is in vcpu.c. The threads live to the end, and a pause also waits for them to be up. */
+int32_t vm_start_threads(struct vm *vm, thaw_error *error);
+
+/* Returns when no vCPU runs and none has an access half done. */
+void vcpus_pause(struct vm *vm);
+void vcpus_resume(struct vm *vm);
+
+#endif
