@@ -1,0 +1,216 @@
+#include "lib/monitor.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/util.h"
+#include "lib/cgroup.h"
+#include "lib/host.h"
+
+/* The socket holds hundreds of requests, so only a monitor that is stuck makes a sender wait. */
+#define SEND_TIMEOUT_MS 30000
+#define ANSWER_TIMEOUT_MS 2000
+#define CONSOLE_LINES_SHOWN 30
+#define CONSOLE_BYTES_SHOWN 3000
+
+static int create_report(void)
+{
+    AUTO_CLOSE int fd = memfd_create("thaw-report", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, sizeof(struct monitor_report)) != 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+int32_t monitor_start(struct monitor *monitor, const char *support,
+                      const struct create_request *create, uint64_t cpu_percent, thaw_error *error)
+{
+    *monitor = (struct monitor){.helper = HELPER_NONE,
+                                .report = -1,
+                                .spawned_ns = clock_now_ns(),
+                                .calling = PTHREAD_MUTEX_INITIALIZER};
+    AUTO_CLOSE int kvm = -1;
+    if (create->cpus > 0)
+        TRY(host_open_kvm(&kvm, error));
+    TRY(helper_spawn(&monitor->helper, support, "thaw-vmm", error));
+    if (cpu_percent > 0)
+        TRY(cgroup_limit_cpu(&monitor->helper, cpu_percent, error));
+    monitor->report = create_report();
+    if (monitor->report < 0)
+        return fail_errno(error, "cannot make the monitor's report");
+
+    struct monitor_request request = {.type = REQUEST_CREATE, .create = *create};
+    request.create.wire_version = MONITOR_WIRE_VERSION;
+    int fds[] = {monitor->report, kvm};
+    return monitor_send(monitor, &request, fds, kvm < 0 ? 1 : COUNT_OF(fds), error);
+}
+
+void monitor_kill(struct monitor *monitor)
+{
+    monitor->was_killed = true;
+    helper_kill(&monitor->helper);
+}
+
+void monitor_close(struct monitor *monitor)
+{
+    helper_close(&monitor->helper);
+    close_fd(&monitor->report);
+}
+
+struct monitor_facts monitor_facts(const struct monitor *monitor)
+{
+    struct monitor_facts facts;
+    if (!io_read_at(monitor->report, &facts, sizeof facts, 0))
+        return (struct monitor_facts){0};
+    facts.end_message[sizeof facts.end_message - 1] = '\0';
+    text_make_printable(facts.end_message);
+    return facts;
+}
+
+size_t monitor_console(const struct monitor *monitor, char *text)
+{
+    uint64_t total = monitor_facts(monitor).console_total;
+    size_t ring = offsetof(struct monitor_report, console);
+    size_t newer = total % CONSOLE_SIZE;
+    size_t older = total < CONSOLE_SIZE ? 0 : CONSOLE_SIZE - newer;
+    bool was_read = io_read_at(monitor->report, text, older, ring + newer) &&
+                    io_read_at(monitor->report, text + older, newer, ring);
+    size_t length = was_read ? older + newer : 0;
+    text[length] = '\0';
+    return length;
+}
+
+/* Cleans the console up in place, and finds where its last lines start. */
+static const char *last_lines(char *console, size_t length)
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < length; i++) {
+        if (console[i] != '\r' && console[i] != '\0')
+            console[kept++] = console[i];
+    }
+    while (kept > 0 && console[kept - 1] == '\n')
+        kept--;
+    console[kept] = '\0';
+    text_make_printable(console);
+
+    size_t start = kept;
+    for (int lines = 0; start > 0 && kept - start < CONSOLE_BYTES_SHOWN; start--) {
+        if (console[start - 1] == '\n' && ++lines == CONSOLE_LINES_SHOWN)
+            break;
+    }
+    return console + start;
+}
+
+int32_t monitor_fail_with_console(struct monitor *monitor, int32_t code, const char *reason,
+                                  thaw_error *error)
+{
+    AUTO_FREE char *console = malloc(CONSOLE_SIZE + 1);
+    const char *shown = console ? last_lines(console, monitor_console(monitor, console)) : "";
+    if (!*shown)
+        return fail(error, code, "%s", reason);
+    const char *panic = strstr(reason, "crashed") ? strstr(console, "Kernel panic") : NULL;
+    if (!panic)
+        return fail(error, code, "%s; its console ended with:\n%s", reason, shown);
+    return fail(error, code, "the guest crashed (%.*s); its console ended with:\n%s",
+                (int)MIN(strcspn(panic, "\n"), END_MESSAGE_MAX), panic, shown);
+}
+
+int32_t monitor_check(struct monitor *monitor, thaw_error *error)
+{
+    siginfo_t how;
+    bool has_ended = helper_has_ended(&monitor->helper, &how);
+    struct monitor_facts facts = monitor_facts(monitor);
+    if (facts.end_code == THAW_E_STOPPED)
+        return monitor_fail_with_console(monitor, THAW_E_STOPPED, facts.end_message, error);
+    if (facts.end_code != THAW_OK) {
+        bool is_known = facts.end_code > THAW_OK && facts.end_code < THAW_E_SYSTEM;
+        return fail(error, is_known ? facts.end_code : THAW_E_MONITOR, "%s", facts.end_message);
+    }
+    if (monitor->was_killed)
+        return fail(error, THAW_E_STOPPED, "the sandbox was ended by its owner");
+    if (!has_ended)
+        return THAW_OK;
+    if (how.si_code != CLD_KILLED && how.si_code != CLD_DUMPED)
+        return fail(error, THAW_E_MONITOR, "the monitor ended without a reason");
+    if (how.si_status == SIGSYS)
+        return fail(error, THAW_E_MONITOR, "the monitor was killed for a forbidden system call");
+    return fail(error, THAW_E_MONITOR, "the monitor was killed by signal %d", how.si_status);
+}
+
+/* Its socket closes a moment before the kernel is done with it, and can say how it ended. */
+static int32_t explain_silence(struct monitor *monitor, thaw_error *error)
+{
+    TRY(monitor_check(monitor, error));
+    io_wait(monitor->helper.pidfd, POLLIN, deadline_after_ms(ANSWER_TIMEOUT_MS));
+    TRY(monitor_check(monitor, error));
+    helper_kill(&monitor->helper);
+    return fail(error, THAW_E_MONITOR, "the monitor broke off its connection");
+}
+
+int32_t monitor_send(struct monitor *monitor, const struct monitor_request *request, const int *fds,
+                     size_t fd_count, thaw_error *error)
+{
+    if (monitor->was_killed)
+        return explain_silence(monitor, error);
+    if (io_send_message(monitor->helper.control, request, sizeof *request, fds, fd_count,
+                        deadline_after_ms(SEND_TIMEOUT_MS)))
+        return THAW_OK;
+    if (errno == EPIPE || errno == ECONNRESET)
+        return explain_silence(monitor, error);
+    return fail_errno(error, "cannot reach the monitor");
+}
+
+int32_t monitor_send_stream(struct monitor *monitor, const struct monitor_request *request, int *fd,
+                            thaw_error *error)
+{
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+        return fail_errno(error, "cannot make a stream");
+    AUTO_CLOSE int ours = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+    TRY(monitor_send(monitor, request, &theirs, 1, error));
+    *fd = take_fd(&ours);
+    return THAW_OK;
+}
+
+static int32_t call_locked(struct monitor *monitor, enum monitor_request_type type,
+                           deadline_t deadline, thaw_error *error)
+{
+    monitor->sequence = monitor->sequence % UINT32_MAX + 1;
+    struct monitor_request request = {.type = type, .sequence = monitor->sequence};
+    TRY(monitor_send(monitor, &request, NULL, 0, error));
+    /* Others are the answers to calls that gave up. */
+    do {
+        uint32_t answered = 0;
+        if (!io_wait(monitor->helper.control, POLLIN, deadline))
+            break;
+        if (recv(monitor->helper.control, &answered, sizeof answered, MSG_DONTWAIT) <= 0)
+            return explain_silence(monitor, error);
+        if (answered == request.sequence)
+            return THAW_OK;
+    } while (deadline_left_ms(deadline) != 0);
+    return fail(error, THAW_E_TIMEOUT, "the monitor did not answer in time");
+}
+
+int32_t monitor_call(struct monitor *monitor, enum monitor_request_type type, deadline_t deadline,
+                     thaw_error *error)
+{
+    if (!lock_mutex(&monitor->calling, deadline))
+        return fail(error, THAW_E_TIMEOUT, "the monitor did not answer in time");
+    int32_t status = call_locked(monitor, type, deadline, error);
+    pthread_mutex_unlock(&monitor->calling);
+    return status;
+}
+
+int32_t monitor_check_after_break(struct monitor *monitor, thaw_error *error)
+{
+    TRY(monitor_check(monitor, error));
+    int32_t status =
+        monitor_call(monitor, REQUEST_REPORT, deadline_after_ms(ANSWER_TIMEOUT_MS), error);
+    return status == THAW_E_TIMEOUT ? monitor_check(monitor, error) : status;
+}

@@ -1,0 +1,54 @@
+/* The library's end of one thaw-vmm, which it does not trust. Any thread may use it. */
+#ifndef LIB_MONITOR_H
+#define LIB_MONITOR_H
+
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/monitor_wire.h"
+#include "lib/helper.h"
+#include "lib/threads.h"
+
+struct monitor {
+    struct helper helper;
+    int report;
+    int64_t spawned_ns;
+    atomic_bool was_killed;
+    pthread_mutex_t calling; /* held from a request to its acknowledgement */
+    uint32_t sequence;
+};
+
+/* Does not wait for it. It needs closing even after a failure. */
+int32_t monitor_start(struct monitor *monitor, const char *support,
+                      const struct create_request *create, uint64_t cpu_percent, thaw_error *error);
+void monitor_kill(struct monitor *monitor);
+void monitor_close(struct monitor *monitor);
+
+/* Queues a request. The descriptors stay the caller's. */
+int32_t monitor_send(struct monitor *monitor, const struct monitor_request *request, const int *fds,
+                     size_t fd_count, thaw_error *error);
+
+/* Queues a request that carries one end of a new stream socket, and gives back the other. */
+int32_t monitor_send_stream(struct monitor *monitor, const struct monitor_request *request, int *fd,
+                            thaw_error *error);
+
+/* Sends a request with no arguments, and waits until it and all before it are done. */
+int32_t monitor_call(struct monitor *monitor, enum monitor_request_type type, deadline_t deadline,
+                     thaw_error *error);
+
+/* THAW_OK while it runs, and otherwise why it ended. */
+int32_t monitor_check(struct monitor *monitor, thaw_error *error);
+
+/* After a stream broke: THAW_OK if the monitor still answers, and otherwise why it ended. */
+int32_t monitor_check_after_break(struct monitor *monitor, thaw_error *error);
+
+struct monitor_facts monitor_facts(const struct monitor *monitor);
+
+/* Fills `text`, which has room for CONSOLE_SIZE bytes and a NUL, and returns the length. */
+size_t monitor_console(const struct monitor *monitor, char *text);
+
+/* Fails with `reason`, and then the console's last lines. */
+int32_t monitor_fail_with_console(struct monitor *monitor, int32_t code, const char *reason,
+                                  thaw_error *error);
+
+#endif

@@ -1,0 +1,180 @@
+#include "lib/template.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include "base/string_list.h"
+#include "lib/agent.h"
+#include "lib/sandbox.h"
+
+/* Something in templates/NAME/, with the means to make it. Its key is "KIND-STAMP-VARIANT". */
+struct cached {
+    thaw_store *store;
+    const char *name;
+    const char *kind;
+    uint32_t stamp; /* of its inputs; what has another is out of date */
+    path_t variant;
+    const struct snapshot *stale;
+    deadline_t deadline;
+    int32_t (*make)(const struct cached *cached, struct shelf *shelf, struct snapshot **made,
+                    thaw_error *error);
+    const struct snapshot *image;
+    const struct shape *shape;
+};
+
+/* Size and time tell a file's versions apart without reading it, in the lab as on the host. */
+static int32_t stamp_file(const char *path, uint32_t *stamp, thaw_error *error)
+{
+    struct stat status;
+    if (stat(path, &status) != 0)
+        return fail_errno(error, "thaw is not fully built or installed: %s", path);
+    int64_t identity[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+    *stamp = (uint32_t)crc32(*stamp, (const Bytef *)identity, sizeof identity);
+    return THAW_OK;
+}
+
+static bool open_usable(const struct cached *cached, const char *path, struct snapshot **snapshot)
+{
+    AUTO_CLOSE int directory = open(path, O_DIRECTORY | O_CLOEXEC);
+    AUTO_RELEASE struct snapshot *found = NULL;
+    if (directory < 0 || snapshot_open(directory, STATE_FILE, &found, NULL) != THAW_OK ||
+        (cached->stale && cached->stale->manifest.id == found->manifest.id))
+        return false;
+    *snapshot = TAKE_POINTER(found);
+    return true;
+}
+
+static void discard_outdated(const struct cached *cached, const char *folder)
+{
+    path_t current;
+    path_t path;
+    path_format(current, "%s-%08x-", cached->kind, cached->stamp);
+    char **keys = list_directory(AT_FDCWD, folder);
+    for (size_t i = 0; keys && keys[i]; i++) {
+        if (strncmp(keys[i], cached->kind, strlen(cached->kind)) == 0 &&
+            strncmp(keys[i], current, strlen(current)) != 0)
+            store_discard(cached->store, path_format(path, "%s/%s", folder, keys[i]), NULL);
+    }
+    strings_free(keys);
+}
+
+static int32_t find_or_make(const struct cached *cached, struct snapshot **snapshot,
+                            thaw_error *error)
+{
+    path_t folder;
+    path_t path;
+    path_t lock_path;
+    path_format(folder, "%s/templates/%s", cached->store->path, cached->name);
+    path_format(path, "%s/%s-%08x-%s", folder, cached->kind, cached->stamp, cached->variant);
+    if (open_usable(cached, path, snapshot))
+        return THAW_OK;
+
+    /* Of two first uses, one makes it and the other waits. */
+    TRY(make_directories(folder, error));
+    AUTO_CLOSE int lock = open(path_format(lock_path, "%s.lock", path),
+                               O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (lock < 0 || !lock_file(lock, cached->deadline))
+        return fail_errno(error, "cannot take a turn at making a template of '%s'", cached->name);
+    if (open_usable(cached, path, snapshot))
+        return THAW_OK;
+
+    AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
+    AUTO_RELEASE struct snapshot *made = NULL;
+    discard_outdated(cached, folder);
+    TRY(store_discard(cached->store, path, error));
+    TRY(staging_open(cached->store, &staging, error));
+    TRY(cached->make(cached, &staging.layers.shelf, &made, error));
+    TRY(staging_move(&staging, made, path, error));
+    *snapshot = TAKE_POINTER(made);
+    return THAW_OK;
+}
+
+char *template_default_root(const thaw_store *store, path_t path)
+{
+    return path_format(path, "%s/" DEFAULT_IMAGE ".ext4", store->support);
+}
+
+int32_t image_from_file(int fd, const char *const *metadata, struct shelf *shelf,
+                        struct snapshot **image, thaw_error *error)
+{
+    AUTO_CLOSE int root = fd;
+    AUTO_RELEASE struct snapshot *loose = snapshot_new();
+    if (!loose)
+        return fail_no_memory(error);
+    loose->manifest.volume_count = FIRST_DISK_VOLUME + 1;
+    TRY(volume_from_file(&loose->manifest.volumes[FIRST_DISK_VOLUME], take_fd(&root), error));
+    return snapshot_copy(loose, metadata, shelf, image, error);
+}
+
+static int32_t make_default_image(const struct cached *cached, struct shelf *shelf,
+                                  struct snapshot **made, thaw_error *error)
+{
+    path_t path;
+    store_progress(cached->store, "adding the image '%s' to the store (first use)", cached->name);
+    int fd = open(template_default_root(cached->store, path), O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return fail_errno(error, "cannot open %s", path);
+    return image_from_file(fd, NULL, shelf, made, error);
+}
+
+int32_t template_default_image(thaw_store *store, deadline_t deadline, struct snapshot **image,
+                               thaw_error *error)
+{
+    path_t path;
+    struct cached cached = {.store = store,
+                            .name = DEFAULT_IMAGE,
+                            .kind = "image",
+                            .variant = "root",
+                            .deadline = deadline,
+                            .make = make_default_image};
+    TRY(stamp_file(template_default_root(store, path), &cached.stamp, error));
+    return find_or_make(&cached, image, error);
+}
+
+static int32_t warm_and_capture(thaw_sandbox *sandbox, const struct cached *cached,
+                                struct shelf *shelf, struct snapshot **made, thaw_error *error)
+{
+    TRY(sandbox_hand_over(sandbox, &(thaw_sandbox_options){0}, NULL, AGENT_WAKE_CLONE,
+                          cached->deadline, error));
+    TRY(agent_warm_up(sandbox, cached->deadline, error));
+    return sandbox_capture(sandbox, CAPTURE_SNAPSHOT, shelf, cached->deadline, made, error);
+}
+
+static int32_t make_template(const struct cached *cached, struct shelf *shelf,
+                             struct snapshot **made, thaw_error *error)
+{
+    const struct shape *shape = cached->shape;
+    store_progress(
+        cached->store, "making the template of '%s' for %u vCPU%s and %llu MiB (first use)",
+        cached->name, shape->cpus, shape->cpus == 1 ? "" : "s", shape->memory_bytes / MIB);
+    thaw_sandbox *sandbox = NULL;
+    TRY(sandbox_boot(cached->store, cached->image, shape, &(thaw_sandbox_options){0},
+                     cached->deadline, &sandbox, error));
+    int32_t status = warm_and_capture(sandbox, cached, shelf, made, error);
+    thaw_sandbox_destroy(sandbox);
+    return status;
+}
+
+int32_t template_get(thaw_store *store, const char *name, const struct snapshot *image,
+                     const struct shape *shape, const struct snapshot *stale, deadline_t deadline,
+                     struct snapshot **template, thaw_error *error)
+{
+    path_t path;
+    struct cached cached = {.store = store,
+                            .name = name,
+                            .kind = "warm",
+                            .stamp = (uint32_t)image->manifest.id,
+                            .stale = stale,
+                            .deadline = deadline,
+                            .make = make_template,
+                            .image = image,
+                            .shape = shape};
+    TRY(stamp_file(path_format(path, "%s/" KERNEL_FILE, store->support), &cached.stamp, error));
+    TRY(stamp_file(path_format(path, "%s/" INITRD_FILE, store->support), &cached.stamp, error));
+    path_format(cached.variant, "%u-%llu-%llu", shape->cpus, shape->memory_bytes / MIB,
+                shape->disk_bytes / MIB);
+    return find_or_make(&cached, template, error);
+}

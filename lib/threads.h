@@ -1,0 +1,19 @@
+/* Threads and locks, as a library inside someone else's process may use them. */
+#ifndef LIB_THREADS_H
+#define LIB_THREADS_H
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "base/clock.h"
+
+/* Starts a thread that takes none of the caller's signals. Returns an errno value. */
+int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
+/* A deadline as the timed calls of pthreads take it. */
+struct timespec wall_time_of(deadline_t deadline);
+
+/* False when the deadline passes first. */
+bool lock_mutex(pthread_mutex_t *mutex, deadline_t deadline);
+
+#endif
