@@ -1,6 +1,7 @@
 #include "lib/snapshot.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>

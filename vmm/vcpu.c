@@ -126,8 +126,10 @@ int32_t vm_start_threads(struct vm *vm, thaw_error *error)
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
     int failure = vm->disk_loop ? pthread_create(&disk_thread, &attributes, run_disks, vm) : 0;
-    for (uint32_t i = 0; i < vm->cpu_count && !failure; i++)
+    for (uint32_t i = 0; i < vm->cpu_count && !failure; i++) {
+        vm->cpus[i].vm = vm;
         failure = pthread_create(&vm->cpus[i].thread, &attributes, run_vcpu, &vm->cpus[i]);
+    }
     pthread_attr_destroy(&attributes);
     errno = failure;
     return failure ? fail_errno(error, "cannot start the monitor's threads") : THAW_OK;
