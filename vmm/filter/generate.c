@@ -61,7 +61,7 @@ static const unsigned x86_64_ioctls[] = {
 
 static const unsigned aarch64_ioctls[] = {
     KVM_IRQ_LINE, KVM_GET_REG_LIST, KVM_GET_ONE_REG, KVM_SET_ONE_REG, KVM_GET_DEVICE_ATTR,
-    KVM_SET_DEVICE_ATTR, 0,
+    KVM_SET_DEVICE_ATTR, KVM_ARM_VCPU_INIT, 0,
 };
 /* clang-format on */
 
