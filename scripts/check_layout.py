@@ -21,7 +21,7 @@ MAY_USE = {
     "probe": ("base/",),
     "gateway": ("base/",),
     "lib": ("snapshot/", "base/", PUBLIC_HEADER),
-    "tools": (PUBLIC_HEADER,),
+    "tools": (PUBLIC_HEADER, "probe/protocol.h"),
     "examples": (PUBLIC_HEADER,),
     "scripts": ("vmm/", "gateway/", "base/"),
     "tests": ("",),

@@ -1,0 +1,12 @@
+# The probe guest, for each architecture that has a folder in probe/.
+
+PROBE_SOURCES := $(wildcard probe/*.c probe/$(ARCH)/*.c probe/$(ARCH)/*.S)
+PROBE_ADDRESS_x86_64 := 0x200000
+PROBE_FLAGS := -O2 -ffreestanding -fno-pic -fno-stack-protector -fno-asynchronous-unwind-tables \
+	-fno-tree-loop-distribute-patterns -mgeneral-regs-only -nostdlib -static -no-pie \
+	-Wl,-e,start,--build-id=none,-z,noseparate-code,-Ttext-segment=$(PROBE_ADDRESS_$(ARCH))
+
+$(SUPPORT)/probe: $(PROBE_SOURCES) $(wildcard probe/*.h)
+	$(call show,LINK) $(CC) $(LANGUAGE) $(WARNINGS) $(PROBE_FLAGS) -o $@ $(PROBE_SOURCES)
+
+all: $(if $(wildcard probe/$(ARCH)),$(SUPPORT)/probe)
