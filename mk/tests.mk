@@ -63,6 +63,6 @@ fuzz: fuzz-needs
 	$(RUN_TESTS) fuzz
 fuzz: export FUZZ_SECONDS ?= 600
 
-# make e2e T='tests/e2e/test_run.py -k timeout' [AS=UID]
+# make e2e T='tests/e2e/test_run.py -k timeout' [AS=UID]. Unless given, AS is make's assembler.
 e2e: e2e-needs
-	$(RUN_TESTS) $(if $(AS),--user $(AS)) --pytest $(or $(T),tests/e2e)
+	$(RUN_TESTS) $(if $(filter-out as,$(AS)),--user $(AS)) --pytest $(or $(T),tests/e2e)
