@@ -5,7 +5,6 @@ set -euo pipefail
 
 work=$1/package
 root=$work/debian/thaw
-programs=(usr/bin/thaw usr/lib/libthaw.so.1 usr/lib/thaw/thaw-vmm usr/lib/thaw/thaw-gateway)
 
 # dpkg-shlibdeps wants to stand in a source package.
 library_dependencies() (
@@ -18,6 +17,7 @@ library_dependencies() (
 umask 022
 rm -rf "$work"
 scripts/install.sh install "$1" /usr "$root"
+mapfile -t programs < <(cd "$root" && ls usr/bin/thaw usr/lib/libthaw.so.1 usr/lib/thaw/thaw-*)
 "${CROSS_COMPILE:-}strip" --strip-unneeded "${programs[@]/#/$root/}"
 gzip -9n "$root/usr/share/man/man1/thaw.1"
 cat >"$root/usr/share/doc/thaw/copyright" <<END
