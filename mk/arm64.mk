@@ -9,11 +9,39 @@ ARM64_MAKE = PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) \
 	MUSL_INCLUDE=$(SYSROOT)/usr/include/aarch64-linux-musl \
 	MUSL_LIB=$(SYSROOT)/usr/lib/aarch64-linux-musl
 
-.PHONY: arm64 arm64-sysroot
+.PHONY: arm64 arm64-sysroot deps-arm64
+deps-arm64:
+	@scripts/deps.sh gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+
 arm64-sysroot:
+	@command -v aarch64-linux-gnu-gcc >/dev/null || \
+		{ echo "no cross compiler: run 'make deps-arm64'" >&2; exit 1; }
 	$(call show,SYSROOT,$(ARM64_BUILD)/sysroot) mkdir -p $(ARM64_BUILD) && \
 		scripts/arm64_sysroot.sh $(SYSROOT)
 
 # make arm64 [GOALS=build/arm64/lib/thaw/thaw-vmm]
 arm64: arm64-sysroot
 	@+$(ARM64_MAKE) $(GOALS)
+
+# A guest program, for a build of either kind.
+ifeq ($(ARCH),aarch64)
+e2e-needs: $(BUILD)/tests/aarch64/vectors
+$(BUILD)/tests/aarch64/vectors: $(OBJ)/tests/aarch64/vectors.o
+	$(LINK) -static $(inputs)
+endif
+
+.PHONY: test-arm64 test-arm64-short arm64-needs arm64-c-tests lint-arm64
+arm64-needs: arm64-sysroot e2e-needs
+	@+$(ARM64_MAKE) e2e-needs
+# The sanitizers do not work with the lab's page size.
+arm64-c-tests: arm64-needs
+	@+$(ARM64_MAKE) SANITIZE= THREAD_TESTS= unit-needs kvm-needs
+test-arm64: $(if $(T),,arm64-c-tests)
+# make test-arm64 [T='tests/e2e/test_files.py -k copy']
+test-arm64 test-arm64-short: test-%: arm64-needs
+	$(RUN_TESTS) $* $(if $(T),--pytest $(T))
+
+# `make lint` cannot parse the other architecture's files, as it has no headers for them.
+lint-arm64: arm64-sysroot
+	@+$(ARM64_MAKE) FILE_CFLAGS='--target=aarch64-linux-gnu --sysroot=$(SYSROOT)' \
+		$(patsubst %.c,$(ARM64_BUILD)/lint/%.tidy,$(wildcard */aarch64/*.c))

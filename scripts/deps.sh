@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs the packages of packages.txt that are missing, with sudo unless run as root.
+# Installs what is missing of packages.txt and of the arguments, with sudo unless run as root.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
@@ -24,7 +24,7 @@ while read -r package; do
     if is_wanted "$package"; then
         missing+=("$package")
     fi
-done < <(sed -E 's/\s*#.*//; /^$/d' "$here/packages.txt")
+done < <(sed -E 's/\s*#.*//; /^$/d' "$here/packages.txt" && printf '%s\n' "$@" | grep .)
 
 # The default root is made from apt's lists, so they are needed even if no package is.
 if ((${#missing[@]} > 0)) || [[ -z $(apt-get indextargets 'Created-By: Packages') ]]; then

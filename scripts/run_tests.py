@@ -4,6 +4,7 @@ import argparse
 import grp
 import json
 import os
+import platform
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 from job_pool import Job, run_jobs
 
 BUILD = Path(os.environ.get("THAW_BUILD", "build")).absolute()
+ARM64_BUILD = BUILD / "arm64"
 LOGS = BUILD / "test-logs"
 THAW = str(BUILD / "bin/thaw")
 PYTEST = [str(BUILD / "venv/bin/python"), "-m", "pytest"]
@@ -24,6 +26,10 @@ ROOT = 0
 ORDINARY_USER = os.getuid() or 1000
 NO_TESTS_COLLECTED = 5
 LAB_SCRATCH = "/dev/scratch"  # A disk of its own in each lab, much faster than shared files.
+
+# These need a compiler or compiled wheels, which the arm64 lab lacks.
+NOT_IN_ARM64_LAB = ("examples", "installed")
+ARM64_SHORT_PART = ["tests/aarch64"]
 
 
 @cache
@@ -48,6 +54,13 @@ def with_linux_kvm(user: int) -> list[str]:
     if host_kvm() == "hardware":
         return as_host_user(user)
     return [THAW, "lab", "--user", str(user), "--", "env", f"TMPDIR={LAB_SCRATCH}"]
+
+
+def in_arm64_lab(user: int = ROOT) -> list[str]:
+    """The same for the cross build. The tools' virtual environment finds that lab's Python."""
+    variables = [f"TMPDIR={LAB_SCRATCH}", f"THAW_BUILD={ARM64_BUILD}"]
+    variables += [f"THAW_SUPPORT_DIR={ARM64_BUILD}/lib/thaw"]
+    return [THAW, "lab", "--arch", "arm64", "--user", str(user), "--", "env", *variables]
 
 
 def has_ordinary_user() -> bool:
@@ -138,7 +151,8 @@ def balance(files: Counter[str], head_start: int) -> tuple[list[str], list[str]]
 
 def e2e_jobs() -> list[Job]:
     """Half of the files as root and half as an ordinary user; under soak, all as both."""
-    files = count_by_file(collect("tests/e2e", "-m", "not root"))
+    own = ["tests/aarch64"] if platform.machine() == "aarch64" else []
+    files = count_by_file(collect("tests/e2e", *own, "-m", "not root"))
     needing_root = collect("tests/e2e", "-m", "root")
     first, second = balance(files, len(needing_root))
     if SOAK:
@@ -159,24 +173,53 @@ def e2e_jobs() -> list[Job]:
     return jobs
 
 
+def short_arm64_jobs() -> list[Job]:
+    return [
+        pytest_job("arm64: a short part", in_arm64_lab(), ARM64_SHORT_PART),
+        pytest_job("tests/cross", [], ["tests/cross"]),
+    ]
+
+
+def arm64_jobs() -> list[Job]:
+    files = count_by_file(collect("tests/e2e"))
+    for name in NOT_IN_ARM64_LAB:
+        del files[f"tests/e2e/test_{name}.py"]
+    first, second = balance(files, 0)
+    needing_root = collect(*second, "-m", "root")
+    c_tests = programs("tests/kvm/*_test.c", ARM64_BUILD) + programs(
+        "tests/unit/*_test.c", ARM64_BUILD
+    )
+    return [
+        pytest_job("arm64: e2e as root", in_arm64_lab(), ["tests/aarch64", *first, *needing_root]),
+        pytest_job(
+            "arm64: e2e as a user", in_arm64_lab(ORDINARY_USER), [*second, "-m", "not root"]
+        ),
+        pytest_job("tests/cross", [], ["tests/cross"]),
+        *(check_job(program, in_arm64_lab()) for program in c_tests),
+    ]
+
+
 # The longest come first, so that the short ones fill the gaps.
 TIERS = {"e2e": e2e_jobs, "host": host_jobs, "kvm": kvm_jobs, "unit": unit_jobs, "fuzz": fuzz_jobs}
+CROSS_TIERS = {"arm64": arm64_jobs, "arm64-short": short_arm64_jobs}
 
 
 def main() -> int:
+    known = TIERS | CROSS_TIERS
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tiers", nargs="*", metavar="TIER", help=", ".join(TIERS))
+    parser.add_argument("tiers", nargs="*", metavar="TIER", help=", ".join(known))
     parser.add_argument("--user", type=int, default=os.getuid(), help="who runs --pytest")
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="only run pytest, on a good KVM")
     options = parser.parse_args()
     if options.pytest is not None:
-        command = [*with_linux_kvm(options.user), *PYTEST, *options.pytest]
+        place = in_arm64_lab if "arm64" in options.tiers else with_linux_kvm
+        command = [*place(options.user), *PYTEST, *options.pytest]
         os.execvp(command[0], command)
-    if unknown := set(options.tiers) - set(TIERS):
+    if unknown := set(options.tiers) - set(known):
         parser.error(f"no such tier: {', '.join(unknown)}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    jobs = [job for tier in options.tiers or TIERS for job in TIERS[tier]()]
+    jobs = [job for tier in options.tiers or TIERS for job in known[tier]()]
     print(f"running {len(jobs)} test programs; their logs grow in {LOGS}", flush=True)
     total = run_jobs(jobs, LOGS, WATCHDOG_SECONDS)
     for failure in total.failures:

@@ -29,7 +29,7 @@ static int32_t too_large(thaw_error *error)
 
 static int32_t inflate_file(z_stream *stream, int fd, uint64_t file_size, thaw_error *error)
 {
-    uint8_t chunk[CHUNK_SIZE];
+    static uint8_t chunk[CHUNK_SIZE];
     for (uint64_t offset = 0; offset < file_size; offset += sizeof chunk) {
         stream->next_in = chunk;
         stream->avail_in = (uInt)MIN(sizeof chunk, file_size - offset);
