@@ -81,7 +81,7 @@ save_when_ready() {
         ((SECONDS < boot_limit_s)) && [[ ! -e ended ]] || return 0
         sleep 0.05
     done
-    printf '%s\n' "$without_memory" 'migrate file:state'
+    printf '%s\n' "$without_memory" 'migrate file:state' 'info migrate'
 }
 
 boot_and_save() {
@@ -99,7 +99,7 @@ boot_and_save() {
                 -kernel "$kernel_dir/kernel" -initrd initrd -append "$command_line") || true
             touch ended
         }
-        [[ -s state ]]
+        grep -q 'status:.*completed' /dev/fd/5
         cp --sparse=always booted memory
         rm booted initrd ended
     )
