@@ -37,6 +37,7 @@ struct command {
     int min_operands;
     int max_operands;
     bool takes_command; /* the words after the operands are a command line for the guest */
+    bool without_store; /* leave cli.store unopened */
     enum vm_use vm;
     int32_t (*check)(thaw_error *error); /* finds bad input, before any lab boots */
     int32_t (*run)(thaw_error *error);

@@ -10,6 +10,7 @@
 #include "tools/cli/cli.h"
 #include "tools/cli/text.h"
 
+#define GATEWAY "thaw-gateway" /* only a sandbox with a network needs it */
 #define LITTLE_SPACE (1ULL << 30)
 
 /* A fault keeps sandboxes from running; a remark does not. */
@@ -89,7 +90,7 @@ static void examine_jail(const thaw_host_info *host)
 static void examine_support(void)
 {
     static const char *const needed[] = {"thaw-vmm", "kernel", "initrd.cpio", "python.ext4",
-                                         "thaw-gateway"};
+                                         GATEWAY};
     char *folder = NULL;
     thaw_error error;
     json_t *missing = json_array();
@@ -102,7 +103,8 @@ static void examine_support(void)
             continue;
         json_array_append_new(missing, json_string(needed[i]));
         if (folder)
-            advise(FAULT, "%s is missing or unreadable: run make, or install thaw again.", path);
+            advise(strcmp(needed[i], GATEWAY) == 0 ? REMARK : FAULT,
+                   "%s is missing or unreadable: run make, or install thaw again.", path);
     }
     show("support files", "%s%s", folder ? folder : "not found",
          folder && json_array_size(missing) ? ", incomplete" : "");
@@ -119,9 +121,14 @@ static void count_entry(void *count, const thaw_entry *entry)
 
 static void examine_store(void)
 {
+    thaw_error error;
+    if (thaw_store_open(NULL, &cli.store, &error) != THAW_OK) {
+        advise(FAULT, "The store cannot be opened: %s", error.message);
+        record("store", json_null());
+        return;
+    }
     const char *path = thaw_store_path(cli.store);
     int names = 0;
-    thaw_error error;
     if (thaw_store_list(cli.store, count_entry, &names, &error) != THAW_OK)
         advise(FAULT, "%s", error.message);
 
@@ -180,5 +187,6 @@ const struct command doctor_entry = {
         "  thaw doctor\n"
         "  thaw doctor --json",
     .options = {json_option},
+    .without_store = true,
     .run = doctor,
 };

@@ -60,7 +60,8 @@ static void show_progress(void *context, const char *message)
 static int32_t carry_out(const struct command *command, char **argv, thaw_error *error)
 {
     thaw_store_options options = {.size = sizeof options, .progress = show_progress};
-    CLI_TRY(thaw_store_open(&options, &cli.store, error));
+    if (!command->without_store)
+        CLI_TRY(thaw_store_open(&options, &cli.store, error));
     cli.vm = command->vm;
     if (cli.vm == NAMED_SANDBOX)
         cli.name = cli.operands.words[0];

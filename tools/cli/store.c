@@ -1,5 +1,6 @@
 /* The commands that work on stored state, and so need no VM. */
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/cli/cli.h"
 #include "tools/cli/text.h"
@@ -113,7 +114,10 @@ const struct command export_entry = {
 
 static int32_t import_file(thaw_error *error)
 {
-    return thaw_store_import(cli.store, cli.operands.words[0], cli.operands.words[1], error);
+    const char *path = cli.operands.words[0];
+    if (access(path, R_OK) != 0)
+        return cli_fail_errno(error, "cannot read %s", path);
+    return thaw_store_import(cli.store, path, cli.operands.words[1], error);
 }
 
 const struct command import_entry = {

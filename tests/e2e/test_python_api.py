@@ -1,0 +1,210 @@
+"""The Python package against real guests."""
+
+import asyncio
+import os
+import select
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import thaw
+from thaw import aio
+
+
+@pytest.fixture(scope="module")
+def box():
+    with thaw.Sandbox(env={"KEPT": "yes"}, workdir="/srv") as sandbox:
+        yield sandbox
+
+
+def wait_for_file(box, path):
+    box.run(f"until [ -e {path} ]; do sleep 0.1; done", check=True)
+
+
+def wait_until_gone(box, pid_file):
+    box.run(f"while kill -0 $(cat {pid_file}); do sleep 0.1; done", check=True)
+
+
+def test_run(box):
+    data = bytes(range(256)) * 8192
+    assert box.run(["cat"], input=data).stdout_bytes == data
+    assert box.run(["head", "-c1"], input=data).stdout_bytes == b"\0"
+    result = box.run(
+        r"printf '\342\202'; sleep 0.1; printf '\254'; echo $KEPT $A >&2", env={"A": "b"}
+    )
+    assert (result.ok, result.stdout, result.stderr) == (True, "€", "yes b\n")
+    assert box.run("sleep 999", timeout=0).end == thaw.End.TIMEOUT
+    assert box.run("yes", max_output="1K").end == thaw.End.OUTPUT_LIMIT
+    with pytest.raises(thaw.CommandError, match=r"127 \(not_found\)\n.*no-such-program"):
+        box.run(["no-such-program"], check=True)
+
+
+def test_a_process_is_a_stream(box):
+    with box.start(["cat"], stdin=True) as cat:
+        cat.write("one")
+        assert cat.read() == thaw.Output(b"one", is_stderr=False)
+        with pytest.raises(TimeoutError):
+            cat.wait(0.05)
+        cat.write("two")
+        cat.close_stdin()
+        assert cat.wait().stdout == "two"
+    with box.start("read line; stty size", pty=True) as shell:
+        shell.resize(50, 132)
+        assert "50 132" in shell.wait(input="\n").stdout
+    with box.start(["no-such-program"]) as missing:
+        assert (missing.pid, [event.status for event in missing]) == (0, [127])
+
+
+def test_background_commands(box):
+    with box.start(["sleep", "999"], background=True, env={"A": "b=c"}) as started:
+        pid = started.pid
+    (listed,) = box.processes()
+    assert (listed.pid, listed.argv, listed.env["A"]) == (pid, ["sleep", "999"], "b=c")
+    box.signal(pid)
+    assert box.attach(pid).wait().signal == signal.SIGTERM
+
+
+def test_eval(box):
+    result = box.eval("x = 6; print('out'); x * 7")
+    assert (result.ok, result.stdout, result.value) == (True, "out\n", "42")
+    assert box.eval("x / 0").exception.name == "ZeroDivisionError"
+    with box.start_eval("print('ready', flush=True)\nwhile True: pass") as cell:
+        cell.read()
+        cell.interrupt()
+        assert cell.wait().end == thaw.CellEnd.INTERRUPTED
+    figure = box.eval("type('Figure', (), {'_repr_png_': lambda _: bytes([x])})()")
+    assert figure.images == [b"\6"]
+
+
+def test_files(box, tmp_path):
+    files, odd_name = box.files, os.fsdecode(b"not\xffutf8")
+    files.mkdir("files")
+    with files.watch("files") as watch:
+        files.write(f"files/{odd_name}", "one", mode=0o600)
+        assert watch.read() == thaw.WatchEvent(thaw.Change.CREATE, odd_name)
+    (listed,) = files.list("files")
+    assert (listed.name, listed.size, listed.mode) == (odd_name, 3, 0o100600)
+    files.move(f"files/{listed.name}", "files/note")
+    files.write("files/note", b" two", append=True)
+    with pytest.raises(thaw.PermissionDeniedError):
+        files.using(user="user").read_text("files/note")
+    with pytest.raises(thaw.LimitError):
+        files.read_bytes("/dev/zero", max_size="1M")
+    files.copy_out("files", tmp_path)
+    files.remove("files", recursive=True)
+    assert not files.exists("files")
+    files.copy_in(tmp_path / "files", "back")
+    assert files.read_text("back/note") == "one two"
+
+
+def test_vsock_in_both_directions(box):
+    code = """if True:
+        import socket
+        server = socket.socket(socket.AF_VSOCK); server.bind((socket.VMADDR_CID_ANY, 5000))
+        server.listen()
+        with socket.socket(socket.AF_VSOCK) as out: out.connect((2, 6000)); out.sendall(b'ready')
+        server.accept()[0].sendall(b'hello')"""
+    with box.listen(6000) as listener, box.start_eval(code):
+        with listener.accept() as incoming:
+            assert incoming.recv(5) == b"ready"
+        with box.connect(5000) as outgoing:
+            assert outgoing.recv(5) == b"hello"
+    with pytest.raises(thaw.NotFoundError):
+        box.connect(5001)
+
+
+def test_state_and_the_store(box):
+    store = thaw.Store()
+    (copy,) = box.fork()
+    with copy:
+        copy.files.write("state", "one")
+        copy.snapshot("py-kept")
+        copy.files.write("state", "two")
+        copy.pause()
+        assert copy.usage().paused
+        copy.resume()
+        copy.reset("py-kept")
+        copy.set_label("owner", "tests")
+        copy.suspend("py-named")
+        assert not copy.alive
+    assert not box.files.exists("state")
+    assert store.label("py-named", "owner") == "tests"
+    with thaw.Sandbox.open("py-named") as again:
+        assert again.files.read_text("state") == "one"
+        assert (store.stat("py-named").kind, store.stat("py-named").in_use) == (
+            thaw.Kind.SANDBOX,
+            True,
+        )
+        with pytest.raises(TimeoutError):
+            store.remove("py-named", timeout=0.15)
+    for name in ("py-named", "py-kept"):
+        store.remove(name)
+        assert name not in [entry.name for entry in store.list()]
+
+
+def test_a_pool():
+    with thaw.Pool(1) as pool:
+        pool.wait()
+        assert pool.ready == 1
+        taken = pool.take(env={"TENANT": "a"})
+    with taken:
+        assert taken.run("echo $TENANT").stdout == "a\n"
+
+
+def interrupt_main_thread():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def test_ctrl_c_ends_a_wait_and_its_command(box):
+    with ThreadPoolExecutor() as threads:
+        threads.submit(lambda: (wait_for_file(box, "interrupted"), interrupt_main_thread()))
+        with pytest.raises(KeyboardInterrupt):
+            box.run("echo $$ >pid; mv pid interrupted; sleep 999")
+    wait_until_gone(box, "interrupted")
+
+
+def test_ctrl_c_ends_a_call_that_cannot_be_sliced_and_close_ends_the_rest():
+    with thaw.Sandbox() as paused:
+        paused.pause()
+        monitor = os.pidfd_open(paused.usage().monitor_pid)
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, interrupt_main_thread).start()
+            paused.processes(timeout=None)
+    select.select([monitor], [], [])
+    os.close(monitor)
+    with pytest.raises(thaw.InvalidError, match="closed"):
+        paused.run("true")
+
+
+def test_a_forked_child_leaves_the_sandbox_alone(box):
+    if (child := os.fork()) == 0:
+        box.close()
+        os._exit(0)
+    os.waitpid(child, 0)
+    assert box.run("true").ok
+
+
+async def use_asyncio():
+    async with aio.create_sandbox(workdir="/tmp") as box:
+        # Each waits for all the others, so they end only if they run at once.
+        script = "touch meet-$$; until set -- meet-*; [ $# = 8 ]; do sleep 0.5; done"
+        assert all(
+            result.ok for result in await asyncio.gather(*(box.run(script) for _ in range(8)))
+        )
+
+        async with await box.start("echo a; exit 4") as process:
+            assert [type(event) async for event in process] == [thaw.Output, thaw.Ended]
+
+        sleeper = asyncio.create_task(box.run("echo $$ >pid; mv pid cancelled; sleep 999"))
+        await asyncio.to_thread(wait_for_file, box.sync, "cancelled")
+        sleeper.cancel()
+        await asyncio.to_thread(wait_until_gone, box.sync, "cancelled")
+
+        await box.files.write("note", "text")
+        return (await box.eval("open('/tmp/note').read()")).value
+
+
+def test_asyncio():
+    assert asyncio.run(use_asyncio()) == "'text'"
