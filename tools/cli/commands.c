@@ -29,6 +29,7 @@
     X(label)                                                                                       \
     X(rm)                                                                                          \
     X(mcp)                                                                                         \
+    X(bench)                                                                                       \
     X(doctor)                                                                                      \
     X(lab)
 

@@ -1,0 +1,227 @@
+/* thaw bench: picks the rows, runs each here or in the lab, and writes the results. */
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/bench/bench.h"
+#include "tools/cli/text.h"
+
+#define ROWS_MAX 256
+#define SAMPLES_MAX 1000000
+#define PAGES_MAX 20000
+#define CROWD_MAX 10000
+
+struct bench bench = {.pages = 1, .burst = 100, .clones = 1000, .transfer_bytes = 64 * MIB};
+
+static bool wants_all, wants_list;
+static const char *json_path, *chart_path, *parent_folder;
+
+static const struct flag bench_options[] = {
+    {"--all", NULL, "run every row, and not only the quick ones", AS_SWITCH(wants_all)},
+    {"--list", NULL, "name the rows that would run", AS_SWITCH(wants_list)},
+    {"-n, --samples", "N", "samples of each row, but for those on crowds and turns",
+     AS_COUNT(bench.samples, 1, SAMPLES_MAX)},
+    {"--pages", "N", "pages that the probe writes for its answer (default 1)",
+     AS_COUNT(bench.pages, 0, PAGES_MAX)},
+    {"--burst", "N", "sandboxes in a burst (default 100)", AS_COUNT(bench.burst, 1, CROWD_MAX)},
+    {"--clones", "N", "live probe clones, and ten times the Linux ones (default 1000)",
+     AS_COUNT(bench.clones, 1, CROWD_MAX)},
+    {"--dir", "FOLDER", "where the run keeps its files (default $TMPDIR or /var/tmp)",
+     AS_TEXT(parent_folder)},
+    {"--save", "FILE", "write what --json prints to FILE", AS_TEXT(json_path)},
+    {"--svg", "FILE", "draw cold against warm", AS_TEXT(chart_path)},
+    {0},
+};
+
+static bool matches(const char *pattern, const struct row *row)
+{
+    return fnmatch(pattern, row->name, FNM_LEADING_DIR) == 0;
+}
+
+static bool is_chosen(const struct row *row)
+{
+    for (size_t i = 0; i < cli.operands.count; i++) {
+        if (matches(cli.operands.words[i], row))
+            return true;
+    }
+    return wants_all || (cli.operands.count == 0 && (row->flags & ROW_QUICK));
+}
+
+/* Before the run, so that a mistyped path does not cost its results. */
+static int32_t check_output(const char *path, thaw_error *error)
+{
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (path && (!file || fclose(file) != 0))
+        return cli_fail_errno(error, "cannot write %s", path);
+    return THAW_OK;
+}
+
+static int32_t check_bench(thaw_error *error)
+{
+    for (size_t i = 0; i < cli.operands.count; i++) {
+        const struct row *row = all_rows;
+        while (row->name && !matches(cli.operands.words[i], row))
+            row++;
+        if (!row->name)
+            return cli_refuse(error, "no row is named '%s'; see 'thaw bench --all --list'",
+                              cli.operands.words[i]);
+    }
+    CLI_TRY(check_output(json_path, error));
+    return check_output(chart_path, error);
+}
+
+static const char *scratch_folder(void)
+{
+    const char *choices[] = {parent_folder, getenv("THAW_SCRATCH_DIR"), getenv("TMPDIR")};
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
+        if (choices[i] && *choices[i])
+            return choices[i];
+    }
+    return "/var/tmp";
+}
+
+static void add_number(struct word_list *words, const char *flag, unsigned long long number)
+{
+    char *word;
+    word_list_add(words, allocated(asprintf(&word, "%s=%llu", flag, number) < 0 ? NULL : word));
+}
+
+/* The lab keeps its files on its own disk, which is faster than the host's files are there. */
+static struct word_list lab_command(const char *program, const struct row *const *rows)
+{
+    struct word_list words = {0};
+    const char *const start[] = {program, "lab", "--", program, "bench", "--json"};
+    for (size_t i = 0; i < COUNT_OF(start); i++)
+        word_list_add(&words, start[i]);
+    if (cli.quiet)
+        word_list_add(&words, "--quiet");
+    if (bench.samples)
+        add_number(&words, "--samples", bench.samples);
+    add_number(&words, "--pages", bench.pages);
+    add_number(&words, "--burst", bench.burst);
+    add_number(&words, "--clones", bench.clones);
+    for (; *rows; rows++)
+        word_list_add(&words, (*rows)->name);
+    return words;
+}
+
+/* A lab that fails leaves the rows that ran here to be shown. */
+static void run_in_lab(const struct row *const *rows)
+{
+    static const char *const lists[] = {"hosts", "rows", "absent"};
+    char *program = allocated(realpath("/proc/self/exe", NULL));
+    char *output = NULL;
+    thaw_error error;
+    struct word_list command = lab_command(program, rows);
+    if (capture_program(command.words, &output, &error) != THAW_OK)
+        cli.status = STATUS_FAILED;
+    json_t *results = json_loads(output ? output : "", 0, NULL);
+    for (size_t i = 0; i < COUNT_OF(lists); i++)
+        json_array_extend(json_object_get(cli.result, lists[i]),
+                          json_object_get(results, lists[i]));
+    for (; !json_object_get(results, "rows") && *rows; rows++)
+        record_absence(*rows, "the run in the lab failed");
+    json_decref(results);
+    free(command.words);
+    free(output);
+    free(program);
+}
+
+static bool is_set_to(const char *variable, const char *value)
+{
+    const char *found = getenv(variable);
+    return found && strcmp(found, value) == 0;
+}
+
+static int32_t measure(thaw_error *error)
+{
+    const struct row *here[ROWS_MAX] = {0}, *in_lab[ROWS_MAX] = {0};
+    size_t here_count = 0, lab_count = 0;
+    bool linux_moves;
+    thaw_host_info host = {.size = sizeof host};
+    CLI_TRY(thaw_host_probe(&host, error));
+    CLI_TRY(choose_lab(&linux_moves, error));
+    bool probe_moves = linux_moves && (!host.kvm_accessible || is_set_to("THAW_LAB", "always"));
+    bench.where = is_set_to("THAW_IN_LAB", "1")   ? "lab"
+                  : host.kvm == THAW_KVM_HARDWARE ? "hardware KVM"
+                                                  : "software KVM";
+
+    for (const struct row *row = all_rows; row->name; row++) {
+        if (!is_chosen(row))
+            continue;
+        if (needs_linux(row) ? linux_moves : probe_moves)
+            in_lab[lab_count++] = row;
+        else
+            here[here_count++] = row;
+    }
+    if (here_count > 0)
+        CLI_TRY(run_rows(here, scratch_folder(), error));
+    if (lab_count > 0)
+        run_in_lab(in_lab);
+    return THAW_OK;
+}
+
+static void write_json(FILE *file)
+{
+    json_dumpf(cli.result, file, JSON_COMPACT);
+    fputc('\n', file);
+}
+
+static int32_t write_file(const char *path, void (*fill)(FILE *file), thaw_error *error)
+{
+    if (!path)
+        return THAW_OK;
+    FILE *file = fopen(path, "we");
+    if (!file)
+        return cli_fail_errno(error, "cannot write %s", path);
+    fill(file);
+    bool has_failed = ferror(file);
+    if (fclose(file) != 0 || has_failed)
+        return cli_fail_errno(error, "cannot write %s", path);
+    return THAW_OK;
+}
+
+static void list_rows(void)
+{
+    json_t *names = result_as_list();
+    for (const struct row *row = all_rows; row->name; row++) {
+        if (is_chosen(row) && cli.json)
+            json_array_append_new(names, json_string(row->name));
+        else if (is_chosen(row))
+            puts(row->name);
+    }
+}
+
+static int32_t run_bench(thaw_error *error)
+{
+    if (wants_list) {
+        list_rows();
+        return THAW_OK;
+    }
+    CLI_TRY(thaw_support_dir(&bench.support, error));
+    start_results();
+    CLI_TRY(measure(error));
+    finish_results();
+    if (!cli.json)
+        print_table();
+    CLI_TRY(write_file(json_path, write_json, error));
+    return write_file(chart_path, draw_chart, error);
+}
+
+const struct command bench_entry = {
+    .name = "bench",
+    .usage = "[OPTIONS] [ROW...]",
+    .summary = "time cold and warm starts, against other monitors too",
+    .help =
+        "Each clock stops when the guest's checked answer reaches the caller, with the jail on.\n"
+        "A ROW is a name such as true/warm, a group such as probe, or a pattern. Without hardware\n"
+        "KVM the rows with a Linux guest run in the lab. The status is 1 if a row failed.\n\n"
+        "Examples:\n"
+        "  thaw bench\n"
+        "  thaw bench -n 500 probe/warm probe/pool\n"
+        "  thaw bench '*/cold' '*/warm' --svg starts.svg",
+    .options = {bench_options, json_option},
+    .max_operands = UNLIMITED,
+    .check = check_bench,
+    .run = run_bench,
+};

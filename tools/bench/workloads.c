@@ -1,0 +1,182 @@
+/* What the guests are asked, and the snapshots from which they start. */
+#include <errno.h>
+#include <inttypes.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "probe/protocol.h"
+#include "tools/bench/bench.h"
+
+#define PROBE_MEMORY (128 * MIB)
+#define PAGES_PER_LAYER 16
+#define VALUE_MAX 256
+
+const struct workload probe_workload = {0};
+const struct workload true_workload = {.argv = (const char *const[]){"true", NULL}, .answer = ""};
+const struct workload python_workload = {
+    .argv = (const char *const[]){"python3", "-c", "print(6 * 7)", NULL}, .answer = "42\n"};
+const struct workload numpy_workload = {.cell = "import numpy; int(numpy.arange(7).sum() * 2)",
+                                        .answer = "42"};
+
+bool needs_linux(const struct row *row)
+{
+    return row->workload != &probe_workload;
+}
+
+void destroy_sandbox(thaw_sandbox **sandbox)
+{
+    thaw_sandbox_destroy(*sandbox);
+    *sandbox = NULL;
+}
+
+int32_t check_answer(const char *found, const char *expected, thaw_error *error)
+{
+    if (strcmp(found, expected) != 0)
+        return cli_fail(error, THAW_E_PROTOCOL, "the answer was '%s', not '%s'", found, expected);
+    return THAW_OK;
+}
+
+/* The probe counts the request, stores that count in `pages` pages, and sums what they held. */
+static int32_t call_probe(thaw_sandbox *sandbox, uint64_t pages, struct probe_reply *reply,
+                          thaw_error *error)
+{
+    struct probe_request request = {.operation = PROBE_WRITE, .amount = pages};
+    struct pollfd stream = {.events = POLLIN};
+    CLI_TRY(thaw_vsock_connect(sandbox, PROBE_PORT, PATIENCE_MS, &stream.fd, error));
+    bool answered = send(stream.fd, &request, sizeof request, MSG_NOSIGNAL) == sizeof request &&
+                    TEMP_FAILURE_RETRY(poll(&stream, 1, PATIENCE_MS)) == 1 &&
+                    recv(stream.fd, reply, sizeof *reply, MSG_WAITALL) == sizeof *reply;
+    close(stream.fd);
+    if (answered)
+        return THAW_OK;
+    CLI_TRY(thaw_sandbox_check(sandbox, error));
+    return cli_fail(error, THAW_E_PROTOCOL, "the probe did not answer");
+}
+
+static int32_t ask_probe(thaw_sandbox *sandbox, uint64_t earlier, thaw_error *error)
+{
+    struct probe_reply reply;
+    CLI_TRY(call_probe(sandbox, bench.pages, &reply, error));
+    if (reply.counter != earlier + 1 || reply.value != earlier * bench.pages)
+        return cli_fail(error, THAW_E_PROTOCOL, "the probe's answer %" PRIu64 " was wrong",
+                        earlier + 1);
+    return THAW_OK;
+}
+
+static int32_t ask_command(const struct workload *workload, thaw_sandbox *sandbox,
+                           thaw_error *error)
+{
+    thaw_exec_options options = {
+        .size = sizeof options, .argv = workload->argv, .timeout_ms = PATIENCE_MS};
+    thaw_run_result result = {.size = sizeof result};
+    CLI_TRY(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, error));
+    int32_t status = result.status == 0
+                         ? check_answer(result.out, workload->answer, error)
+                         : cli_fail(error, THAW_E_PROTOCOL, "%s ended with status %d: %s",
+                                    workload->argv[0], result.status, result.err);
+    thaw_free(result.out);
+    thaw_free(result.err);
+    return status;
+}
+
+static int32_t ask_interpreter(const struct workload *workload, thaw_sandbox *sandbox,
+                               thaw_error *error)
+{
+    thaw_eval_options options = {
+        .size = sizeof options, .code = workload->cell, .timeout_ms = PATIENCE_MS};
+    thaw_eval_event event = {.size = sizeof event};
+    thaw_eval *eval;
+    char value[VALUE_MAX] = "";
+    int32_t status;
+    CLI_TRY(thaw_eval_start(sandbox, &options, &eval, error));
+    while ((status = thaw_eval_read(eval, THAW_FOREVER, &event, error)) == THAW_OK &&
+           event.type != THAW_EVAL_ENDED) {
+        if (event.type == THAW_EVAL_VALUE || event.type == THAW_EVAL_EXCEPTION)
+            snprintf(value, sizeof value, "%.*s", (int)event.length, (const char *)event.data);
+    }
+    thaw_eval_close(eval);
+    CLI_TRY(status);
+    return check_answer(value, workload->answer, error);
+}
+
+int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
+            thaw_error *error)
+{
+    if (workload->argv)
+        return ask_command(workload, sandbox, error);
+    if (workload->cell)
+        return ask_interpreter(workload, sandbox, error);
+    return ask_probe(sandbox, earlier, error);
+}
+
+thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memory_bytes)
+{
+    static char probe[PATH_MAX];
+    thaw_sandbox_options options = {
+        .size = sizeof options, .flags = THAW_SANDBOX_COLD, .memory_bytes = memory_bytes};
+    if (workload == &probe_workload) {
+        snprintf(probe, sizeof probe, "%s/probe", bench.support);
+        options.flags |= THAW_SANDBOX_OWN_AGENT;
+        options.kernel = probe;
+        options.memory_bytes = memory_bytes ? memory_bytes : PROBE_MEMORY;
+    }
+    return options;
+}
+
+static bool is_stored(const char *name)
+{
+    thaw_entry entry = {.size = sizeof entry};
+    return thaw_store_stat(bench.store, name, &entry, NULL) == THAW_OK;
+}
+
+/* Linux has its template. The probe's snapshot is taken after its first answer. */
+int32_t warm_options(const struct workload *workload, uint64_t memory_bytes,
+                     thaw_sandbox_options *options, thaw_error *error)
+{
+    static char name[THAW_NAME_MAX + 1];
+    *options = (thaw_sandbox_options){.size = sizeof *options, .memory_bytes = memory_bytes};
+    if (workload != &probe_workload)
+        return THAW_OK;
+    snprintf(name, sizeof name, "probe-%" PRIu64, memory_bytes);
+    options->from = name;
+    if (is_stored(name))
+        return THAW_OK;
+
+    AUTO_DESTROY thaw_sandbox *sandbox = NULL;
+    thaw_sandbox_options cold = cold_options(workload, memory_bytes);
+    CLI_TRY(thaw_sandbox_create(bench.store, &cold, &sandbox, error));
+    CLI_TRY(ask(workload, sandbox, 0, error));
+    return thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error);
+}
+
+/* Each of the probe's layers is shorter than the last, so that none is hidden. */
+static int32_t change_memory(const struct workload *workload, thaw_sandbox *sandbox, uint32_t depth,
+                             thaw_error *error)
+{
+    struct probe_reply reply;
+    if (workload != &probe_workload)
+        return ask(workload, sandbox, depth, error);
+    return call_probe(sandbox, bench.pages + (GROWTH - depth) * PAGES_PER_LAYER, &reply, error);
+}
+
+int32_t deep_options(const struct workload *workload, thaw_sandbox_options *options,
+                     thaw_error *error)
+{
+    static char name[THAW_NAME_MAX + 1];
+    const char *guest = workload == &probe_workload ? "probe" : "linux";
+    snprintf(name, sizeof name, "%s-depth-%d", guest, GROWTH);
+    if (!is_stored(name)) {
+        AUTO_DESTROY thaw_sandbox *sandbox = NULL;
+        CLI_TRY(warm_options(workload, 0, options, error));
+        CLI_TRY(thaw_sandbox_create(bench.store, options, &sandbox, error));
+        for (uint32_t depth = 2; depth <= GROWTH; depth++) {
+            snprintf(name, sizeof name, "%s-depth-%u", guest, depth);
+            CLI_TRY(change_memory(workload, sandbox, depth, error));
+            CLI_TRY(thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error));
+        }
+    }
+    *options = (thaw_sandbox_options){.size = sizeof *options, .from = name};
+    return THAW_OK;
+}
