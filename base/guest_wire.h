@@ -42,6 +42,7 @@ enum guest_type {
     GUEST_VALUE = 24,
     GUEST_DISPLAY = 25,
     GUEST_EXCEPTION = 26,
+    GUEST_REPORT = 27,
 
     /* Requests, one to a connection */
     GUEST_PING = 64,
@@ -64,6 +65,9 @@ enum guest_type {
     GUEST_WATCH = 81,
     GUEST_COPY_IN = 82,
     GUEST_COPY_OUT = 83,
+    /* These two go to the control port, so that they come before a wake. */
+    GUEST_NETWORK = 84,
+    GUEST_AUDIT = 85,
 };
 
 /* A number is 8 bytes, and a text ends with its NUL. A list repeats its field. */
@@ -106,6 +110,16 @@ enum guest_tag {
     TAG_OWNER = 36,
     TAG_GROUP = 37,
     TAG_CHANGE = 38,
+    TAG_ADDRESS = 39,
+    TAG_NETMASK = 40,
+    TAG_ROUTER = 41,
+    TAG_MTU = 42,
+    TAG_GATEWAY = 43,
+    TAG_ABORT = 44,
+    TAG_RESOLV_CONF = 45,
+    TAG_CERTIFICATE = 46,
+    TAG_REPORT = 47,
+    TAG_PARENT = 48,
     TAG_FIRST_UNKNOWN, /* a request with a tag from here on is refused... */
 
     TAG_FIRST_OPTIONAL = 0x8000, /* ...but from here on, an unknown one is skipped */
@@ -150,6 +164,20 @@ enum guest_change {
     GUEST_CHANGE_CHMOD = 5,
     GUEST_CHANGE_OVERFLOW = 6,
 };
+
+enum guest_report {
+    GUEST_REPORT_FORK = 1,
+    GUEST_REPORT_EXEC = 2,
+    GUEST_REPORT_EXIT = 3,
+    GUEST_REPORT_OPEN = 4,
+    GUEST_REPORT_WRITE = 5,
+    GUEST_REPORT_LOST = 6, /* a queue of the kernel's overflowed */
+};
+
+/* Where TAG_CERTIFICATE is put: alone, and at the end of the system's bundle. */
+#define GUEST_CA_FOLDER "/usr/local/share/ca-certificates"
+#define GUEST_CA_FILE GUEST_CA_FOLDER "/thaw-gateway.crt"
+#define GUEST_CA_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
 
 /* An interrupted cell has this long to stop before its interpreter is killed. */
 #define GUEST_INTERRUPT_GRACE_MS 5000

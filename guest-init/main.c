@@ -9,7 +9,9 @@
 #include "base/util.h"
 #include "guest-init/cgroup.h"
 #include "guest-init/machine.h"
+#include "guest-init/network.h"
 #include "guest-init/python.h"
+#include "guest-init/reporter.h"
 #include "guest-init/server.h"
 
 #include <linux/vm_sockets.h>
@@ -68,6 +70,8 @@ int main(void)
         .requests = listen_on(GUEST_REQUEST_PORT),
         .refresh = machine_refresh,
         .sync = sync,
+        .network = network_configure,
+        .audit = reporter_start,
     };
     boot_require(server_open(&options), "start", "the event loop");
     announce_ready();

@@ -104,10 +104,14 @@ static void obey_control(struct client *client, const struct guest_frame *reques
         /* Nobody waits for an answer, so a wake is never refused. */
         wake(request);
         client_free(client);
-    } else if (request->type != GUEST_PING && request->type != GUEST_FREEZE) {
-        refuse_unknown(client, "request", request->type);
     } else if (guest_unknown_field(request, &tag)) {
         refuse_unknown(client, "field", tag);
+    } else if (request->type == GUEST_NETWORK && machine.network) {
+        machine.network(client, request);
+    } else if (request->type == GUEST_AUDIT && machine.audit) {
+        machine.audit(client, request);
+    } else if (request->type != GUEST_PING && request->type != GUEST_FREEZE) {
+        refuse_unknown(client, "request", request->type);
     } else {
         if (request->type == GUEST_FREEZE)
             freeze(guest_number(request, TAG_SYNC));

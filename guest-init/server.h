@@ -4,7 +4,7 @@
 
 #include <stdnoreturn.h>
 
-#include "base/guest_wire.h"
+#include "guest-init/client.h"
 
 struct server_options {
     /* Non-blocking, listening sockets. */
@@ -13,6 +13,8 @@ struct server_options {
     /* What touches the whole machine, and so must not happen in a unit test. */
     void (*refresh)(const struct guest_frame *wake);
     void (*sync)(void);
+    request_handler *network;
+    request_handler *audit;
 };
 
 bool server_open(const struct server_options *options);

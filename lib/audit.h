@@ -33,6 +33,9 @@ void audit_stop(struct audit *audit);
 void audit_call(thaw_sandbox *sandbox, const char *call, const char *target,
                 const char *const *argv);
 
+/* The stream into which a new gateway writes its events, or -1 if the log is off. */
+int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error);
+
 /* The core's. */
 struct audit *sandbox_audit(const thaw_sandbox *sandbox);
 

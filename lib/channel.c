@@ -26,8 +26,8 @@ static uint32_t port_for(const struct guest_buffer *request)
     struct guest_frame content = guest_content(request);
     struct guest_frame frame = {0};
     guest_split(&content, &frame);
-    bool control =
-        frame.type == GUEST_PING || frame.type == GUEST_FREEZE || frame.type == GUEST_WAKE;
+    bool control = frame.type == GUEST_PING || frame.type == GUEST_FREEZE ||
+                   frame.type == GUEST_WAKE || frame.type == GUEST_NETWORK;
     return control ? GUEST_CONTROL_PORT : GUEST_REQUEST_PORT;
 }
 

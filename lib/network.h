@@ -45,6 +45,9 @@ void network_stop(struct network *network);
 /* Lays placeholders and CA variables over the defaults for one command, which never store them. */
 bool network_add_env(thaw_sandbox *sandbox, char ***env);
 
+/* Has the gateway, if there is one, write out its events. */
+int32_t network_flush(struct network *network, deadline_t deadline, thaw_error *error);
+
 /* The core's. */
 struct network *sandbox_network(const thaw_sandbox *sandbox);
 

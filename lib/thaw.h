@@ -706,7 +706,7 @@ enum {
 struct thaw_network_options {
     uint32_t size;
     uint32_t flags;            /* THAW_NETWORK_ */
-    uint64_t bytes_per_second; /* in each direction; default no limit */
+    uint64_t bytes_per_second; /* of both directions together; default no limit */
 
     /* The gateway. It starts only for an allow rule, a secret, a published port or OBSERVE. */
     const char *const *allow;

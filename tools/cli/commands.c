@@ -30,6 +30,7 @@
     X(rm)                                                                                          \
     X(mcp)                                                                                         \
     X(bench)                                                                                       \
+    X(audit)                                                                                       \
     X(doctor)                                                                                      \
     X(lab)
 

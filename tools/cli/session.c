@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "tools/cli/cli.h"
+#include "tools/cli/network.h"
 #include "tools/cli/text.h"
 
 #define DEFAULT_IMAGE "python"
@@ -43,6 +44,7 @@ int32_t check_sandbox(thaw_error *error)
 {
     const char *from = cli.machine.from;
     thaw_entry entry = {.size = sizeof entry};
+    CLI_TRY(check_network(error));
     if (cli.vm == NAMED_SANDBOX)
         return check_is_sandbox(cli.name, error);
     if (from && strcmp(from, DEFAULT_IMAGE) != 0)
@@ -98,7 +100,8 @@ static int32_t bring_up(const char *name, thaw_error *error)
     CLI_TRY(name ? thaw_sandbox_open(cli.store, name, &cli.machine, &cli.sandbox, error)
                  : thaw_sandbox_create(cli.store, &cli.machine, &cli.sandbox, error));
     started_ms = clock_ms();
-    return set_labels(error);
+    CLI_TRY(set_labels(error));
+    return announce_network(error);
 }
 
 int32_t start_sandbox(thaw_error *error)
@@ -201,6 +204,8 @@ int32_t finish_sandbox(int32_t outcome, thaw_error *error)
     outcome = explain_failure(outcome, error);
     /* Only the first failure is reported. */
     thaw_error later;
+    int32_t concluded = conclude_network(outcome == THAW_OK ? error : &later);
+    outcome = outcome == THAW_OK ? concluded : outcome;
     if (console_file) {
         int32_t code = write_console(outcome == THAW_OK ? error : &later);
         outcome = outcome == THAW_OK ? code : outcome;

@@ -29,6 +29,7 @@ from .errors import (
 from .files import Change, FileInfo, Files, Reader, Watch, WatchEvent, Writer
 from .host import HostInfo, Jail, Kvm, host_info, parse_duration, parse_size, support_dir, version
 from .interpreter import Cell, CellEnd, CellEnded, CellResult, Form, Raised
+from .network import Audit, AuditEvent, Network, Secret
 from .options import Disk, DiskMode, Options
 from .pool import Pool
 from .process import End, Ended, Output, Process, ProcessInfo, Result
@@ -37,6 +38,10 @@ from .store import Entry, Kind, Store
 from .vsock import Listener
 
 __all__ = [
+    "Audit",
+    "AuditEvent",
+    "Network",
+    "Secret",
     "Cell",
     "CellEnd",
     "CellEnded",

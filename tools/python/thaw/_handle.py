@@ -28,6 +28,7 @@ class Handle:
         self.pointer = ctypes.c_void_p(pointer)
         self.closed = False
         self.kind = kind
+        self.reading = threading.Lock()
         self._users = 0
         self._lock = threading.RLock()
         self._pid = os.getpid()

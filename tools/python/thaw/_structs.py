@@ -66,6 +66,45 @@ class Disk(Sized):
     )
 
 
+class Secret(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("name", c_char_p),
+        ("host", c_char_p),
+        ("header", c_char_p),
+        ("value", c_char_p),
+    )
+
+
+class NetworkOptions(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("bytes_per_second", c_uint64),
+        ("allow", Strings),
+        ("deny", Strings),
+        ("secrets", ctypes.POINTER(ctypes.POINTER(Secret))),
+        ("publish", Strings),
+        ("resolver", c_char_p),
+        ("ca_file", c_char_p),
+        ("tap", c_char_p),
+        ("tap_fd", c_int32),
+        ("address", c_char_p),
+        ("router", c_char_p),
+        ("dns", c_char_p),
+    )
+
+
+class AuditOptions(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("path", c_char_p),
+        ("max_bytes", c_uint64),
+    )
+
+
 class SandboxOptions(Sized):
     _fields_ = (
         ("size", c_uint32),
@@ -88,8 +127,8 @@ class SandboxOptions(Sized):
         ("idle_ms", c_uint64),
         ("cpu_percent", c_uint32),
         ("required_jail", c_uint32),
-        ("network", c_void_p),
-        ("audit", c_void_p),
+        ("network", ctypes.POINTER(NetworkOptions)),
+        ("audit", ctypes.POINTER(AuditOptions)),
     )
 
 
@@ -227,17 +266,6 @@ class WatchEvent(Sized):
         ("size", c_uint32),
         ("change", c_uint32),
         ("name", c_char_p),
-    )
-
-
-class Secret(Sized):
-    _fields_ = (
-        ("size", c_uint32),
-        ("flags", c_uint32),
-        ("name", c_char_p),
-        ("host", c_char_p),
-        ("header", c_char_p),
-        ("value", c_char_p),
     )
 
 

@@ -11,6 +11,7 @@ from typing import Any, TypedDict
 from . import _structs, _values
 from ._values import Duration, Size, StrPath
 from .host import Jail
+from .network import Audit, Network, audit_to_native, network_to_native
 
 
 class DiskMode(enum.IntEnum):
@@ -49,6 +50,8 @@ class Options(TypedDict, total=False):
     idle: Duration | None
     cpu_percent: int | None
     require_jail: Jail | None
+    network: Network | None
+    audit: Audit | StrPath | None
 
 
 def _disks(disks: Sequence[Disk | StrPath]) -> Any:
@@ -89,6 +92,8 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "idle": ("idle_ms", _values.time_limit),
     "cpu_percent": ("cpu_percent", _values.number),
     "require_jail": ("required_jail", _jail),
+    "network": ("network", network_to_native),
+    "audit": ("audit", audit_to_native),
 }
 
 

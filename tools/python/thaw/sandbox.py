@@ -8,14 +8,15 @@ import signal as signals
 import socket
 from typing import TYPE_CHECKING
 
-from . import _native, _structs, _values, interpreter, process, vsock
+from . import _native, _structs, _values, interpreter, network, process, vsock
 from ._handle import Handle, Resource
 from ._values import GUEST_TIMEOUT, Duration, text
-from ._waiting import interruptibly
+from ._waiting import in_slices, interruptibly
 from .errors import CommandError, Error
 from .files import Files
 from .host import Jail
 from .interpreter import Cell, CellOptions, CellResult
+from .network import AuditEvent, Network
 from .options import Options, to_native
 from .process import Command, CommandOptions, Process, ProcessInfo, Result
 from .store import Store
@@ -176,6 +177,33 @@ class Sandbox(Resource):
         """Takes the guest's vsock connections to a port of the host."""
         handle = self._handle.open("vsock_listen", Handle("listener"), _values.number(port))
         return vsock.Listener(handle, self._handle)
+
+    # The network and the behaviour log
+
+    def set_network(self, rules: Network, *, timeout: Duration | None = GUEST_TIMEOUT) -> None:
+        """Replaces all network options. Connections that the new rules deny are reset."""
+        native = network.network_to_native(rules)
+        self._handle.wait("network_set", native, _values.timeout(timeout))
+
+    def host_port(self, guest_port: int) -> int:
+        """The port of 127.0.0.1 that leads to a published port."""
+        port = ctypes.c_uint32()
+        self._handle.call("network_port", _values.number(guest_port), ctypes.byref(port))
+        return port.value
+
+    def denials(self, *, timeout: Duration | None = GUEST_TIMEOUT) -> list[str]:
+        """What the gateway has denied since the last call, and why."""
+        memory = ctypes.c_void_p()
+        self._handle.wait("network_denials", _values.timeout(timeout), ctypes.byref(memory))
+        return _native.take_bytes(memory, len(ctypes.string_at(memory))).decode().splitlines()
+
+    def read_event(self, timeout: Duration | None = None) -> AuditEvent:
+        """The next event of `Audit(stream=True)`; or TimedOutError, or at the end StoppedError."""
+        return in_slices(lambda wait_ms: network.read_event(self._handle, wait_ms), timeout)
+
+    def flush_audit(self, *, timeout: Duration | None = GUEST_TIMEOUT) -> None:
+        """Waits until all that has happened so far is logged."""
+        self._handle.wait("audit_flush", _values.timeout(timeout))
 
     # State
 

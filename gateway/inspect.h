@@ -1,0 +1,32 @@
+/*
+ * One address may serve many sites, so a connection to a name must not ask for another in its TLS
+ * hello or its Host headers. This only watches: bytes are passed on as they come, up to those that
+ * complete a bad message, so no protocol is ever kept waiting.
+ */
+#ifndef GATEWAY_INSPECT_H
+#define GATEWAY_INSPECT_H
+
+#include "gateway/http.h"
+#include "gateway/policy.h"
+
+struct inspector {
+    enum {
+        INSPECT_START,
+        INSPECT_HELLO,
+        INSPECT_REQUEST,
+        INSPECT_BODY,
+        INSPECT_NOTHING,
+    } stage;
+    struct buffer seen;
+    struct http_body body;
+    uint64_t requests;
+    bool may_upgrade;
+};
+
+/* On false, none of `data` may be passed on, and `answer` has a refusal in the client's protocol.
+ */
+bool inspect_from_guest(struct inspector *inspector, const struct destination *to,
+                        const uint8_t *data, size_t length, struct buffer *answer);
+void inspect_from_server(struct inspector *inspector, const uint8_t *data, size_t length);
+
+#endif

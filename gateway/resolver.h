@@ -1,0 +1,41 @@
+/* Looks up allowed names on the host's side, with c-ares. */
+#ifndef GATEWAY_RESOLVER_H
+#define GATEWAY_RESOLVER_H
+
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/net_policy.h"
+
+#define LOOKUP_ADDRESSES_MAX 16
+
+enum lookup_state {
+    LOOKUP_PENDING,
+    LOOKUP_FOUND,
+    LOOKUP_NOT_FOUND,
+    LOOKUP_FAILED,
+};
+
+/* Shared by all who wait for one name. They look at `state` in each turn. */
+struct lookup {
+    enum lookup_state state;
+    struct in6_addr addresses[LOOKUP_ADDRESSES_MAX]; /* IPv4 first */
+    size_t count;
+
+    char name[NET_NAME_SIZE];
+    deadline_t expires;
+    unsigned users;
+    LIST_ENTRY(lookup) link;
+};
+
+/* Reads the host's configuration, so it precedes the jail. */
+int32_t resolver_open(thaw_error *error);
+int32_t resolver_configure(const struct net_policy *wanted, thaw_error *error);
+void resolver_prepare(void);
+void resolver_run(void);
+
+/* Only for a name that the policy allows. */
+struct lookup *lookup_start(const char *name);
+void lookup_release(struct lookup **lookup);
+
+#endif

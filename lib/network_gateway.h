@@ -1,0 +1,35 @@
+/* The library's end of one thaw-gateway. The caller does the locking. */
+#ifndef LIB_NETWORK_GATEWAY_H
+#define LIB_NETWORK_GATEWAY_H
+
+#include "base/gateway_wire.h"
+#include "lib/helper.h"
+#include "lib/network_plan.h"
+
+struct gateway {
+    struct helper helper;
+    uint32_t serial;
+};
+
+#define GATEWAY_NONE ((struct gateway){.helper = HELPER_NONE})
+#define AUTO_MESSAGE __attribute__((cleanup(gateway_message_clear)))
+
+/* `card` is the socket for the monitor. It takes `events`, which may be -1. */
+int32_t gateway_start(struct gateway *gateway, const char *support, const char *seed,
+                      const char *names, int events, int *card, deadline_t deadline,
+                      thaw_error *error);
+int32_t gateway_rewind(struct gateway *gateway, const char *names, int *card, deadline_t deadline,
+                       thaw_error *error);
+int32_t gateway_configure(struct gateway *gateway, const struct plan *plan,
+                          struct gateway_message *reply, deadline_t deadline, thaw_error *error);
+
+/* For the requests that carry nothing. Always clear the reply. */
+int32_t gateway_ask(struct gateway *gateway, enum gateway_request code,
+                    struct gateway_message *reply, deadline_t deadline, thaw_error *error);
+
+bool gateway_is_running(const struct gateway *gateway);
+
+/* Gives it a moment to log its last connections and to let go of its ports. */
+void gateway_stop(struct gateway *gateway);
+
+#endif

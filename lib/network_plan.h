@@ -1,0 +1,43 @@
+/*
+ * Network options as a list of "key=value": the entries of base/net_policy.h, and also
+ * rate=, ca_file=, tap=, tap_fd=, address=, router= and dns=.
+ */
+#ifndef LIB_NETWORK_PLAN_H
+#define LIB_NETWORK_PLAN_H
+
+#include "base/error.h"
+#include "base/guest_wire.h"
+
+enum backend {
+    BACKEND_NONE,
+    BACKEND_GATEWAY,
+    BACKEND_TAP,
+};
+
+struct plan {
+    char **entries;
+    enum backend backend;
+};
+
+#define AUTO_PLAN __attribute__((cleanup(plan_clear)))
+
+/* Each of these fills a zeroed plan, and checks all of it. Always clear the plan. */
+int32_t plan_from_options(struct plan *plan, const thaw_network_options *options,
+                          thaw_error *error);
+int32_t plan_from_settings(struct plan *plan, const char *const *settings, thaw_error *error);
+int32_t plan_for_fork(struct plan *plan, const struct plan *parent, thaw_error *error);
+void plan_clear(struct plan *plan);
+
+/* The first value of `key`, or NULL. */
+const char *plan_get(const struct plan *plan, const char *key);
+
+/* Leaves out the values of secrets. */
+bool plan_store(const struct plan *plan, char ***settings);
+
+/* The placeholders, and the variables that make clients trust the gateway's CA. */
+bool plan_make_env(const struct plan *plan, char ***env);
+
+/* Adds eth0's settings to a GUEST_NETWORK request. */
+void plan_describe_card(const struct plan *plan, struct guest_buffer *request);
+
+#endif

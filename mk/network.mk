@@ -1,0 +1,3 @@
+# thaw-gateway.
+
+GATEWAY_PACKAGES += libcares libseccomp

@@ -1,0 +1,334 @@
+"""Real clients in real guests, through both back ends, in a namespace that has no way out."""
+
+import contextlib
+import ctypes
+import io
+import json
+import os
+import signal
+import socket
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import thaw
+from world import ECHO_PORT, METADATA, PUBLIC, RESOLVER, World, pattern
+
+# The whole process enters the namespace, and with it every gateway that it starts.
+pytestmark = pytest.mark.root
+
+API = "api.example.com"
+WWW = "www.example.com"
+VALUE = "sk-live-7f3a9c1e5b2d4086"
+PLACEHOLDER = "thaw-secret-KEY-placeholder"
+TAP = {"address": "192.0.2.2/24", "router": "192.0.2.1", "dns": RESOLVER}
+DOWNLOAD = 2_000_000
+PRELUDE = f"""
+import os, socket, ssl, urllib.request
+def get(url, context=None):
+    request = urllib.request.Request(url, headers=dict(Authorization=os.environ.get("KEY", "")))
+    return urllib.request.urlopen(request, context=context).read()
+def echoed(connection):
+    connection.sendall(b"\\1")
+    return connection.recv(1) == b"\\1"
+def dial(host="{WWW}"):
+    return socket.create_connection((host, {ECHO_PORT}))
+"""
+
+
+def enter_namespace(path):
+    with Path(path).open() as namespace:
+        assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
+
+
+def make_wheel():
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as wheel:
+        wheel.writestr("tiny.py", "ANSWER = 42\n")
+        info = "tiny-1.0.dist-info"
+        wheel.writestr(f"{info}/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return archive.getvalue()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def inside(tmp_path_factory):
+    with contextlib.closing(World(tmp_path_factory.mktemp("world"))) as made:
+        wheel = "/tiny-1.0-py3-none-any.whl"
+        made.files = {"/simple/tiny/": f'<a href="{wheel}">w</a>'.encode(), wheel: make_wheel()}
+        os.close(made.tap("tap0"))
+        made.ip("address add 192.0.2.1/24 dev tap0", "link set tap0 up")
+        with Path("/proc/thread-self/ns/net").open() as outside:
+            enter_namespace(f"/proc/{made.pid}/ns/net")
+            yield made
+            enter_namespace(f"/proc/self/fd/{outside.fileno()}")
+
+
+@pytest.fixture
+def world(inside):
+    inside.forget()
+    return inside
+
+
+def rules(world, *allow, secret=False, **more):
+    secrets = [thaw.Secret("KEY", API, value=VALUE)] if secret else []
+    return thaw.Network(
+        allow=allow, secrets=secrets, resolver=RESOLVER, ca_file=world.ca_file, **more
+    )
+
+
+@pytest.fixture(scope="module")
+def prepared(inside):
+    """A snapshot whose interpreter has PRELUDE, made with no network."""
+    with thaw.Sandbox() as box:
+        value(box, PRELUDE)
+        box.files.write("/world.pem", inside.ca_file.read_bytes())
+        box.snapshot("network-prepared")
+    return "network-prepared"
+
+
+def value(box, code):
+    result = box.eval(code, timeout=120)
+    assert result.exception is None, result.exception
+    return result.value
+
+
+def failure(box, code):
+    exception = box.eval(code, timeout=120).exception
+    assert exception, f"{code} did not fail"
+    return f"{exception.name}: {exception.message}"
+
+
+def gateways():
+    """Those that are our children."""
+    children = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/children"))
+    found = []
+    for pid in children.split():
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/cmdline").read_bytes() == b"thaw-gateway\0":
+                found.append(int(pid))
+    return found
+
+
+def try_real_clients(box, world):
+    curl = f"curl -fsS --cacert /world.pem https://{WWW}/bytes/{DOWNLOAD} -o /tmp/got"
+    upload = f"curl -fsS --data-binary @/tmp/got http://{WWW}/"
+    assert box.run(f"{curl} && {upload}", check=True).stdout == "hello\n"
+    assert world.requests[-1]["body"] == pattern(DOWNLOAD)
+    context = "ssl.create_default_context(cafile='/world.pem')"
+    assert value(box, f"get('https://{WWW}/', {context})") == repr(b"hello\n")
+    index = "--index-url https://packages.example.com/simple --cert /world.pem"
+    box.run(f"pip install -q --disable-pip-version-check {index} tiny", check=True)
+    assert value(box, "import tiny; tiny.ANSWER") == "42"
+
+
+def test_real_clients_through_the_gateway(prepared, world):
+    with thaw.Sandbox(prepared, network=rules(world, "*.example.com")) as box:
+        try_real_clients(box, world)
+        assert "gaierror" in failure(box, "dial('other.example.org')")
+        assert "ConnectionRefused" in failure(box, f"dial('{METADATA}')")
+        assert "other.example.org" not in world.queries
+        assert METADATA not in world.arrivals
+        assert [line.split(":")[0] for line in box.denials()] == [
+            "denied other.example.org",
+            f"denied {METADATA}",
+        ]
+        assert box.denials() == []
+    assert gateways() == []
+
+
+def test_real_clients_through_a_tap_device(prepared, world):
+    with thaw.Sandbox(prepared, network=thaw.Network(tap="tap0", **TAP)) as box:
+        assert gateways() == []
+        try_real_clients(box, world)
+
+
+def test_a_tap_device_survives_snapshots_under_traffic(prepared, world):
+    tap = world.tap("tap0")
+    size = 6_000_000
+    slow = thaw.Network(tap=tap, rate="2M", **TAP)
+    with contextlib.closing(os.fdopen(tap)), contextlib.ExitStack() as stack:
+        box = stack.enter_context(thaw.Sandbox(prepared, network=slow))
+        began = time.monotonic()
+        download = box.start(f"curl -fsS http://{WWW}/bytes/{size} -o /tmp/got", background=True)
+        while not world.requests:
+            time.sleep(0.05)
+        box.snapshot("network-mid-transfer")
+        box.suspend("network-on-tap")
+        box = stack.enter_context(thaw.Sandbox.open("network-on-tap", network=slow))
+        assert box.attach(download.pid).wait().ok
+        # A slow machine only makes this more true.
+        assert time.monotonic() - began > 1
+        assert box.files.read("/tmp/got") == pattern(size)
+    assert len(world.requests) == 1
+
+
+def test_rules_come_and_go_while_it_runs(prepared, world):
+    with thaw.Sandbox(prepared) as box:
+        assert gateways() == []
+        assert "unreachable" in failure(box, f"dial('{PUBLIC}')")
+        box.set_network(rules(world, WWW, API))
+        value(box, f"kept, lost = dial(), dial('{API}')")
+        with pytest.raises(thaw.InvalidError, match="cannot understand"):
+            box.set_network(rules(world, "www.*.com"))
+        box.set_network(rules(world, WWW))
+        assert "ConnectionReset" in failure(box, "lost.recv(1)")
+        assert value(box, "echoed(kept)") == "True"
+
+        box.set_network(rules(world, secret=True))
+        value(box, f"get('https://{API}/')")
+        assert world.requests[-1]["headers"]["Authorization"] == VALUE
+
+        (gateway,) = gateways()
+        os.kill(gateway, signal.SIGKILL)
+        with pytest.raises(thaw.DisconnectedError, match="gateway has ended"):
+            box.denials()
+        box.set_network(rules(world, WWW))
+        assert value(box, "kept = dial(); echoed(kept)") == "True"
+        box.set_network(thaw.Network())
+        assert "ConnectionAborted" in failure(box, "kept.recv(1)")
+        assert "unreachable" in failure(box, f"dial('{PUBLIC}')")
+        assert gateways() == []
+
+
+def test_clones_forks_and_resets(prepared, world):
+    with thaw.Sandbox(prepared, network=rules(world, "*.example.com", publish=["0:81"])) as box:
+        value(box, f"dial('{API}').close(); old = dial(); cached = old.getpeername()[0]")
+        value(box, "server = socket.create_server(('127.0.0.1', 81))")
+        value(box, "local = socket.create_connection(('127.0.0.1', 81)); peer = server.accept()[0]")
+        box.snapshot("network-connected")
+        (fork,) = box.fork()
+        assert value(box, "echoed(old)") == "True"
+        port = box.host_port(81)
+        box.reset("network-connected")
+        with fork, thaw.Sandbox("network-connected", network=rules(world, WWW)) as clone:
+            for copy in (box, fork, clone):
+                assert "ConnectionAborted" in failure(copy, "old.recv(1)")
+                assert value(copy, "echoed(dial(cached)), local.send(b'x')") == "(True, 1)"
+            with pytest.raises(thaw.NotFoundError):
+                fork.host_port(81)
+        with socket.create_connection(("127.0.0.1", port)) as visitor:
+            value(box, "server.accept()[0].sendall(b'inside')")
+            assert visitor.recv(10) == b"inside"
+    with thaw.Sandbox("network-connected") as unplugged:
+        assert gateways() == []
+        assert "unreachable" in failure(unplugged, "dial(cached)")
+
+
+def files_holding(text, *folders):
+    def holds(path):
+        with path.open("rb") as file, contextlib.suppress(OSError):  # past the last data
+            while True:
+                start = file.seek(os.lseek(file.fileno(), file.tell(), os.SEEK_DATA))
+                end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
+                if text.encode() in os.pread(file.fileno(), end - start, start):
+                    return True
+                file.seek(end)
+        return False
+
+    return [
+        path for folder in folders for path in folder.rglob("*") if path.is_file() and holds(path)
+    ]
+
+
+def test_a_secret_is_used_and_stored_nowhere(prepared, world, tmp_path, monkeypatch, thaw_home):
+    began = time.time()
+    log = tmp_path / "log.jsonl"
+    with thaw.Sandbox(prepared, network=rules(world, secret=True), audit=log) as box:
+        # As the very first command, with a certificate made this instant.
+        echo = box.run(f'curl -fsS -H "Authorization: Bearer $KEY" https://{API}/echo', check=True)
+        assert world.requests[0]["headers"]["Authorization"] == f"Bearer {VALUE}"
+        assert json.loads(echo.stdout)["headers"]["Authorization"] == "Bearer " + "*" * len(VALUE)
+        box.files.write("/echo.json", echo.stdout)
+        value(box, "loaded = ssl.create_default_context()")
+        box.snapshot("network-after-secret")
+        box.suspend("network-keeper")
+    for text, is_stored in [(PLACEHOLDER, True), (VALUE, False)]:
+        found = files_holding(text, thaw_home, tmp_path)
+        assert bool(found) == is_stored, found
+    assert any(path.stat().st_mtime >= began - 1 for path in files_holding(PLACEHOLDER, thaw_home))
+    assert '"type":"secret"' in log.read_text()
+
+    with pytest.raises(thaw.InvalidError, match="the secret KEY has no value"):
+        thaw.Sandbox.open("network-keeper")
+    monkeypatch.setenv("KEY", "a-rotated-value")
+    with thaw.Sandbox.open("network-keeper") as box:
+        value(box, f"get('https://{API}/', loaded)")
+        assert world.requests[-1]["headers"]["Authorization"] == "a-rotated-value"
+    for source in ("network-after-secret", "network-keeper"):
+        with thaw.Sandbox(source) as clone:
+            assert gateways() == []
+            left = clone.run("env; tail -n 20 /etc/ssl/certs/ca-certificates.crt").stdout
+            assert not [word for word in ("KEY=", "SSL_CERT", "gateway") if word in left]
+
+
+def test_the_stream_of_events(prepared, world):
+    audit = thaw.Audit(stream=True)
+    with thaw.Sandbox(prepared, network=rules(world, WWW), audit=audit) as box:
+        box.run(["sh", "-c", f"curl -s {WWW} >/tmp/$'\\x1b'; kill -9 $$", '\x1b[2J\udcff"\n'])
+        box.files.read("/world.pem")
+        box.flush_audit()
+        # The guest's root can silence its reporter, but not unnoticed.
+        box.run("kill -9 $(grep -l '^PPid:.1$' /proc/*/status | cut -d/ -f3 | grep -vx $$)")
+        box.kill()
+        events = []
+        with pytest.raises(thaw.StoppedError):
+            while True:
+                events.append(box.read_event(timeout=60))
+
+    def find(kind, **members):
+        wanted = {"type": kind, **members}.items()
+        found = [event for event in events if wanted <= event.items()]
+        assert found, (wanted, [event for event in events if event["type"] == kind])
+        return found[0]
+
+    assert (events[0]["type"], events[-1]["type"]) == ("start", "end")
+    assert find("call", call="exec", source="host")["argv"][3] == '\x1b[2J\ufffd"\n'
+    find("call", target="/world.pem", source="host")
+    find("dns", name=WWW, result="found", source="host")
+    assert find("close", host=WWW, port=80, address=PUBLIC, source="host")["received"] > 0
+    curl = find("process_start", argv=["curl", "-s", WWW], path="/usr/bin/curl", source="guest")
+    shell = find("process_fork", pid=curl["pid"])["parent"]
+    find("process_end", pid=curl["pid"], status=0, source="guest")
+    find("process_end", pid=shell, signal=9)
+    find("file_open", path="/etc/resolv.conf", pid=curl["pid"], source="guest")
+    assert find("file_write", source="guest")["path"].startswith("/tmp/")
+    find("guest_silent", source="host")
+
+
+def test_a_full_log_counts_what_it_drops(prepared, tmp_path):
+    log = tmp_path / "log.jsonl"
+    with thaw.Sandbox(prepared, audit=thaw.Audit(log, max_size="20K")) as box:
+        value(box, "for _ in range(300): open('/world.pem').close()")
+        box.files.read("/etc/hosts")
+    events = [json.loads(line) for line in log.read_text().splitlines()]
+    assert any(event.get("target") == "/etc/hosts" for event in events)
+    opened = sum(event["type"] == "file_open" for event in events)
+    (dropped,) = (event["count"] for event in events if event["type"] == "dropped")
+    assert 0 < opened < 100 < dropped
+
+
+def test_the_command_line(cli, world, tmp_path):
+    log = tmp_path / "log.jsonl"
+    site = ["--resolver", RESOLVER, "--ca-file", world.ca_file]
+    script = f'curl -fsS -H "X-Key: $KEY" https://{API}/v1 && curl -fsS {WWW}'
+    secret = ["--secret", f"KEY@{API}=X-Key"]
+    options = {"env": {"KEY": VALUE}}
+
+    def run(*flags, status=0):
+        return cli("run", *site, *flags, "--", "sh", "-c", script, status=status, **options)
+
+    assert run(*secret, "--observe", "--audit", log).stdout == "hello\nhello\n"
+    assert world.requests[0]["headers"]["X-Key"] == VALUE
+    proposal = cli("audit", log, status=0).stdout.split("would have sufficed\n")[1].split()
+    assert " ".join(proposal) == f"--allow {API}:443 --allow {WWW}:80 --secret KEY@{API}:443=X-Key"
+    assert run(*proposal).stderr == ""
+    assert f"thaw: denied {WWW}: no rule allows this name" in run(*secret, status=6).stderr
+    assert " ".join(proposal) in run(*secret, "--observe").stderr
+
+    cli("create", "network-cli", *site, "--allow", f"{API},{WWW}:80", status=0)
+    assert cli("exec", "network-cli", "--", "curl", "-fsS", WWW, status=0).stdout == "hello\n"
+    cli("exec", "network-cli", "--no-network", "--", "curl", "-sS", WWW, status=6)
