@@ -22,7 +22,7 @@ bool gateway_send(int socket, const struct gateway_message *message, deadline_t 
         errno = EMSGSIZE;
         return false;
     }
-    AUTO_FREE char *data = malloc(length);
+    char *data = malloc(length);
     if (!data)
         return false;
     char *next = mempcpy(data, &header, sizeof header);
@@ -30,6 +30,7 @@ bool gateway_send(int socket, const struct gateway_message *message, deadline_t 
         next = mempcpy(next, *entry, strlen(*entry) + 1);
     bool sent = io_send_message(socket, data, length, message->fds, message->fd_count, deadline);
     explicit_bzero(data, length);
+    free(data);
     return sent;
 }
 
@@ -61,18 +62,17 @@ bool gateway_decode(const char *data, size_t length, struct gateway_message *mes
 bool gateway_receive(int socket, struct gateway_message *message, deadline_t deadline)
 {
     *message = (struct gateway_message){0};
-    AUTO_FREE char *data = malloc(GATEWAY_MESSAGE_MAX);
-    if (!data || !io_wait(socket, POLLIN, deadline))
+    char *data = io_wait(socket, POLLIN, deadline) ? malloc(GATEWAY_MESSAGE_MAX) : NULL;
+    if (!data)
         return false;
     size_t fd_count = GATEWAY_FDS_MAX;
     ssize_t length = io_receive_message(socket, data, GATEWAY_MESSAGE_MAX, message->fds, &fd_count);
     if (length == 0)
         errno = ECONNRESET;
-    if (length <= 0)
-        return false;
-    message->fd_count = fd_count;
-    bool decoded = gateway_decode(data, length, message);
-    explicit_bzero(data, length);
+    message->fd_count = length > 0 ? fd_count : 0;
+    bool decoded = length > 0 && gateway_decode(data, length, message);
+    explicit_bzero(data, MAX(length, 0));
+    free(data);
     if (!decoded)
         gateway_message_clear(message);
     return decoded;

@@ -33,12 +33,13 @@ static bool add(struct plan *plan, const char *key, const char *value)
 {
     if (!value)
         return true;
-    AUTO_FREE char *entry = malloc(strlen(key) + strlen(value) + sizeof "=");
+    char *entry = malloc(strlen(key) + strlen(value) + sizeof "=");
     if (!entry)
         return false;
     char *end = stpcpy(stpcpy(stpcpy(entry, key), "="), value);
     bool added = strings_add(&plan->entries, entry);
     explicit_bzero(entry, end - entry);
+    free(entry);
     return added;
 }
 
