@@ -151,6 +151,8 @@ typedef int32_t sampler(const struct row *row, thaw_error *error);
 /* starts.c */
 sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm_deep,
     sample_uncached, sample_pool, sample_fork, sample_reset;
+/* yardsticks.c */
+sampler sample_floor;
 /* crowds.c */
 sampler sample_burst, sample_clones, sample_idle;
 /* turns.c */

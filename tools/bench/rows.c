@@ -6,6 +6,7 @@
 const struct row all_rows[] = {
     {"probe/cold", sample_cold, &probe_workload, 100, ROW_QUICK | ROW_COLD},
     {"probe/warm", sample_warm, &probe_workload, 100, ROW_QUICK | ROW_PHASES},
+    {"probe/floor", sample_floor, &probe_workload, 100, ROW_QUICK},
     {"probe/pool", sample_pool, &probe_workload, 100, ROW_QUICK},
     {"probe/reset", sample_reset, &probe_workload, 100, ROW_QUICK},
     {"probe/fork", sample_fork, &probe_workload, 50, ROW_QUICK},

@@ -71,6 +71,7 @@ fetch_kernel() {
 find_kernel() {
     modules=(virtio_pci virtio_console virtio_blk virtiofs virtio_net ext4 crc32c_generic loop tun
         kvm-amd veth overlay)
+    [[ $arch != amd64 ]] || modules+=(vhost_vsock) # for QEMU as a peer in thaw bench
     cached lab-kernel "$kernel_flavour-$suite-$(digest <<<"${modules[*]}")" fetch_kernel
     kernel_dir=$entry
 }

@@ -27,8 +27,9 @@ STATE_LAYOUT(arm_state, ARM_FIELDS);
 
 int32_t arch_create_vm(struct vm *vm, thaw_error *error)
 {
-    static struct arch arch;
-    vm->arch = &arch;
+    vm->arch = calloc(1, sizeof *vm->arch);
+    if (!vm->arch)
+        return fail_no_memory(error);
     int limit = ioctl(vm->kvm, KVM_CHECK_EXTENSION, KVM_CAP_ARM_VM_IPA_SIZE);
     unsigned long type = limit > 0 ? KVM_VM_TYPE_ARM_IPA_SIZE(MIN(limit, ADDRESS_BITS)) : 0;
     vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm, KVM_CREATE_VM, type));

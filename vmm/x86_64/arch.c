@@ -30,9 +30,10 @@ STATE_LAYOUT(x86_state, X86_FIELDS);
 
 int32_t arch_create_vm(struct vm *vm, thaw_error *error)
 {
-    static struct arch arch;
-    vm->arch = &arch;
-    pthread_mutex_init(&arch.ioapic_lock, NULL);
+    vm->arch = calloc(1, sizeof *vm->arch);
+    if (!vm->arch)
+        return fail_no_memory(error);
+    pthread_mutex_init(&vm->arch->ioapic_lock, NULL);
     vm->fd = (int)TEMP_FAILURE_RETRY(ioctl(vm->kvm, KVM_CREATE_VM, 0));
     return vm->fd < 0 ? fail_errno(error, "cannot create a virtual machine") : THAW_OK;
 }
