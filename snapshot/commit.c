@@ -135,20 +135,29 @@ static uint32_t smallest_kept(const struct commit *commit, const bool *kept)
     return smallest;
 }
 
-static void choose_kept_layers(struct commit *commit, bool *kept)
+/* Stops keeping the layers of which `map` uses too little, and says whether there were any. */
+static bool drop_dead_layers(struct commit *commit, const struct extents *map, bool *kept)
 {
     const struct volume *base = commit->base;
-    uint32_t kept_count = 0;
-    count_owned(commit, &commit->actual);
+    bool has_dropped = false;
+    count_owned(commit, map);
     for (uint32_t i = 0; i < base->layer_count; i++) {
         /* The first layer is usually a template's, and merging it would only end the sharing. */
         bool is_mostly_dead = i > 0 && 2 * commit->owned[i] < base->layers[i].first_owned;
-        kept[i] = commit->owned[i] > 0 && !is_mostly_dead &&
-                  commit->shelf->adopt(commit->shelf, &base->layers[i]);
-        kept_count += kept[i];
+        if (kept[i] && (commit->owned[i] == 0 || is_mostly_dead)) {
+            kept[i] = false;
+            has_dropped = true;
+        }
     }
-    if (kept_count < VOLUME_LAYERS_MAX)
-        return;
+    return has_dropped;
+}
+
+static void make_room_for_new_layer(const struct commit *commit, bool *kept)
+{
+    for (uint32_t i = 0; i < VOLUME_LAYERS_MAX; i++) {
+        if (!kept[i])
+            return;
+    }
     /* Merging all layers of like size keeps the rewrites of a block logarithmic in number. */
     uint64_t merged = commit->owned[LAYER_NEW];
     uint32_t smallest = smallest_kept(commit, kept);
@@ -171,6 +180,36 @@ static void plan(struct commit *commit, const bool *kept, uint64_t scrap_blocks)
                                          : layer == LAYER_NEW || !kept[layer];
         extents_append(&commit->planned, actual->items[i].end,
                        moves || length < scrap_blocks ? LAYER_NEW : layer);
+    }
+}
+
+static void plan_within(struct commit *commit, const bool *kept, uint32_t extents_max)
+{
+    uint64_t scrap_blocks = 1;
+    do {
+        plan(commit, kept, scrap_blocks);
+        scrap_blocks += scrap_blocks / 2 + 1;
+    } while (commit->planned.count > extents_max && !commit->planned.failed);
+}
+
+/* Adopting comes last, since a layer that is adopted and then merged would stay on the shelf. */
+static void choose_layers(struct commit *commit, uint32_t extents_max)
+{
+    const struct volume *base = commit->base;
+    bool kept[VOLUME_LAYERS_MAX];
+    for (uint32_t i = 0; i < VOLUME_LAYERS_MAX; i++)
+        kept[i] = i < base->layer_count;
+    drop_dead_layers(commit, &commit->actual, kept);
+    make_room_for_new_layer(commit, kept);
+    do {
+        plan_within(commit, kept, extents_max);
+    } while (drop_dead_layers(commit, &commit->planned, kept));
+
+    for (uint32_t i = 0; i < base->layer_count; i++) {
+        if (kept[i] && !commit->shelf->adopt(commit->shelf, &base->layers[i])) {
+            kept[i] = false;
+            plan_within(commit, kept, extents_max);
+        }
     }
 }
 
@@ -232,15 +271,9 @@ static int32_t assemble(struct commit *commit, struct volume *next, thaw_error *
 static int32_t run_commit(struct commit *commit, struct volume *next, struct source *changes,
                           uint32_t extents_max, thaw_error *error)
 {
-    bool kept[VOLUME_LAYERS_MAX] = {false};
     TRY(receive_changes(commit, changes, error));
     TRY(align_zeros(commit, error));
-    choose_kept_layers(commit, kept);
-    uint64_t scrap_blocks = 1;
-    do {
-        plan(commit, kept, scrap_blocks);
-        scrap_blocks += scrap_blocks / 2 + 1;
-    } while (commit->planned.count > extents_max && !commit->planned.failed);
+    choose_layers(commit, extents_max);
     if (commit->planned.failed)
         return fail_no_memory(error);
 
