@@ -41,6 +41,18 @@ int32_t changes_put_end(struct sink *sink, thaw_error *error)
     return sink->put(sink, &header, sizeof header, error);
 }
 
+int32_t changes_put_zeros(struct sink *sink, const struct bitmap *marked, uint32_t bit_blocks,
+                          uint32_t block, uint32_t end, thaw_error *error)
+{
+    uint32_t end_bit = (end + bit_blocks - 1) / bit_blocks;
+    for (uint32_t run_end; block < end; block = run_end) {
+        run_end = MIN(end, bit_blocks * bitmap_run_end(marked, block / bit_blocks, end_bit));
+        if (bitmap_has(marked, block / bit_blocks))
+            TRY(changes_put_run(sink, block, run_end - block, NULL, error));
+    }
+    return THAW_OK;
+}
+
 static bool is_zero_block(const uint8_t *block)
 {
     return block[0] == 0 && memcmp(block, block + 1, VOLUME_BLOCK - 1) == 0;

@@ -6,6 +6,7 @@
 #define SNAPSHOT_CHANGES_H
 
 #include "base/clock.h"
+#include "snapshot/bitmap.h"
 #include "snapshot/volume.h"
 
 enum run_kind {
@@ -46,6 +47,10 @@ struct socket_stream socket_stream(int fd, deadline_t deadline);
 int32_t changes_put_run(struct sink *sink, uint32_t first, uint32_t count, const void *data,
                         thaw_error *error);
 int32_t changes_put_end(struct sink *sink, thaw_error *error);
+
+/* Sends as zeros those blocks up to `end` that `marked` has, with `bit_blocks` to each bit. */
+int32_t changes_put_zeros(struct sink *sink, const struct bitmap *marked, uint32_t bit_blocks,
+                          uint32_t block, uint32_t end, thaw_error *error);
 
 /* Sends every block that is not zeros. */
 int32_t changes_put_volume(struct sink *sink, const struct volume *volume, thaw_error *error);

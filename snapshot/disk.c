@@ -146,6 +146,18 @@ bool disk_flush(struct disk *disk)
     return disk->base->mode == THAW_DISK_READ_ONLY || fdatasync(disk->scratch) == 0;
 }
 
+static int32_t put_written(const struct disk *disk, uint32_t block, uint32_t end, uint8_t *buffer,
+                           struct sink *sink, thaw_error *error)
+{
+    for (uint32_t count; block < end; block += count) {
+        count = MIN(COPY_BLOCKS, end - block);
+        if (!io_read_at(disk->scratch, buffer, count * VOLUME_BLOCK, block * VOLUME_BLOCK))
+            return fail_errno(error, "cannot read a disk's changes");
+        TRY(changes_put_run(sink, block, count, buffer, error));
+    }
+    return THAW_OK;
+}
+
 int32_t disk_put_changes(const struct disk *disk, struct sink *sink, thaw_error *error)
 {
     AUTO_FREE uint8_t *buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
@@ -153,13 +165,10 @@ int32_t disk_put_changes(const struct disk *disk, struct sink *sink, thaw_error 
         return fail_no_memory(error);
     uint32_t blocks = volume_blocks(disk->base);
     for (uint32_t block = 0, end; block < blocks; block = end) {
-        bool is_written = bitmap_has(&disk->written, block);
-        end = run_end(disk, block, is_written ? MIN(blocks, block + COPY_BLOCKS) : blocks);
-        if (is_written &&
-            !io_read_at(disk->scratch, buffer, (end - block) * VOLUME_BLOCK, block * VOLUME_BLOCK))
-            return fail_errno(error, "cannot read a disk's changes");
-        if (is_written || bitmap_has(&disk->zeroed, block))
-            TRY(changes_put_run(sink, block, end - block, is_written ? buffer : NULL, error));
+        end = bitmap_run_end(&disk->written, block, blocks);
+        TRY(bitmap_has(&disk->written, block)
+                ? put_written(disk, block, end, buffer, sink, error)
+                : changes_put_zeros(sink, &disk->zeroed, 1, block, end, error));
     }
     return changes_put_end(sink, error);
 }

@@ -27,6 +27,7 @@ int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_la
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (room == MAP_FAILED)
         return fail_errno(error, "cannot map the guest's memory");
+    memory->room = room;
     memory->host = room + MEMORY_UNIT - (uintptr_t)room % MEMORY_UNIT;
     if (!map_at(memory->host, size, -1, 0) ||
         !bitmap_open(&memory->private_blocks, (uint32_t)(size / VOLUME_BLOCK)) ||
@@ -37,8 +38,8 @@ int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_la
 
 void memory_close(struct memory *memory)
 {
-    if (memory->host)
-        munmap(memory->host, memory->size);
+    if (memory->room)
+        munmap(memory->room, memory->size + 2 * MEMORY_UNIT);
     bitmap_close(&memory->private_blocks);
     bitmap_close(&memory->released_units);
     close_fd(&memory->pagemap);
@@ -96,14 +97,10 @@ int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error 
     uint32_t blocks = memory->private_blocks.size;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = bitmap_run_end(&memory->private_blocks, block, blocks);
-        if (bitmap_has(&memory->private_blocks, block)) {
-            TRY(changes_put_run(sink, block, end - block, memory->host + block * VOLUME_BLOCK,
-                                error));
-            continue;
-        }
-        end = released_run_end(memory, block, end);
-        if (is_released(memory, block))
-            TRY(changes_put_run(sink, block, end - block, NULL, error));
+        const uint8_t *data = memory->host + block * VOLUME_BLOCK;
+        TRY(bitmap_has(&memory->private_blocks, block)
+                ? changes_put_run(sink, block, end - block, data, error)
+                : changes_put_zeros(sink, &memory->released_units, UNIT_BLOCKS, block, end, error));
     }
     return changes_put_end(sink, error);
 }

@@ -13,6 +13,7 @@ struct memory_layout {
 };
 
 struct memory {
+    uint8_t *room; /* the mapping, with its margins */
     uint8_t *host;
     uint64_t size;
     struct memory_layout layout;
