@@ -22,6 +22,7 @@ struct packed_file {
     struct source source;
     z_stream zlib;
     int fd;
+    uint64_t size; /* of a file that is read */
     uint64_t offset;
     bool ended;
     uint8_t buffer[BUFFER_SIZE];
@@ -167,7 +168,7 @@ static int32_t get_contents(struct packed_file *file, struct manifest *manifest,
     }
     uint8_t extra;
     TRY(inflate_into(file, &extra, sizeof extra, error));
-    if (file->zlib.avail_out == 0)
+    if (file->zlib.avail_out == 0 || file->offset - file->zlib.avail_in < file->size)
         return fail(error, THAW_E_CORRUPT, "the file is damaged: more follows its last volume");
     return THAW_OK;
 }
@@ -175,10 +176,13 @@ static int32_t get_contents(struct packed_file *file, struct manifest *manifest,
 int32_t export_read(struct manifest *manifest, int fd, struct shelf *shelf, thaw_error *error)
 {
     struct header header;
-    if (!io_read_at(fd, &header, sizeof header, 0))
+    uint64_t size;
+    if (!io_size(fd, &size) || !io_read_at(fd, &header, sizeof header, 0))
         return fail_errno(error, "cannot read it");
     if (memcmp(header.magic, MAGIC, sizeof header.magic) != 0)
         return fail(error, THAW_E_CORRUPT, "it is not a thaw export");
+    if (size < sizeof header)
+        return fail(error, THAW_E_CORRUPT, "the file is truncated");
     if (header.version != EXPORT_VERSION)
         return fail(error, THAW_E_INCOMPATIBLE,
                     "it has export version %u, and this thaw reads version %d", header.version,
@@ -188,6 +192,7 @@ int32_t export_read(struct manifest *manifest, int fd, struct shelf *shelf, thaw
     if (!file || inflateInit2(&file->zlib, GZIP_WINDOW_BITS) != Z_OK)
         return fail_no_memory(error);
     file->source.get = get_packed;
+    file->size = size;
     file->fd = fd;
     file->offset = sizeof header;
     int32_t status = get_contents(file, manifest, shelf, error);
