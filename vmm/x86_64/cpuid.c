@@ -101,6 +101,7 @@ static const struct feature_word {
     {XSAVE, 1, EAX},         {XSAVE, 1, ECX},
     {AMD_FEATURES, 0, ECX},  {AMD_FEATURES, 0, EDX},
     {AMD_SIZES, 0, EBX},     {KVM_CPUID_FEATURES, 0, EAX},
+    {COUNTERS, 0, EAX},      {AMD_COUNTERS, 0, EAX},
 };
 
 static uint32_t *register_of(struct kvm_cpuid_entry2 *entry, enum reg reg)
@@ -133,15 +134,18 @@ int32_t cpuid_for_host(int kvm, struct cpuid_table *table, thaw_error *error)
     return THAW_OK;
 }
 
+/* The bits of every entry that KVM might answer with, since a crafted table can have several. */
 static uint32_t look_up(const struct cpuid_table *table, uint32_t leaf, uint32_t index,
                         enum reg reg)
 {
+    uint32_t bits = 0;
     for (uint32_t i = 0; i < table->count; i++) {
         struct kvm_cpuid_entry2 entry = table->entries[i];
-        if (entry.function == leaf && entry.index == index)
-            return *register_of(&entry, reg);
+        bool heeds_index = entry.flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+        if (entry.function == leaf && (entry.index == index || !heeds_index))
+            bits |= *register_of(&entry, reg);
     }
-    return 0;
+    return bits;
 }
 
 int32_t cpuid_check(const struct cpuid_table *saved, const struct cpuid_table *host,
