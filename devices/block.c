@@ -40,6 +40,13 @@ static void read_config(struct device *device, void *config)
     };
 }
 
+/* A driver that cannot flush expects every change to last. */
+static bool finish_change(struct block *block)
+{
+    return (block->device.transport.driver_features & FEATURE(VIRTIO_BLK_F_FLUSH)) ||
+           disk_flush(block->disk);
+}
+
 static bool transfer(struct block *block, struct spans *data, uint64_t sector, bool is_write)
 {
     size_t length = data->length;
@@ -52,10 +59,7 @@ static bool transfer(struct block *block, struct spans *data, uint64_t sector, b
         return disk_read(block->disk, data, sector * SECTOR_SIZE);
     }
     block->account->written_bytes += length;
-    /* A driver that cannot flush expects every write to last. */
-    bool can_flush = block->device.transport.driver_features & FEATURE(VIRTIO_BLK_F_FLUSH);
-    return disk_write(block->disk, data, sector * SECTOR_SIZE) &&
-           (can_flush || disk_flush(block->disk));
+    return disk_write(block->disk, data, sector * SECTOR_SIZE) && finish_change(block);
 }
 
 static uint8_t status_of(bool succeeded)
@@ -72,7 +76,8 @@ static uint8_t zero_range(struct block *block, struct spans *request, uint32_t k
     if (range.flags & ~known_flags)
         return VIRTIO_BLK_S_UNSUPP;
     return status_of(
-        disk_zero(block->disk, range.sector * SECTOR_SIZE, range.num_sectors * SECTOR_SIZE));
+        disk_zero(block->disk, range.sector * SECTOR_SIZE, range.num_sectors * SECTOR_SIZE) &&
+        finish_change(block));
 }
 
 static uint8_t execute(struct block *block, struct chain *chain)

@@ -25,10 +25,9 @@ typedef struct virtio_vsock_hdr packet_header;
 /* Consumes what the socket takes. If the host has stopped reading, that is everything. */
 static size_t forward(struct connection *connection, struct spans *data)
 {
-    struct msghdr message = {.msg_iov = data->parts, .msg_iovlen = (size_t)data->count};
     if (!connection->may_write || data->length == 0)
         return 0;
-    ssize_t count = sendmsg(connection->fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t count = writev(connection->fd, data->parts, data->count);
     if (count < 0 && errno != EAGAIN) {
         connection->host_shutdown |= VIRTIO_VSOCK_SHUTDOWN_RCV;
         count = (ssize_t)data->length;
@@ -90,7 +89,7 @@ static void settle(struct connection *connection)
 static void take_shutdown(struct connection *connection, uint32_t flags)
 {
     connection->guest_shutdown |= flags & SHUTDOWN_BOTH;
-    if (connection->guest_shutdown == VIRTIO_VSOCK_SHUTDOWN_RCV)
+    if (connection->guest_shutdown & VIRTIO_VSOCK_SHUTDOWN_RCV)
         shutdown(connection->fd, SHUT_RD);
     settle(connection);
 }
@@ -234,8 +233,7 @@ static bool owes_credit(const struct connection *connection)
 static uint32_t read_input(struct connection *connection, struct spans *room)
 {
     spans_truncate(room, MIN(PAYLOAD_MAX, credit_of(connection)));
-    struct msghdr message = {.msg_iov = room->parts, .msg_iovlen = (size_t)room->count};
-    ssize_t count = recvmsg(connection->fd, &message, MSG_DONTWAIT);
+    ssize_t count = readv(connection->fd, room->parts, room->count);
     if (count > 0)
         return (uint32_t)count;
     connection->may_read = false;

@@ -13,7 +13,10 @@
 
 extern const struct device_type vsock_type;
 
-/* These run on the loop's thread. Those with an `fd` take it, and refuse by closing it. */
+/*
+ * These run on the loop's thread. Those with an `fd` take it, and refuse by closing it. SIGPIPE
+ * must be ignored.
+ */
 
 /* `flags` are STREAM_ flags. */
 void vsock_connect(struct device *device, uint32_t port, uint32_t flags, int fd);

@@ -1,6 +1,9 @@
 #include "devices/vsock_table.h"
 
+#include <sys/ioctl.h>
 #include <sys/socket.h>
+
+#include "base/io.h"
 
 #define BACKLOG_MAX 64
 
@@ -59,6 +62,21 @@ static uint32_t find_waiting(struct vsock *vsock, enum phase phase, uint32_t por
     return count;
 }
 
+static bool keeps_busy(const struct connection *connection)
+{
+    return connection->fd >= 0 && connection->phase != PHASE_OFFERED &&
+           !(connection->flags & STREAM_QUIET);
+}
+
+/* A guest can keep a stream that the host has closed for ever, so that does not count as work. */
+static void notice_host_is_done(struct connection *connection)
+{
+    if (keeps_busy(connection) && io_wait(connection->fd, 0, clock_now_ns())) {
+        connection->flags |= STREAM_QUIET;
+        connection->vsock->last_busy = clock_now_ns();
+    }
+}
+
 static void on_socket(struct watch *watch, uint32_t events)
 {
     struct connection *connection = CONTAINER_OF(watch, struct connection, watch);
@@ -67,10 +85,13 @@ static void on_socket(struct watch *watch, uint32_t events)
     connection->may_read |= (events & ~(uint32_t)EPOLLOUT) != 0;
     connection->may_write |= (events & ~(uint32_t)EPOLLIN) != 0;
     connection->host_hung_up |= (events & EPOLLHUP) != 0;
+    if (events & EPOLLHUP)
+        notice_host_is_done(connection);
+    bool is_waiting = connection->phase == PHASE_CONNECTING || connection->phase == PHASE_OFFERED;
     pthread_mutex_unlock(&device->lock);
-    /* Serving waits for the loop's next turn, when no event can be left for a slot that it frees.
-     */
-    device_kick(device);
+    /* Serving waits for the next turn, when no event can be left for a slot that it frees. */
+    if (!is_waiting)
+        device_kick(device);
 }
 
 static struct connection *allocate(struct vsock *vsock, enum phase phase, struct ports ports)
@@ -86,12 +107,6 @@ static struct connection *allocate(struct vsock *vsock, enum phase phase, struct
     *connection = (struct connection){
         .watch.ready = on_socket, .vsock = vsock, .phase = phase, .ports = ports, .fd = -1};
     return connection;
-}
-
-static bool keeps_busy(const struct connection *connection)
-{
-    return connection->fd >= 0 && connection->phase != PHASE_OFFERED &&
-           !(connection->flags & STREAM_QUIET);
 }
 
 void connection_release(struct connection *connection)
@@ -121,11 +136,25 @@ void connection_opened(struct connection *connection)
     static const uint8_t greeting = STREAM_GREETING;
     connection->phase = PHASE_OPEN;
     connection->may_read = connection->may_write = true;
+    if (connection->host_hung_up)
+        notice_host_is_done(connection);
     if (connection->flags & STREAM_GREET)
         send(connection->fd, &greeting, sizeof greeting, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (!loop_add(connection->vsock->device.loop, connection->fd,
-                  EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET, &connection->watch))
+}
+
+/* Takes `fd`, or else ends the connection. */
+static bool attach_socket(struct connection *connection, int *fd)
+{
+    /* With this, plain writes will do, and the jail can forbid sendmsg and its descriptors. */
+    int on = 1;
+    if (ioctl(*fd, FIONBIO, &on) != 0 ||
+        !loop_add(connection->vsock->device.loop, *fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP | EPOLLET,
+                  &connection->watch)) {
         connection_abort(connection);
+        return false;
+    }
+    connection->fd = take_fd(fd);
+    return true;
 }
 
 static void answer_request(struct connection *connection)
@@ -168,8 +197,7 @@ void vsock_connect(struct device *device, uint32_t port, uint32_t flags, int fd)
     } while (vsock_find(vsock, ports));
     bool is_broken = device->transport.status & VIRTIO_CONFIG_S_NEEDS_RESET;
     struct connection *connection = is_broken ? NULL : allocate(vsock, PHASE_CONNECTING, ports);
-    if (connection) {
-        connection->fd = take_fd(&fd);
+    if (connection && attach_socket(connection, &fd)) {
         connection->flags = flags;
         vsock_signal(vsock, ports, VIRTIO_VSOCK_OP_REQUEST);
     }
@@ -187,9 +215,7 @@ void vsock_accept(struct device *device, uint32_t port, int fd)
         vsock->listeners[vsock->listener_count++] = port;
     if (find_waiting(vsock, PHASE_BACKLOGGED, port, &connection) == 0)
         connection = allocate(vsock, PHASE_OFFERED, (struct ports){.host = port});
-    if (connection)
-        connection->fd = take_fd(&fd);
-    if (connection && connection->phase == PHASE_BACKLOGGED)
+    if (connection && attach_socket(connection, &fd) && connection->phase == PHASE_BACKLOGGED)
         answer_request(connection);
     pthread_mutex_unlock(&device->lock);
     close_fd(&fd);

@@ -17,6 +17,8 @@ struct scan_request {
     uint64_t inverted, required, any_of, returned;
 };
 
+_Static_assert(PAGEMAP_SCAN_IOCTL == _IOWR('f', 16, struct scan_request), "it holds the size");
+
 #define SCAN_IS_FILE (1U << 2)
 #define SCAN_IS_PRESENT (1U << 3)
 #define SCAN_IS_SWAPPED (1U << 4)
@@ -45,8 +47,7 @@ bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct b
         .any_of = SCAN_IS_PRESENT | SCAN_IS_SWAPPED,
     };
     for (; request.start < request.end; request.start = request.walk_end) {
-        int count =
-            ioctl(pagemap, _IOWR(PAGEMAP_IOCTL_TYPE, PAGEMAP_IOCTL_SCAN, request), &request);
+        int count = ioctl(pagemap, PAGEMAP_SCAN_IOCTL, &request);
         if (count < 0)
             return false;
         for (int i = 0; i < count; i++)

@@ -22,8 +22,7 @@ bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct b
 /* Takes time by `size`, about a millisecond for each GiB. */
 bool private_pages_read(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
 
-/* For the system-call filter: PAGEMAP_SCAN, which older headers lack. */
-#define PAGEMAP_IOCTL_TYPE 'f'
-#define PAGEMAP_IOCTL_SCAN 16
+/* PAGEMAP_SCAN, which older headers lack. The system-call filter needs it too. */
+#define PAGEMAP_SCAN_IOCTL 0xc0606610U
 
 #endif

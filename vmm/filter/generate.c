@@ -7,17 +7,21 @@
  */
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/futex.h>
 #include <linux/kvm.h>
 #include <seccomp.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
+#include <time.h>
 
 #include "base/util.h"
 #include "snapshot/private_pages.h"
 #include "vmm/jail.h"
 
-/* An ioctl's size differs between architectures, so only its type and number are matched. */
+/* A KVM ioctl's size differs between architectures, so only its type and number are matched. */
 #undef _IOR
 #undef _IOW
 #undef _IOWR
@@ -31,24 +35,24 @@
 /* clang-format off */
 static const char *const calls[] = {
     /* Descriptors that it was given. */
-    "read", "readv", "pread64", "preadv", "write", "writev", "pwrite64", "pwritev", "lseek",
-    "fdatasync", "fallocate", "close", "recvmsg", "sendmsg", "sendto", "shutdown",
+    "readv", "pread64", "preadv", "write", "writev", "pwrite64", "pwritev", "lseek", "fdatasync",
+    "close", "shutdown",
     /* Waiting. */
-    "epoll_ctl", "epoll_wait", "epoll_pwait", "poll", "ppoll", "timerfd_create", "timerfd_settime",
-    "futex", "restart_syscall",
+    "epoll_ctl", "epoll_wait", "epoll_pwait", "poll", "ppoll", "timerfd_settime", "restart_syscall",
     /* Its own memory and threads. */
     "brk", "munmap", "mremap", "getpid", "rt_sigprocmask", "rt_sigreturn", "exit_group",
-    "clock_gettime", "getrandom",
+    "getrandom",
 };
 
 /* What ThreadSanitizer's run-time adds, in the tests' build alone. */
 static const char *const sanitizer_calls[] = {
-    "gettid", "sched_yield", "nanosleep", "clock_nanosleep", "gettimeofday", "madvise",
+    "gettid", "sched_yield", "nanosleep", "clock_nanosleep", "gettimeofday", "madvise", "read",
+    "mprotect",
 };
 
 static const unsigned common_ioctls[] = {
     KVM_RUN, KVM_SET_USER_MEMORY_REGION, KVM_GET_MP_STATE, KVM_SET_MP_STATE, KVM_GET_VCPU_EVENTS,
-    KVM_SET_VCPU_EVENTS, _IO(PAGEMAP_IOCTL_TYPE, PAGEMAP_IOCTL_SCAN), 0,
+    KVM_SET_VCPU_EVENTS, 0,
 };
 
 static const unsigned x86_64_ioctls[] = {
@@ -65,7 +69,40 @@ static const unsigned aarch64_ioctls[] = {
 };
 /* clang-format on */
 
-static const int advice[] = {MADV_DONTNEED, MADV_HUGEPAGE, MADV_NOHUGEPAGE};
+/* The kernel ignores the upper half of an int. */
+#define INT_BITS UINT32_MAX
+#define BITS_ARE(argument, mask, value)                                                            \
+    {                                                                                              \
+        argument, SCMP_CMP_MASKED_EQ, mask, value                                                  \
+    }
+#define IS(argument, value) BITS_ARE(argument, INT_BITS, value)
+
+/* Calls that are allowed only with certain arguments. */
+static const struct {
+    const char *name;
+    struct scmp_arg_cmp conditions[2];
+} narrow_calls[] = {
+    /* With no address and no urgent data. There is no sendmsg, which could pass descriptors. */
+    {"sendto", {IS(3, MSG_DONTWAIT | MSG_NOSIGNAL), BITS_ARE(4, UINT64_MAX, 0)}},
+    {"recvmsg", {IS(2, MSG_CMSG_CLOEXEC)}},
+    /* Reserving space would get round the limit on a file's size. */
+    {"fallocate", {IS(1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)}},
+    {"ioctl", {IS(1, FIONBIO)}},
+    {"ioctl", {IS(1, PAGEMAP_SCAN_IOCTL)}},
+    {"mmap", {BITS_ARE(2, PROT_EXEC, 0), BITS_ARE(3, MAP_TYPE | MAP_HUGETLB, MAP_PRIVATE)}},
+    {"madvise", {IS(2, MADV_DONTNEED)}},
+    {"madvise", {IS(2, MADV_HUGEPAGE)}},
+    {"madvise", {IS(2, MADV_NOHUGEPAGE)}},
+    /* A futex that is not private could be in a layer, and so reach another monitor. */
+    {"futex", {IS(1, FUTEX_WAIT_PRIVATE)}},
+    {"futex", {IS(1, FUTEX_WAKE_PRIVATE)}},
+    {"futex", {BITS_ARE(1, INT_BITS & ~FUTEX_CLOCK_REALTIME, FUTEX_WAIT_BITSET_PRIVATE)}},
+    /* Other clocks tell the CPU time of any process. */
+    {"clock_gettime", {IS(0, CLOCK_MONOTONIC)}},
+    {"timerfd_create", {IS(0, CLOCK_MONOTONIC)}},
+    /* To interrupt its own vCPUs. */
+    {"tgkill", {IS(0, FILTER_OWN_PID)}},
+};
 
 static void check(int result, const char *what)
 {
@@ -76,17 +113,18 @@ static void check(int result, const char *what)
 }
 
 /* libseccomp leaves out a call that the architecture lacks. */
-static void allow(scmp_filter_ctx filter, const char *name, const struct scmp_arg_cmp *condition)
+static void allow(scmp_filter_ctx filter, const char *name, unsigned count,
+                  const struct scmp_arg_cmp *conditions)
 {
-    check(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name),
-                                 condition ? 1 : 0, condition),
+    check(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name), count,
+                                 conditions),
           name);
 }
 
 static void allow_ioctls(scmp_filter_ctx filter, const unsigned *requests)
 {
     for (; *requests; requests++)
-        allow(filter, "ioctl", &SCMP_A1(SCMP_CMP_MASKED_EQ, IOCTL_TYPE_AND_NUMBER, *requests));
+        allow(filter, "ioctl", 1, &SCMP_A1(SCMP_CMP_MASKED_EQ, IOCTL_TYPE_AND_NUMBER, *requests));
 }
 
 static void print(scmp_filter_ctx filter)
@@ -111,17 +149,15 @@ int main(int argc, char **argv)
     check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, OPTIMIZE_AS_TREE), "attribute");
 
     for (size_t i = 0; i < COUNT_OF(calls); i++)
-        allow(filter, calls[i], NULL);
+        allow(filter, calls[i], 0, NULL);
     for (size_t i = 0; argc > 2 && i < COUNT_OF(sanitizer_calls); i++)
-        allow(filter, sanitizer_calls[i], NULL);
-    for (size_t i = 0; i < COUNT_OF(advice); i++)
-        allow(filter, "madvise", &SCMP_A2(SCMP_CMP_EQ, advice[i]));
+        allow(filter, sanitizer_calls[i], 0, NULL);
+    for (size_t i = 0; i < COUNT_OF(narrow_calls); i++) {
+        const struct scmp_arg_cmp *conditions = narrow_calls[i].conditions;
+        allow(filter, narrow_calls[i].name, conditions[1].op ? 2 : 1, conditions);
+    }
     allow_ioctls(filter, common_ioctls);
     allow_ioctls(filter, architecture == SCMP_ARCH_X86_64 ? x86_64_ioctls : aarch64_ioctls);
-    allow(filter, "mmap", &SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
-    allow(filter, "mprotect", &SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0));
-    /* To interrupt its own vCPUs. */
-    allow(filter, "tgkill", &SCMP_A0(SCMP_CMP_EQ, FILTER_OWN_PID));
 
     print(filter);
     seccomp_release(filter);
