@@ -28,6 +28,15 @@ struct monitor {
     deadline_t last_request;
 };
 
+#ifdef __SANITIZE_THREAD__
+/* The monitor has no environment to take this from, and a race must fail the test. */
+__attribute__((visibility("default"))) const char *__tsan_default_options(void);
+const char *__tsan_default_options(void)
+{
+    return "halt_on_error=1";
+}
+#endif
+
 static bool receive(struct message *message)
 {
     message->fd_count = COUNT_OF(message->fds);
