@@ -33,7 +33,7 @@ volatile uint64_t *machine_memory(uint64_t offset)
 
 void machine_print(char letter)
 {
-    __asm__ volatile("outb %0, %1" : : "a"(letter), "d"((uint16_t)SERIAL_PORT));
+    __asm__ volatile("outb %0, %1" : : "a"(letter), "d"((uint16_t)SERIAL_PORT) : "rcx");
 }
 
 /* Neither this fault nor the double fault has a handler, which makes a triple fault. */

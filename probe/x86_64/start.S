@@ -1,10 +1,11 @@
-/* Ring 0: enters ring 3, and halts for it. Interrupts are taken during that halt alone. */
+/* Ring 0: enters ring 3, and halts and prints for it. Interrupts are taken during that halt alone. */
 
 #define KERNEL_CODE 0x08
 #define USER_DATA 0x1b
 #define USER_CODE 0x23
 #define TASK_SEGMENT 0x28
-#define USER_FLAGS 0x3002 /* may use ports; interrupts off */
+#define USER_FLAGS 0x2 /* interrupts off */
+#define OUT_INSTRUCTION 0xee
 #define TASK_SIZE 104
 
 #define PROTECTION_FAULT 13
@@ -53,7 +54,7 @@ start:
     mov $top_table, %rax
     mov %rax, %cr3
     split_address task, gdt+TASK_SEGMENT+2, gdt+TASK_SEGMENT+4
-    set_gate PROTECTION_FAULT, on_halt
+    set_gate PROTECTION_FAULT, on_request
     set_gate DEVICE_VECTOR, on_device
     set_gate TIMER_VECTOR, on_timer
     lgdt gdt_pointer
@@ -70,15 +71,21 @@ start:
     push $probe_main
     iretq
 
-/* Ring 3 asks for a halt by trying one. The handlers may spoil rax, rcx and rdx. */
+/* Ring 3 asks for a halt or a port write by trying one. The handlers spoil rax, rcx and rdx. */
     .globl halt_until
 halt_until:
     hlt
     ret
 
-on_halt:
+on_request:
     add $8, %rsp /* the error code */
+    mov (%rsp), %rcx
     incq (%rsp)
+    cmpb $OUT_INSTRUCTION, (%rcx)
+    jne halt
+    out %al, %dx
+    iretq
+halt:
     test %rdi, %rdi
     jz 1f
     mov $MSR_TSC_DEADLINE, %ecx

@@ -294,7 +294,7 @@ START_TEST(a_full_disk_loses_neither_the_saved_state_nor_the_running_one)
 {
     mount_small_store();
     create_box();
-    uint64_t size_before = entry_of("box").stored_bytes;
+    size_t files_before = count_entries(in_store("names/box"));
     AUTO_CLOSE int filler = open(in_store("filler"), O_CREAT | O_WRONLY | O_CLOEXEC, S_IRWXU);
     ck_assert_int_eq(fallocate(filler, 0, 0, 12 * MIB), 0);
 
@@ -304,7 +304,7 @@ START_TEST(a_full_disk_loses_neither_the_saved_state_nor_the_running_one)
                  "No space");
     assert_fails(thaw_sandbox_snapshot(sandbox, "more", PATIENCE_MS, &error), THAW_E_NO_SPACE,
                  "No space");
-    ck_assert_uint_eq(entry_of("box").stored_bytes, size_before);
+    ck_assert_uint_eq(count_entries(in_store("names/box")), files_before);
     ck_assert_uint_eq(count_entries(in_store("staging")), 0);
     ck_assert_uint_eq(probe_counter(sandbox), 2);
 

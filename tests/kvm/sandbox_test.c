@@ -92,27 +92,17 @@ static void send_without_answer(int fd, enum probe_operation operation)
     ck_assert(io_send_all(fd, &request, sizeof request, DEADLINE_NEVER));
 }
 
-static uint64_t console_length(thaw_sandbox *sandbox)
-{
-    char *text = NULL;
-    uint64_t length = 0;
-    assert_ok(thaw_sandbox_console(sandbox, &text, &length, &error));
-    thaw_free(text);
-    return length;
-}
-
 START_TEST(a_crash_is_an_error_with_the_bounded_consoles_end)
 {
     thaw_sandbox *sandbox = probe_boot(1, 0);
     probe_ask(sandbox, PROBE_CHATTER, 0, 0);
-    while (console_length(sandbox) < 64 * KIB)
-        poll(NULL, 0, 10);
+    probe_await_console(sandbox, 64 * KIB);
     AUTO_CLOSE int fd = probe_connect(sandbox, PROBE_PORT);
     send_without_answer(fd, PROBE_CRASH);
     await_end(sandbox);
     assert_fails(thaw_sandbox_check(sandbox, &error), THAW_E_STOPPED, "crashed");
     assert_fails(thaw_sandbox_pause(sandbox, PATIENCE_MS, &error), THAW_E_STOPPED, "xyzabc");
-    ck_assert_uint_eq(console_length(sandbox), 64 * KIB);
+    ck_assert_uint_eq(probe_await_console(sandbox, 0), 64 * KIB);
     thaw_sandbox_destroy(sandbox);
 }
 END_TEST

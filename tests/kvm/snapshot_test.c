@@ -9,8 +9,8 @@
 #include "base/io.h"
 #include "lib/host_files.h"
 
-/* The probe's own rings, buffers and stack. */
-#define OWN_PAGES 16
+/* The probe's 32 packet buffers, and its rings, variables and stacks. */
+#define OWN_PAGES 40
 #define TIMER_CYCLES 1000000
 
 static thaw_sandbox *next_generation(thaw_sandbox *sandbox)
@@ -100,7 +100,7 @@ START_TEST(no_port_access_is_lost_or_repeated_across_a_snapshot)
     char last = 'z';
     probe_ask(sandbox, PROBE_CHATTER, 0, 0);
     for (int cycle = 0; cycle < (soaking() ? 1000 : 40); cycle++) {
-        probe_counter(sandbox);
+        probe_await_console(sandbox, 1);
         assert_ok(thaw_sandbox_pause(sandbox, PATIENCE_MS, &error));
         last = follow_letters(sandbox, last);
         sandbox = next_generation(sandbox);

@@ -116,6 +116,18 @@ uint64_t probe_counter(thaw_sandbox *sandbox)
     return probe_ask(sandbox, PROBE_READ, 0, 0).counter;
 }
 
+uint64_t probe_await_console(thaw_sandbox *sandbox, uint64_t length)
+{
+    for (deadline_t deadline = deadline_after_ms(PATIENCE_MS);; poll(NULL, 0, 1)) {
+        AUTO_FREE char *text = NULL;
+        uint64_t found = 0;
+        assert_ok(thaw_sandbox_console(sandbox, &text, &found, &error));
+        if (found >= length)
+            return found;
+        ck_assert_msg(deadline_left_ms(deadline) > 0, "the console is silent");
+    }
+}
+
 thaw_usage usage_of(thaw_sandbox *sandbox)
 {
     thaw_usage usage = {.size = sizeof usage};

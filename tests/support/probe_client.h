@@ -39,6 +39,9 @@ struct probe_reply probe_ask(thaw_sandbox *sandbox, enum probe_operation operati
                              uint64_t amount);
 uint64_t probe_counter(thaw_sandbox *sandbox);
 
+/* Waits until the console holds `length` bytes, and says how many it holds. */
+uint64_t probe_await_console(thaw_sandbox *sandbox, uint64_t length);
+
 thaw_usage usage_of(thaw_sandbox *sandbox);
 void await_end(thaw_sandbox *sandbox);
 
