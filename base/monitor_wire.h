@@ -35,6 +35,8 @@ enum monitor_request_type {
     REQUEST_STOP_LISTENING,
     REQUEST_ATTACH_NETWORK,
     REQUEST_START_TIMERS,
+    /* Sends on the given stream, behind its length, what to append to the loaded machine state. */
+    REQUEST_WORKING_SET,
     REQUEST_REPORT, /* brings the report's counters up to date */
 };
 
@@ -63,6 +65,7 @@ struct create_request {
     uint32_t required_jail;
     uint64_t largest_disk_bytes;
     uint64_t disk_bytes_per_second;
+    uint32_t records_working_set;
 };
 
 struct monitor_request {

@@ -49,9 +49,8 @@ static uint64_t timeout_option(deadline_t deadline)
     return deadline == DEADLINE_NEVER ? 0 : (uint64_t)MAX(deadline_left_ms(deadline), 1);
 }
 
-/* Fills the guest's caches. The image need not have the program. */
-static int32_t rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
-                        thaw_error *error)
+int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
+                       thaw_error *error)
 {
     thaw_exec_options options = {
         .size = sizeof options, .argv = argv, .timeout_ms = timeout_option(deadline)};
@@ -93,6 +92,6 @@ int32_t agent_warm_up(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
     };
     TRY(prepare_interpreter(sandbox, deadline, error));
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        TRY(rehearse(sandbox, commands[i], deadline, error));
+        TRY(agent_rehearse(sandbox, commands[i], deadline, error));
     return THAW_OK;
 }

@@ -27,6 +27,10 @@ int32_t agent_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *erro
 /* One round trip, frozen or not. */
 int32_t agent_ping(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
 
+/* Runs a command only for what it touches. The image need not have the program. */
+int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
+                       thaw_error *error);
+
 /*
  * Readies an awake guest to become a template: runs the paths that a clone's first command takes,
  * and starts the live interpreter if the image has Python.

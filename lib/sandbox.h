@@ -23,6 +23,7 @@ struct limits {
     uint64_t idle_ms;
     uint64_t cpu_percent;
     uint64_t required_jail;
+    bool records_working_set; /* no limit, but like them it is fixed as the monitor starts */
 };
 
 struct thaw_sandbox {
@@ -106,6 +107,11 @@ enum capture {
 };
 int32_t sandbox_capture(thaw_sandbox *sandbox, enum capture capture, struct shelf *shelf,
                         deadline_t deadline, struct snapshot **snapshot, thaw_error *error);
+
+/* Adds what the monitor sends to the machine state of `next`, and with a `shelf` to its volumes. */
+int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
+                        struct manifest *next, struct shelf *shelf, deadline_t deadline,
+                        thaw_error *error);
 
 /* vsock.c. As the public calls, but on any port. */
 int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **listener,

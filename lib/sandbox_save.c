@@ -60,19 +60,37 @@ static int32_t receive_state(struct manifest *next, const struct manifest *base,
 {
     uint32_t length;
     TRY(source->get(source, &length, sizeof length, error));
-    if (length == 0 || length > MACHINE_STATE_MAX)
+    if (length > MACHINE_STATE_MAX - next->machine_length || next->machine_length + length == 0)
         return fail(error, THAW_E_MONITOR, "the monitor sent a state of an impossible size");
-    next->machine = malloc(length);
-    if (!next->machine)
+    uint8_t *machine = realloc(next->machine, next->machine_length + length);
+    if (!machine)
         return fail_no_memory(error);
-    next->machine_length = length;
-    TRY(source->get(source, next->machine, length, error));
+    next->machine = machine;
+    TRY(source->get(source, machine + next->machine_length, length, error));
+    next->machine_length += length;
+    if (!shelf)
+        return THAW_OK;
     next->cpus = base->cpus;
     next->volume_count = base->volume_count;
     for (uint32_t i = 0; i < base->volume_count; i++)
         TRY(volume_commit(&next->volumes[i], &base->volumes[i], source, manifest_extents_max(i),
                           shelf, error));
     return THAW_OK;
+}
+
+int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
+                        struct manifest *next, struct shelf *shelf, deadline_t deadline,
+                        thaw_error *error)
+{
+    int fd;
+    TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = type}, &fd,
+                            error));
+    struct socket_stream stream = socket_stream(fd, deadline);
+    int32_t status = receive_state(next, &sandbox->base->manifest, &stream.source, shelf, error);
+    close(fd);
+    if (status == THAW_E_SYSTEM)
+        TRY(monitor_check_after_break(&sandbox->monitor, error));
+    return status;
 }
 
 int32_t sandbox_capture(thaw_sandbox *sandbox, enum capture capture, struct shelf *shelf,
@@ -84,17 +102,7 @@ int32_t sandbox_capture(thaw_sandbox *sandbox, enum capture capture, struct shel
     TRY(check_is_self_contained(sandbox, error));
     TRY(freeze(sandbox, capture != CAPTURE_FORK, deadline, error));
     TRY(gather_metadata(sandbox, capture, &made->manifest.metadata, deadline, error));
-
-    int fd;
-    TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_SAVE}, &fd,
-                            error));
-    struct socket_stream stream = socket_stream(fd, deadline);
-    int32_t status =
-        receive_state(&made->manifest, &sandbox->base->manifest, &stream.source, shelf, error);
-    close(fd);
-    if (status == THAW_E_SYSTEM)
-        TRY(monitor_check_after_break(&sandbox->monitor, error));
-    TRY(status);
+    TRY(sandbox_receive(sandbox, REQUEST_SAVE, &made->manifest, shelf, deadline, error));
     TRY(snapshot_seal(made, error));
     sandbox->last_save_bytes = shelf->written_bytes;
     sandbox->store->accepted_state = made->manifest.id;

@@ -8,6 +8,7 @@
 
 #include "base/string_list.h"
 #include "lib/agent.h"
+#include "lib/rehearsal.h"
 #include "lib/sandbox.h"
 
 /* Something in templates/NAME/, with the means to make it. Its key is "KIND-STAMP-VARIANT". */
@@ -155,7 +156,8 @@ static int32_t make_template(const struct cached *cached, struct shelf *shelf,
                      cached->deadline, &sandbox, error));
     int32_t status = warm_and_capture(sandbox, cached, shelf, made, error);
     thaw_sandbox_destroy(sandbox);
-    return status;
+    TRY(status);
+    return rehearse_template(cached->store, *made, cached->deadline, error);
 }
 
 int32_t template_get(thaw_store *store, const char *name, const struct snapshot *image,

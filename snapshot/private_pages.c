@@ -32,7 +32,8 @@ static void mark(struct bitmap *found, uint64_t offset, uint64_t end)
     bitmap_assign(found, (uint32_t)(offset / VOLUME_BLOCK), (uint32_t)(end / VOLUME_BLOCK), true);
 }
 
-bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
+static bool scan(int pagemap, const uint8_t *start, size_t size, uint64_t excluded,
+                 struct bitmap *found)
 {
     struct scan_region regions[BATCH];
     uintptr_t base = (uintptr_t)start;
@@ -42,8 +43,8 @@ bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct b
         .end = base + size,
         .regions = (uintptr_t)regions,
         .region_count = BATCH,
-        .inverted = SCAN_IS_FILE,
-        .required = SCAN_IS_FILE,
+        .inverted = excluded,
+        .required = excluded,
         .any_of = SCAN_IS_PRESENT | SCAN_IS_SWAPPED,
     };
     for (; request.start < request.end; request.start = request.walk_end) {
@@ -54,6 +55,16 @@ bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct b
             mark(found, regions[i].start - base, regions[i].end - base);
     }
     return true;
+}
+
+bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
+{
+    return scan(pagemap, start, size, SCAN_IS_FILE, found);
+}
+
+bool mapped_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
+{
+    return scan(pagemap, start, size, 0, found);
 }
 
 bool private_pages_read(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)

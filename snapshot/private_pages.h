@@ -19,6 +19,9 @@
 /* Takes time by the pages in use, and needs Linux 6.7. */
 bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
 
+/* Likewise, but finds every page that is mapped, shared or not. */
+bool mapped_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
+
 /* Takes time by `size`, about a millisecond for each GiB. */
 bool private_pages_read(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
 

@@ -7,6 +7,7 @@
 #include "devices/rng.h"
 #include "devices/vsock.h"
 #include "vmm/report.h"
+#include "vmm/working_set.h"
 
 /* A slot fixes a device's address and line in the guest, so this order is a stored format. */
 static const struct device_type *const fixed_devices[FIXED_DEVICES] = {
@@ -63,6 +64,7 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
     pthread_cond_init(&vm->resumed, NULL);
     machine->host = (struct device_host){.memory = &vm->memory, .interrupt = interrupt_for_device};
     machine->disk_account.rate.bytes_per_second = request->disk_bytes_per_second;
+    machine->recorder = request->records_working_set ? working_set_open_recorder() : -1;
     if (request->disk_count > 0) {
         if (!loop_open(&machine->disk_loop))
             return fail_errno(error, "cannot make the disks' loop");
@@ -185,8 +187,15 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
     TRY(serial_load(&vm->serial, &decoder, error));
     for (uint32_t i = 0; i < vm->device_count; i++)
         TRY(device_load(vm->devices[i], &decoder, error));
+    struct decoder working_set = working_set_load(&decoder);
     if (decoder.length > 0)
         return fail(error, THAW_E_INCOMPATIBLE, "the snapshot's machine needs a newer thaw");
+    machine->working_set.length = 0;
+    working_set_save_inherited(working_set, &machine->working_set);
+    if (!vm->has_run)
+        working_set_fault_in(vm, working_set);
+    if (!working_set_start_recording(vm, machine->recorder))
+        close_fd(&machine->recorder);
     return THAW_OK;
 }
 
@@ -198,12 +207,17 @@ int32_t machine_boot(struct machine *machine, const struct boot_files *files, th
     return arch_boot(vm, files, error);
 }
 
-static int32_t send_all(struct machine *machine, const struct encoder *state, struct sink *sink,
-                        thaw_error *error)
+static int32_t send_state(const struct encoder *state, struct sink *sink, thaw_error *error)
 {
     uint32_t length = (uint32_t)state->length;
     TRY(sink->put(sink, &length, sizeof length, error));
-    TRY(sink->put(sink, state->data, length, error));
+    return sink->put(sink, state->data, length, error);
+}
+
+static int32_t send_all(struct machine *machine, const struct encoder *state, struct sink *sink,
+                        thaw_error *error)
+{
+    TRY(send_state(state, sink, error));
     TRY(memory_put_changes(&machine->vm.memory, sink, error));
     for (uint32_t i = 0; i < disk_count_of(machine); i++)
         TRY(disk_put_changes(&machine->disks[i], sink, error));
@@ -218,6 +232,7 @@ int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
     serial_save(&vm->serial, &state);
     for (uint32_t i = 0; i < vm->device_count; i++)
         device_save(vm->devices[i], &state);
+    encode_raw(&state, machine->working_set.data, machine->working_set.length);
     if (status == THAW_OK && state.failed)
         status = fail_no_memory(error);
     if (status == THAW_OK) {
@@ -226,6 +241,18 @@ int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
     }
     free(state.data);
     return status;
+}
+
+int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error *error)
+{
+    struct encoder record = {0};
+    struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
+    if (machine->recorder >= 0)
+        working_set_save_recorded(&machine->vm, &record);
+    if (!record.failed)
+        send_state(&record, &socket.sink, NULL);
+    free(record.data);
+    return record.failed ? fail_no_memory(error) : THAW_OK;
 }
 
 void machine_count(struct machine *machine, struct monitor_facts *facts)

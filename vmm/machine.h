@@ -19,7 +19,9 @@ struct machine {
     struct loop disk_loop;
     struct disk disks[DISKS_MAX];
     struct disk_account disk_account;
-    struct manifest *base; /* what the memory and the disks are laid over */
+    struct manifest *base;      /* what the memory and the disks are laid over */
+    struct encoder working_set; /* the record that later snapshots inherit */
+    int recorder;               /* -1 unless a working set is being recorded */
 };
 
 /* Takes `kvm` and `pagemap`. Reads nothing that a guest could have written. */
@@ -35,8 +37,9 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
                      thaw_error *error);
 int32_t machine_boot(struct machine *machine, const struct boot_files *files, thaw_error *error);
 
-/* Succeeds even if the reader goes away, since the machine is then as it was. */
+/* These succeed even if the reader goes away, since the machine is then as it was. */
 int32_t machine_save(struct machine *machine, int stream, thaw_error *error);
+int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error *error);
 
 void machine_count(struct machine *machine, struct monitor_facts *facts);
 

@@ -67,11 +67,13 @@ static int32_t boot(struct machine *machine, struct message *message, thaw_error
     return status;
 }
 
-static int32_t save(struct machine *machine, int stream, thaw_error *error)
+static int32_t save(struct machine *machine, const struct message *message, thaw_error *error)
 {
-    AUTO_CLOSE int fd = stream;
+    AUTO_CLOSE int stream = message->fds[0];
     TRY(machine_pause(machine, error));
-    return machine_save(machine, fd, error);
+    if (message->request.type == REQUEST_WORKING_SET)
+        return machine_send_working_set(machine, stream, error);
+    return machine_save(machine, stream, error);
 }
 
 static int32_t obey(struct monitor *monitor, struct message *message, thaw_error *error)
@@ -93,7 +95,8 @@ static int32_t obey(struct monitor *monitor, struct message *message, thaw_error
     case REQUEST_RESUME:
         return machine_resume(machine, error);
     case REQUEST_SAVE:
-        return save(machine, message->fds[0], error);
+    case REQUEST_WORKING_SET:
+        return save(machine, message, error);
     case REQUEST_CONNECT:
         vsock_connect(devices[VSOCK_SLOT], request->stream.port, request->stream.flags,
                       message->fds[0]);

@@ -9,6 +9,7 @@
 #include <linux/filter.h>
 #include <linux/futex.h>
 #include <linux/kvm.h>
+#include <linux/userfaultfd.h>
 #include <seccomp.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,6 +21,7 @@
 #include "base/util.h"
 #include "snapshot/private_pages.h"
 #include "vmm/jail.h"
+#include "vmm/working_set.h"
 
 /* A KVM ioctl's size differs between architectures, so only its type and number are matched. */
 #undef _IOR
@@ -52,7 +54,9 @@ static const char *const sanitizer_calls[] = {
 
 static const unsigned common_ioctls[] = {
     KVM_RUN, KVM_SET_USER_MEMORY_REGION, KVM_GET_MP_STATE, KVM_SET_MP_STATE, KVM_GET_VCPU_EVENTS,
-    KVM_SET_VCPU_EVENTS, 0,
+    KVM_SET_VCPU_EVENTS, _IO(KVMIO, KVM_PRE_FAULT_NUMBER),
+    /* Only a monitor that records a working set has a descriptor for this. */
+    UFFDIO_REGISTER, 0,
 };
 
 static const unsigned x86_64_ioctls[] = {
@@ -93,6 +97,7 @@ static const struct {
     {"madvise", {IS(2, MADV_DONTNEED)}},
     {"madvise", {IS(2, MADV_HUGEPAGE)}},
     {"madvise", {IS(2, MADV_NOHUGEPAGE)}},
+    {"madvise", {IS(2, MADV_POPULATE_WRITE)}},
     /* A futex that is not private could be in a layer, and so reach another monitor. */
     {"futex", {IS(1, FUTEX_WAIT_PRIVATE)}},
     {"futex", {IS(1, FUTEX_WAKE_PRIVATE)}},

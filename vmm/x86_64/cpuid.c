@@ -60,7 +60,8 @@ enum reg {
 #define PARAVIRTUAL_FEATURES                                                                       \
     (BIT(KVM_FEATURE_CLOCKSOURCE2) | BIT(KVM_FEATURE_CLOCKSOURCE_STABLE_BIT) |                     \
      BIT(KVM_FEATURE_NOP_IO_DELAY) | BIT(KVM_FEATURE_PV_EOI) | BIT(KVM_FEATURE_PV_UNHALT) |        \
-     BIT(KVM_FEATURE_PV_SEND_IPI))
+     BIT(KVM_FEATURE_PV_SEND_IPI) | BIT(KVM_FEATURE_STEAL_TIME) | BIT(KVM_FEATURE_PV_TLB_FLUSH) |  \
+     BIT(KVM_FEATURE_PV_SCHED_YIELD))
 
 static const struct edit {
     uint32_t leaf;

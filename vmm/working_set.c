@@ -1,0 +1,133 @@
+#include "vmm/working_set.h"
+
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "snapshot/private_pages.h"
+
+#define RECORD_NAME "working_set"
+/* Bounds what a snapshot can make a start do. A typical set has a tenth of this. */
+#define BLOCKS_MAX 16384U
+#define FEATURE_WP_ASYNC (1U << 15)
+
+struct run {
+    uint32_t first;
+    uint32_t count;
+    uint32_t is_written;
+};
+
+struct pre_fault {
+    uint64_t address, size, flags, padding[5];
+};
+
+int working_set_open_recorder(void)
+{
+    struct uffdio_api api = {.api = UFFD_API, .features = FEATURE_WP_ASYNC};
+    AUTO_CLOSE int fd = (int)syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+    return fd >= 0 && ioctl(fd, UFFDIO_API, &api) == 0 ? take_fd(&fd) : -1;
+}
+
+/* Nothing gets protected. Registering only stops Linux from mapping the neighbours of a page. */
+bool working_set_start_recording(const struct vm *vm, int recorder)
+{
+    struct uffdio_register request = {
+        .range = {.start = (uintptr_t)vm->memory.host, .len = vm->memory.size},
+        .mode = UFFDIO_REGISTER_MODE_WP,
+    };
+    return recorder >= 0 && ioctl(recorder, UFFDIO_REGISTER, &request) == 0;
+}
+
+static void put_record(struct encoder *encoder, struct encoder *runs)
+{
+    if (runs->length > 0 && !runs->failed) {
+        encode_bytes(encoder, RECORD_NAME, strlen(RECORD_NAME));
+        encode_bytes(encoder, runs->data, runs->length);
+    }
+    free(runs->data);
+}
+
+void working_set_save_recorded(const struct vm *vm, struct encoder *encoder)
+{
+    const struct memory *memory = &vm->memory;
+    uint32_t blocks = (uint32_t)(memory->size / VOLUME_BLOCK);
+    struct bitmap touched = {0};
+    struct bitmap written = {0};
+    struct encoder runs = {0};
+    bool is_known = bitmap_open(&touched, blocks) && bitmap_open(&written, blocks) &&
+                    mapped_pages_scan(memory->pagemap, memory->host, memory->size, &touched) &&
+                    private_pages_scan(memory->pagemap, memory->host, memory->size, &written);
+    for (uint32_t block = 0, end; is_known && block < blocks; block = end) {
+        end = bitmap_run_end(&written, block, bitmap_run_end(&touched, block, blocks));
+        struct run run = {block, end - block, bitmap_has(&written, block)};
+        if (bitmap_has(&touched, block))
+            encode_raw(&runs, &run, sizeof run);
+    }
+    bitmap_close(&touched);
+    bitmap_close(&written);
+    put_record(encoder, &runs);
+}
+
+struct decoder working_set_load(struct decoder *decoder)
+{
+    struct decoder rest = *decoder;
+    struct decoder name = decode_bytes(&rest);
+    struct decoder runs = decode_bytes(&rest);
+    if (rest.failed || name.length != strlen(RECORD_NAME) ||
+        memcmp(name.data, RECORD_NAME, name.length) != 0)
+        return (struct decoder){0};
+    *decoder = rest;
+    return runs;
+}
+
+static bool next_run(struct decoder *runs, struct run *run)
+{
+    run->first = decode_u32(runs);
+    run->count = decode_u32(runs);
+    run->is_written = decode_u32(runs);
+    return !runs->failed;
+}
+
+void working_set_save_inherited(struct decoder runs, struct encoder *encoder)
+{
+    struct encoder kept = {0};
+    struct run run;
+    while (next_run(&runs, &run)) {
+        /* A descendant allocates other pages, and a needless copy would be saved as a change. */
+        run.is_written = false;
+        encode_raw(&kept, &run, sizeof run);
+    }
+    put_record(encoder, &kept);
+}
+
+/* Fills KVM's own page tables too, so that the guest makes no exit at all. Needs Linux 6.11. */
+static bool map_for_guest(const struct vm *vm, uint64_t offset, uint64_t length)
+{
+    const struct memory_layout *layout = &vm->memory.layout;
+    struct pre_fault range = {
+        .address = offset < layout->low_size ? layout->low_address + offset
+                                             : layout->high_address + (offset - layout->low_size),
+        .size = length,
+    };
+    return ioctl(vm->cpus[0].fd, _IOWR(KVMIO, KVM_PRE_FAULT_NUMBER, range), &range) == 0;
+}
+
+void working_set_fault_in(const struct vm *vm, struct decoder runs)
+{
+    bool can_map_for_guest = true;
+    uint32_t budget = BLOCKS_MAX;
+    struct run run;
+    while (next_run(&runs, &run) && run.count > 0 && run.count <= budget) {
+        uint64_t offset = run.first * VOLUME_BLOCK;
+        uint64_t length = run.count * VOLUME_BLOCK;
+        if (!range_fits(offset, length, vm->memory.size))
+            return;
+        budget -= run.count;
+        /* A page that is private already gets mapped for writing by the first fault, or by none. */
+        if (run.is_written)
+            madvise(vm->memory.host + offset, length, MADV_POPULATE_WRITE);
+        can_map_for_guest = can_map_for_guest && map_for_guest(vm, offset, length);
+    }
+}

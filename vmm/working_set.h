@@ -1,0 +1,31 @@
+/*
+ * The pages that a template's clones touch first. Faulting them in before the guest runs costs a
+ * fraction of the exits that it saves. It is only a hint: a host that cannot record or use it is
+ * just slower.
+ */
+#ifndef VMM_WORKING_SET_H
+#define VMM_WORKING_SET_H
+
+#include "vmm/vm.h"
+
+/* Before the jail is sealed. Gives a descriptor for the next call, or -1. */
+int working_set_open_recorder(void);
+
+/* After the memory is mapped, and before the guest runs. */
+bool working_set_start_recording(const struct vm *vm, int recorder);
+
+/* Encodes the pages that were touched since then, as the record that ends a machine's state. */
+void working_set_save_recorded(const struct vm *vm, struct encoder *encoder);
+
+/* Takes that record, if there is one. The result points into the decoder's data. */
+struct decoder working_set_load(struct decoder *decoder);
+
+/* Hands a loaded one on to a later snapshot. */
+void working_set_save_inherited(struct decoder runs, struct encoder *encoder);
+
+void working_set_fault_in(const struct vm *vm, struct decoder runs);
+
+/* For the system-call filter. Older headers lack it. */
+#define KVM_PRE_FAULT_NUMBER 0xd5
+
+#endif
