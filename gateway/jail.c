@@ -112,11 +112,11 @@ static bool load_filter(void)
         built = seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(calls[i]),
                                  0) == 0;
     for (size_t i = 0; built && i < COUNT_OF(families); i++)
-        built = allow(filter, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, families[i]));
+        built = allow(filter, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, families[i], 0));
     for (size_t i = 0; built && i < COUNT_OF(controls); i++)
-        built = allow(filter, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_EQ, controls[i]));
+        built = allow(filter, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_EQ, controls[i], 0));
     built = built && allow(filter, SCMP_SYS(openat), SCMP_A2(SCMP_CMP_MASKED_EQ, writing, 0)) &&
-            allow(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, FIONREAD)) &&
+            allow(filter, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_EQ, FIONREAD, 0)) &&
             allow(filter, SCMP_SYS(mmap), SCMP_A2(SCMP_CMP_MASKED_EQ, PROT_EXEC, 0)) &&
             seccomp_load(filter) == 0;
     seccomp_release(filter);

@@ -12,6 +12,9 @@
 /* Their successors are missing from the libslirp of Debian 12. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
+/* What libslirp asks for when it has no timer. An idle gateway need not wake at all. */
+#define NO_TIMER_MS 1000
+
 struct forward {
     struct net_published asked;
     uint16_t host_port;
@@ -125,9 +128,10 @@ static int get_events(int index, void *unused)
 
 void stack_prepare(void)
 {
-    uint32_t timeout_ms = UINT32_MAX;
+    uint32_t timeout_ms = NO_TIMER_MS;
     slirp_pollfds_fill(slirp, &timeout_ms, add_poll, NULL);
-    poller_wake_by(deadline_after_ms(timeout_ms));
+    if (timeout_ms < NO_TIMER_MS)
+        poller_wake_by(deadline_after_ms(timeout_ms));
 }
 
 void stack_run(void)

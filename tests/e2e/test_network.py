@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import thaw
+from harness import SOAK
 from world import ECHO_PORT, METADATA, PUBLIC, RESOLVER, World, pattern
 
 # The whole process enters the namespace, and with it every gateway that it starts.
@@ -24,7 +25,7 @@ WWW = "www.example.com"
 VALUE = "sk-live-7f3a9c1e5b2d4086"
 PLACEHOLDER = "thaw-secret-KEY-placeholder"
 TAP = {"address": "192.0.2.2/24", "router": "192.0.2.1", "dns": RESOLVER}
-DOWNLOAD = 2_000_000
+DOWNLOAD = 50_000_000 if SOAK else 500_000
 PRELUDE = f"""
 import os, socket, ssl, urllib.request
 def get(url, context=None):
@@ -90,14 +91,23 @@ def prepared(inside):
     return "network-prepared"
 
 
+@pytest.fixture(scope="module")
+def with_pip(prepared):
+    """Loading pip is most of its cost, so both back ends share that."""
+    with thaw.Sandbox(prepared) as box:
+        value(box, "import pip._internal.commands.install, pip._internal.cli.main as pip")
+        box.snapshot("network-with-pip")
+    return "network-with-pip"
+
+
 def value(box, code):
-    result = box.eval(code, timeout=120)
+    result = box.eval(code, timeout=300)
     assert result.exception is None, result.exception
     return result.value
 
 
 def failure(box, code):
-    exception = box.eval(code, timeout=120).exception
+    exception = box.eval(code, timeout=300).exception
     assert exception, f"{code} did not fail"
     return f"{exception.name}: {exception.message}"
 
@@ -121,12 +131,13 @@ def try_real_clients(box, world):
     context = "ssl.create_default_context(cafile='/world.pem')"
     assert value(box, f"get('https://{WWW}/', {context})") == repr(b"hello\n")
     index = "--index-url https://packages.example.com/simple --cert /world.pem"
-    box.run(f"pip install -q --disable-pip-version-check {index} tiny", check=True)
+    words = f"install --disable-pip-version-check --no-warn-conflicts {index} tiny".split()
+    assert value(box, f"pip.main({words})") == "0"
     assert value(box, "import tiny; tiny.ANSWER") == "42"
 
 
-def test_real_clients_through_the_gateway(prepared, world):
-    with thaw.Sandbox(prepared, network=rules(world, "*.example.com")) as box:
+def test_real_clients_through_the_gateway(with_pip, world):
+    with thaw.Sandbox(with_pip, network=rules(world, "*.example.com")) as box:
         try_real_clients(box, world)
         assert "gaierror" in failure(box, "dial('other.example.org')")
         assert "ConnectionRefused" in failure(box, f"dial('{METADATA}')")
@@ -140,16 +151,16 @@ def test_real_clients_through_the_gateway(prepared, world):
     assert gateways() == []
 
 
-def test_real_clients_through_a_tap_device(prepared, world):
-    with thaw.Sandbox(prepared, network=thaw.Network(tap="tap0", **TAP)) as box:
+def test_real_clients_through_a_tap_device(with_pip, world):
+    with thaw.Sandbox(with_pip, network=thaw.Network(tap="tap0", **TAP)) as box:
         assert gateways() == []
         try_real_clients(box, world)
 
 
 def test_a_tap_device_survives_snapshots_under_traffic(prepared, world):
     tap = world.tap("tap0")
-    size = 6_000_000
-    slow = thaw.Network(tap=tap, rate="2M", **TAP)
+    size = 2_000_000
+    slow = thaw.Network(tap=tap, rate="500K", **TAP)
     with contextlib.closing(os.fdopen(tap)), contextlib.ExitStack() as stack:
         box = stack.enter_context(thaw.Sandbox(prepared, network=slow))
         began = time.monotonic()

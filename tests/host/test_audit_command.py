@@ -98,6 +98,13 @@ def test_a_log_that_was_edited_or_cut_short(cli, write):
     assert b"the first being line 23" in result.stderr
 
 
+def test_an_odd_port_never_widens_a_rule(cli, write):
+    events = [host("connect", host="a.test", port=port) for port in (443.0, "80", None)]
+    result = cli("audit", write(events), status=0)
+    assert result.stdout.endswith("sufficed\n  --allow a.test:443\n")
+    assert "left out 2 lines" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("content", "reason"),
     [
@@ -115,7 +122,7 @@ def test_what_is_no_log_is_refused(cli, tmp_path, content, reason):
     ("options", "reason"),
     [
         (["--allow", "a.test,www.*.test"], "cannot understand the network rule 'www.*.test'"),
-        (["--allow", ""], "empty"),
+        (["--allow", "a.test,"], "empty"),
         (["--secret", "THAW_UNSET@a.test"], "the secret THAW_UNSET has no value"),
         (["--secret", "KEY=hush@a.test"], "put the value in the variable"),
         (["--secret", "hush"], "NAME@HOST"),

@@ -35,15 +35,29 @@ static const char *text_of(const json_t *event, const char *key)
     return json_string_value(json_object_get(event, key)) ?: "";
 }
 
+/* A log that has been through a table has 443.0 for 443. */
 static json_int_t number_of(const json_t *object, const char *key)
 {
-    return json_integer_value(json_object_get(object, key));
+    double number = json_number_value(json_object_get(object, key));
+    return number > 0 && number < (double)INT64_MAX ? (json_int_t)number : 0;
+}
+
+/* To read a port as missing would propose a rule for every port. */
+static bool has_sound_numbers(const json_t *event)
+{
+    static const char *const keys[] = {"port", "sent", "received", "count"};
+    for (size_t i = 0; i < sizeof keys / sizeof keys[0]; i++) {
+        const json_t *value = json_object_get(event, keys[i]);
+        if (value && !json_is_null(value) && !json_is_number(value))
+            return false;
+    }
+    return number_of(event, "port") > 0 || strcmp(text_of(event, "type"), "connect") != 0;
 }
 
 static void increase(json_t *object, const char *key, json_int_t amount)
 {
     json_int_t sum;
-    if (amount < 0 || __builtin_add_overflow(number_of(object, key), amount, &sum))
+    if (__builtin_add_overflow(number_of(object, key), amount, &sum))
         return;
     json_object_set_new(object, key, json_integer(sum));
 }
@@ -168,7 +182,8 @@ static void add_host_event(json_t *profile, const char *type, const json_t *even
 static bool add_event(json_t *profile, const json_t *event)
 {
     const char *type = text_of(event, "type"), *source = text_of(event, "source");
-    if (!*type || (strcmp(source, "host") != 0 && strcmp(source, "guest") != 0))
+    if (!*type || !has_sound_numbers(event) ||
+        (strcmp(source, "host") != 0 && strcmp(source, "guest") != 0))
         return false;
     increase(profile, "events", 1);
     if (strcmp(type, "dropped") == 0)
@@ -229,9 +244,10 @@ static int32_t read_events(FILE *file, const char *path, json_t *profile, thaw_e
     if (ferror(file))
         return cli_fail_errno(error, "cannot read %s", path);
     if (first_bad && !number_of(profile, "events"))
-        return cli_refuse(error,
-                          "%s is not a behaviour log: line %zu is not one event as JSON in UTF-8",
-                          path, first_bad);
+        return cli_refuse(
+            error,
+            "%s is not a behaviour log, with one JSON event to a line in UTF-8: see line %zu", path,
+            first_bad);
     /* A writer that was killed leaves a line unfinished, and the rest is still worth reading. */
     if (first_bad)
         notice("%s: left out %lld lines that are not events, the first being line %zu", path,

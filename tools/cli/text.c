@@ -111,12 +111,20 @@ void print_json(json_t *value)
     json_decref(value);
 }
 
+/* Control characters, and those that reverse the order in which text is shown. */
+static bool steers_a_terminal(uint32_t character)
+{
+    return character < ' ' || (character >= 0x7f && character < 0xa0) ||
+           (character >= 0x202a && character <= 0x202e) ||
+           (character >= 0x2066 && character <= 0x2069);
+}
+
 void print_safely(FILE *stream, const char *text)
 {
     for (size_t done = 0, length = strlen(text), step; done < length; done += MAX(step, 1)) {
         uint32_t character;
         step = character_length((const uint8_t *)text + done, length - done, &character);
-        if (!step || character < ' ' || (character >= 0x7f && character < 0xa0))
+        if (!step || steers_a_terminal(character))
             fputc('?', stream);
         else
             fwrite(text + done, 1, step, stream);
