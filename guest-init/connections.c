@@ -21,7 +21,9 @@ struct diag_request {
 static bool ask(int fd, uint16_t type, uint16_t flags, uint8_t family, struct inet_diag_sockid id)
 {
     struct diag_request request = {
-        .header = {sizeof request, type, NLM_F_REQUEST | flags},
+        .header = {.nlmsg_len = sizeof request,
+                   .nlmsg_type = type,
+                   .nlmsg_flags = NLM_F_REQUEST | flags},
         .body = {.sdiag_family = family,
                  .sdiag_protocol = IPPROTO_TCP,
                  .idiag_states = ALL_BUT_LISTENING,
