@@ -2,16 +2,20 @@
 
 ARM64_BUILD := $(BUILD)/arm64
 SYSROOT := $(abspath $(ARM64_BUILD))/sysroot
+# Debian's cross compiler would prefer a C library of its own, whose version is another.
+ARM64_CC = aarch64-linux-gnu-gcc --sysroot=$(SYSROOT) -B$(SYSROOT)/usr/lib/aarch64-linux-gnu \
+	-nostdinc $(addprefix -idirafter ,$(shell aarch64-linux-gnu-gcc -print-file-name=include) \
+	$(SYSROOT)/usr/include/aarch64-linux-gnu $(SYSROOT)/usr/include)
 ARM64_MAKE = PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) \
 	PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig:$(SYSROOT)/usr/share/pkgconfig \
 	$(MAKE) BUILD=$(ARM64_BUILD) CROSS_COMPILE=aarch64-linux-gnu- PKG_CONFIG=pkg-config \
-	CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)' \
+	CC='$(ARM64_CC)' LINUX_INCLUDE=$(SYSROOT)/usr/include \
 	MUSL_INCLUDE=$(SYSROOT)/usr/include/aarch64-linux-musl \
 	MUSL_LIB=$(SYSROOT)/usr/lib/aarch64-linux-musl
 
 .PHONY: arm64 arm64-sysroot deps-arm64
 deps-arm64:
-	@scripts/deps.sh gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+	@scripts/deps.sh gcc-aarch64-linux-gnu
 
 arm64-sysroot:
 	@command -v aarch64-linux-gnu-gcc >/dev/null || \
