@@ -28,7 +28,7 @@ NO_TESTS_COLLECTED = 5
 LAB_SCRATCH = "/dev/scratch"  # A disk of its own in each lab, much faster than shared files.
 
 # These need a compiler or compiled wheels, which the arm64 lab lacks.
-NOT_IN_ARM64_LAB = ("examples", "installed")
+NOT_IN_ARM64_LAB = ["installed"]
 ARM64_SHORT_PART = ["tests/aarch64"]
 
 
