@@ -32,6 +32,14 @@ static bool raise_loopback(void)
     return fd >= 0 && ioctl(fd, SIOCSIFFLAGS, &request) == 0;
 }
 
+static bool has_name(const char *hosts, const char *name)
+{
+for (const char *found = hosts; (found = strstr(found, name)); found++) {
+if (found > hosts && strchr(" \t", found[-1]) && strchr(" \t\n", found[strlen(name)])) return true;
+}
+return false;
+}
+
 /* Container images leave this file to their runtime. What they do have is kept. */
 static void complete_hosts_file(void)
 {
@@ -39,10 +47,10 @@ static void complete_hosts_file(void)
     mkdir("/etc", 0755);
     AUTO_CLOSE int fd = open("/etc/hosts", O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK, 0644);
     ssize_t length = fd < 0 ? -1 : read(fd, text, sizeof text - 1);
-    if (length < 0 || strstr(text, "\t" HOST_NAME "\n"))
+    if (length < 0 || has_name(text, HOST_NAME))
         return;
     dprintf(fd, "%s%s127.0.1.1\t" HOST_NAME "\n", length && text[length - 1] != '\n' ? "\n" : "",
-            strstr(text, "localhost") ? "" : "127.0.0.1\tlocalhost\n::1\tlocalhost\n");
+            has_name(text, "localhost") ? "" : "127.0.0.1\tlocalhost\n::1\tlocalhost\n");
 }
 
 void machine_configure(void)

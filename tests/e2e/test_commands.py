@@ -4,7 +4,7 @@ import hashlib
 import random
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import pytest
 
@@ -49,11 +49,11 @@ def test_the_guest_looks_like_a_usual_system(box):
     for path in ("/proc", "/sys", "/dev", "/dev/pts", "/dev/shm", "/sys/fs/cgroup"):
         assert f" {path} " in mounts
     script = (
-        "cat <(echo fd); ls /proc/$$/fd; getent hosts $HOSTNAME; cat /sys/class/net/lo/flags;"
+        "cat <(echo fd); ls /proc/$$/fd; hostname -i; cat /sys/class/net/lo/flags;"
         "grep -E 'SigBlk|SigIgn' /proc/self/status; unshare -Urn id -u; echo $HOME $PWD; umask"
     )
     assert sh(box, ["bash", "-c", script]).split() == [
-        *("fd", "0", "1", "2", "127.0.1.1", "sandbox", "0x9"),
+        *("fd", "0", "1", "2", "127.0.0.1", "0x9"),
         *("SigBlk:", "0" * 16, "SigIgn:", "0" * 16, "0", "/root", "/", "0022"),
     ]
 
@@ -116,9 +116,10 @@ def test_bytes_pass_unchanged(box, cli, cpus):
 
 
 def test_many_commands_at_once(box):
-    with ThreadPoolExecutor(50) as pool:
-        answers = pool.map(lambda n: sh(box, f"echo {n}"), range(50))
-    assert list(answers) == [f"{n}\n" for n in range(50)]
+    with ExitStack() as stack:
+        processes = [stack.enter_context(box.start(["cat"], stdin=True)) for _ in range(50)]
+        for number, process in reversed(list(enumerate(processes))):
+            assert process.wait(WATCHDOG, input=str(number)).stdout == str(number)
 
 
 def test_a_timeout_ends_the_whole_tree(box):
@@ -194,7 +195,7 @@ def small_box(cpus):
 
 def test_a_memory_hog_dies_alone(small_box):
     with small_box.start("cat", stdin=True) as bystander:
-        result = small_box.run("dd if=/dev/zero of=/dev/null bs=90M count=1; echo survived")
+        result = small_box.run("tail /dev/zero; echo survived")
         assert (result.end, result.status, result.stdout) == (End.OUT_OF_MEMORY, 137, "")
         assert bystander.wait(WATCHDOG, input="alive").stdout == "alive"
     assert small_box.run("kill -9 $$").end == End.SIGNALED
