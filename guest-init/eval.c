@@ -9,6 +9,8 @@
 #include "guest-init/python.h"
 
 #define CAUSE_SIZE 128
+/* SIGINT is repeated, since a cell may catch one, or be ignoring it while it starts a child. */
+#define INTERRUPT_INTERVAL_MS 1000
 
 struct cell {
     struct client *client; /* NULL once it has left */
@@ -31,6 +33,7 @@ struct context {
     struct cell *cells; /* in the order of their turns */
     enum turn turn;
     struct timer grace;
+    unsigned signals_left;
     bool lost_variables; /* between two cells, which the next one is told */
     struct context *next;
     char name[];
@@ -174,7 +177,8 @@ static void follow_python(struct context *context)
             context->turn = RUNNING;
         } else if (frame.type == GUEST_ENDED) {
             enum guest_cell_end end = (enum guest_cell_end)guest_number(&frame, TAG_END);
-            if (end == GUEST_CELL_INTERRUPTED && context->cells->stopped_for)
+            /* Within os.system, the worker does not even see the signal. */
+            if (context->turn == SIGNALED)
                 end = context->cells->stopped_for;
             end_cell(context, &context->cells, end, NULL);
         } else {
@@ -189,15 +193,20 @@ static void interrupt(struct context *context)
 {
     if (context->turn == RUNNING) {
         context->turn = SIGNALED;
-        child_signal(&context->python->program.child, SIGINT);
-        timer_start(&context->grace, GUEST_INTERRUPT_GRACE_MS, (struct owner){advance, context});
-    } else if (context->grace.expired && stalled(context)) {
-        /* The wait is the client's fault. */
-        timer_start(&context->grace, GUEST_INTERRUPT_GRACE_MS, context->grace.owner);
-    } else if (context->grace.expired) {
+        context->signals_left = GUEST_INTERRUPT_GRACE_MS / INTERRUPT_INTERVAL_MS;
+    } else if (!context->grace.expired) {
+        return;
+    }
+    if (context->signals_left == 0) {
         drop_python(context,
                     "the cell did not stop when interrupted, so its interpreter was killed");
+        return;
     }
+    /* A wait for the client is not the cell's fault. */
+    if (!stalled(context))
+        context->signals_left--;
+    child_signal(&context->python->program.child, SIGINT);
+    timer_start(&context->grace, INTERRUPT_INTERVAL_MS, (struct owner){advance, context});
 }
 
 static void give_turn(struct context *context)

@@ -318,6 +318,7 @@ class Worker:
             with lent_variables(request.variables(TAG_CELL_ENV)):
                 self.run_interruptibly(request)
         except BaseException as error:
+            self.running = False  # a second interrupt may have cut the first one's way short
             if os.getpid() != self.pid:
                 raise
             self.report(error)

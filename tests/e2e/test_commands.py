@@ -125,14 +125,14 @@ def test_many_commands_at_once(box):
 def test_a_timeout_ends_the_whole_tree(box):
     result = box.run("(setsid sleep 9999 &); echo started; sleep 9999", timeout=1.5)
     assert (result.end, result.status) == (End.TIMEOUT, 124)
-    assert running(box, "sleep") == 0
+    wait_for(lambda: running(box, "sleep") == 0)
 
 
 def test_closing_a_handle_kills_a_command_that_ignores_its_input(box):
     with box.start("exec sleep 9999", stdin=True) as process:
         with pytest.raises(thaw.TimedOutError):
             process.write(bytes(8 * MIB), timeout=1)
-        assert running(box, "sleep") == 1
+        wait_for(lambda: running(box, "sleep") == 1)
     wait_for(lambda: running(box, "sleep") == 0)
 
 

@@ -96,6 +96,9 @@ START_TEST(an_interrupt_keeps_the_variables)
     ck_assert_str_eq(finish(running), "{KeyboardInterrupt:}=3");
     ck_assert_str_eq(finish(queued), "[text/plain:1]=1");
     ck_assert_str_eq(CELL("while True: pass", .timeout_ms = 200), "{KeyboardInterrupt:}=4");
+    running = begin_running("import os; os.system('echo; exec sleep 99');None", 0);
+    OK(thaw_eval_interrupt(running, &error));
+    ck_assert_str_eq(finish(running), "=3");
     thaw_eval_close(begin_running(spin, 0));
     ck_assert_str_eq(CELL("x"), "[text/plain:1]=1");
 }
