@@ -173,6 +173,8 @@ def test_eval_keeps_variables_through_exceptions_and_ctrl_c(cli, box):
     running.send_signal(signal.SIGINT)
     assert ("KeyboardInterrupt" in running.communicate()[1], running.returncode) == (True, 130)
     cli("eval", box, "--timeout", "0.2", "while True: pass", status=124)
+    flood = cli("eval", box, "--max-output", "1K", "while True: print(x)", status=137)
+    assert len(flood.stdout) <= 1024
     assert cli("eval", box, "x * 6", status=0).stdout == "42\n"
 
 

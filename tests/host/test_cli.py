@@ -50,6 +50,7 @@ BAD_INPUT = {
     "run --env =x -- true": "is not NAME=VALUE",
     "run --env SURELY_NOT_SET -- true": "is not set here",
     "run --kernel missing -- true": "cannot read missing",
+    "run --kernel /etc/passwd -- true": "is not a kernel",
     "run --kernel . -- true": "is a directory",
     "run --extra-disk missing:ro -- true": "cannot read missing:",
     "run --from missing -- true": "missing",

@@ -50,6 +50,20 @@ def test_stored_state_needs_no_lab(cli, first_uses):
         assert cli(*line.split(), env={"THAW_LAB": "always"}, status=0).stderr == ""
 
 
+def test_faults_of_a_stored_machine_are_found_with_no_lab(cli, first_uses, thaw_home):
+    unfit = cli("run", "--from", "box", "--cpus", "2", "--", "true", status=125)
+    cli("fork", "box", "damaged", status=0)
+    # The fork shares its files with the original, so this one is replaced and not changed.
+    state = thaw_home / "names/damaged/state"
+    beginning = state.read_bytes()[:100]
+    state.unlink()
+    state.write_bytes(beginning)
+    damaged = cli("exec", "damaged", "--", "true", status=125)
+    cli("rm", "damaged", status=0)
+    assert [result.stderr.count("\n") for result in (unfit, damaged)] == [1, 1]
+    assert ("cold boot" in unfit.stderr, "'damaged'" in damaged.stderr) == (True, True)
+
+
 def test_two_commands_on_one_sandbox_take_turns(cli, first_uses):
     script = "echo holding; read word; echo $word >>log"
     holder = start(cli, "exec", "box", "--", "sh", "-c", script, stdin=subprocess.PIPE)

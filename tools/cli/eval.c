@@ -77,7 +77,7 @@ static int32_t save_form(struct cell *cell, thaw_error *error)
 static void record_form(struct cell *cell)
 {
     const thaw_eval_event *form = &cell->event;
-    if (!output_hold(&cell->output, form->length + FORM_OVERHEAD))
+    if (!output_count(&cell->output, form->length + FORM_OVERHEAD))
         return;
     if (!cell->forms || form->item != cell->item) {
         cell->item = form->item;

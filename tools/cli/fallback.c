@@ -39,13 +39,34 @@ static void make_room(uint64_t guest_memory)
         cli.lab.memory_bytes = memory;
 }
 
+/*
+ * Without hardware KVM, the library reads a stored machine and only then finds that it cannot run
+ * it. That brings out damage, and options that do not fit the machine, with no lab.
+ */
+static int32_t rehearse(thaw_error *error)
+{
+    thaw_host_info host = {.size = sizeof host};
+    CLI_TRY(thaw_host_probe(&host, error));
+    if (host.kvm == THAW_KVM_HARDWARE)
+        return THAW_OK;
+    thaw_sandbox *sandbox = NULL;
+    int32_t code = cli.vm == NAMED_SANDBOX
+                       ? thaw_sandbox_open(cli.store, cli.name, &cli.machine, &sandbox, error)
+                       : thaw_sandbox_create(cli.store, &cli.machine, &sandbox, error);
+    thaw_sandbox_destroy(sandbox);
+    return code == THAW_E_CORRUPT || code == THAW_E_INVALID ? code : THAW_OK;
+}
+
 int32_t rerun_in_lab(char **argv, thaw_error *error)
 {
     const char *stored = cli.vm == NAMED_SANDBOX ? cli.name : cli.machine.from;
     thaw_entry entry = {.size = sizeof entry};
     /* Waiting is cheaper out here. The lab shares the store's locks, and takes the turn itself. */
-    if (stored && thaw_store_stat(cli.store, stored, &entry, NULL) == THAW_OK)
+    if (stored && thaw_store_stat(cli.store, stored, &entry, NULL) == THAW_OK &&
+        entry.kind != THAW_KIND_IMAGE) {
         CLI_TRY(wait_until_free(stored, error));
+        CLI_TRY(rehearse(error));
+    }
     make_room(cli.machine.memory_bytes ? cli.machine.memory_bytes : entry.memory_bytes);
 
     argv[0] = realpath("/proc/self/exe", NULL);

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "tools/cli/cli.h"
@@ -23,10 +22,11 @@ bool output_goes_on(struct output *output)
     return !output->abandoned;
 }
 
-bool output_hold(struct output *output, size_t length)
+bool output_count(struct output *output, size_t length)
 {
-    output->held += length;
-    if (output->held > MAX(HOLD_LIMIT, cli.max_output_bytes)) {
+    uint64_t usual_limit = cli.json ? HOLD_LIMIT : UINT64_MAX;
+    output->counted += length;
+    if (output->counted > (cli.max_output_bytes ? cli.max_output_bytes : usual_limit)) {
         output->abandoned = SIGKILL;
         output->over_limit = true;
     }
@@ -36,9 +36,10 @@ bool output_hold(struct output *output, size_t length)
 int32_t output_write(struct output *output, int fd, const void *data, size_t length,
                      thaw_error *error)
 {
+    if (!output_count(output, length))
+        return THAW_OK;
     if (cli.json) {
-        if (output_hold(output, length))
-            byte_buffer_add(&output->gathered[fd == STDERR_FILENO], data, length);
+        byte_buffer_add(&output->gathered[fd == STDERR_FILENO], data, length);
         return THAW_OK;
     }
     for (size_t done = 0; done < length && output_goes_on(output);) {

@@ -193,6 +193,8 @@ static void report_outcome(const struct relay *relay)
     if (relay->event.type == THAW_PROCESS_ENDED) {
         report_command_end(&relay->event);
     } else if (relay->background) {
+        if (relay->output.over_limit)
+            notice("detached for too much output; --max-output sets the limit");
         cli.status = blamed ? STATUS_SIGNALED + blamed : 0;
         json_object_set_new(cli.result, "end", json_string("detached"));
     } else {

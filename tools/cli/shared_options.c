@@ -1,7 +1,9 @@
 /* The options that several commands take. Ranges are checked here to spare a lab's boot. */
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/cli/cli.h"
 
@@ -38,6 +40,25 @@ static int32_t add_disk(const struct flag *flag, const char *text, thaw_error *e
     return set_input_file(&(struct flag){.target = &disk->path}, path, error);
 }
 
+/* Only a first look; the monitor checks the rest. */
+static int32_t set_kernel(const struct flag *flag, const char *text, thaw_error *error)
+{
+    static const struct {
+        size_t offset;
+        const char *magic;
+    } formats[] = {{0, "\177ELF"}, {0x202, "HdrS"}, {0x38, "ARM\x64"}, {0, "\x1f\x8b"}};
+    char start[1024] = {0};
+    CLI_TRY(set_input_file(flag, text, error));
+    int fd = open(text, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    ssize_t length = pread(fd, start, sizeof start, 0);
+    close(fd);
+    for (size_t i = 0; length > 0 && i < sizeof formats / sizeof *formats; i++) {
+        if (memcmp(start + formats[i].offset, formats[i].magic, strlen(formats[i].magic)) == 0)
+            return THAW_OK;
+    }
+    return cli_refuse(error, "%s is not a kernel: no ELF vmlinux, bzImage or arm64 Image", text);
+}
+
 static int32_t add_pair(const struct flag *flag, const char *text, thaw_error *error)
 {
     if (text[0] == '=' || !strchr(text, '='))
@@ -67,7 +88,7 @@ const struct flag machine_options[] = {
      AS_SIZE(cli.machine.memory_bytes, 64 * MIB, 64 * GIB)},
     {"--disk", "SIZE", "the root disk, up to 1T; it costs only what is used (default 4G)",
      AS_SIZE(cli.machine.disk_bytes, MIB, TIB)},
-    {"--kernel", "FILE", "boot this kernel", AS_INPUT_FILE(cli.machine.kernel)},
+    {"--kernel", "FILE", "boot this kernel", .set = set_kernel, .target = &cli.machine.kernel},
     {"--initrd", "FILE", "unpack this initrd over thaw's own", AS_INPUT_FILE(cli.machine.initrd)},
     {"--kernel-args", "TEXT", "add to the kernel's command line", AS_TEXT(cli.machine.kernel_args)},
     {"--extra-disk", "FILE[:ro|:rw]", "add a disk; the file changes only with :rw (repeatable)",

@@ -161,6 +161,11 @@ struct short_text mode_text(uint32_t mode)
         if (!(mode & S_IRUSR >> (i - 1)))
             shown.text[i] = '-';
     }
+    for (size_t who = 0; who < 3; who++) {
+        char *execute = &shown.text[3 * (who + 1)];
+        if (mode & S_ISUID >> who)
+            *execute = (*execute == 'x' ? "sst" : "SST")[who];
+    }
     return shown;
 }
 
