@@ -346,7 +346,7 @@ typedef struct thaw_usage {
     uint64_t changed_disk_bytes; /* held on the host since the last save */
     uint64_t last_save_bytes;    /* written by the last snapshot, save or fork */
     uint64_t last_pause_ns;      /* for which that stopped the guest */
-    /* The phases of the start, one after the other. */
+    /* The phases of the start, one after the other. KVM's is what the jail's did not overlap. */
     uint64_t spawn_ns;
     uint64_t jail_ns;
     uint64_t kvm_setup_ns;
@@ -360,7 +360,11 @@ int32_t thaw_sandbox_usage(thaw_sandbox *sandbox, thaw_usage *usage, thaw_error 
 /* Ports below this are thaw's own, unless the sandbox has its own agent. */
 #define THAW_VSOCK_FIRST_FREE_PORT 1024
 
-/* Fails with THAW_E_NOT_FOUND when nothing in the guest listens on `port`. */
+/*
+ * Fails with THAW_E_NOT_FOUND when nothing in the guest listens on `port`. With a timeout of 0 it
+ * succeeds at once: a request can be written straight away, and a refusal reads as the stream's
+ * end.
+ */
 int32_t thaw_vsock_connect(thaw_sandbox *sandbox, uint32_t port, int64_t timeout_ms, int32_t *fd,
                            thaw_error *error);
 

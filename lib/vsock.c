@@ -65,6 +65,8 @@ int32_t thaw_vsock_connect(thaw_sandbox *sandbox, uint32_t port, int64_t timeout
 {
     AUTO_CLOSE int stream = -1;
     TRY(check_port(sandbox, port, error));
+    if (timeout_ms == 0)
+        return open_stream(sandbox, REQUEST_CONNECT, port, 0, fd, error);
     TRY(open_stream(sandbox, REQUEST_CONNECT, port, STREAM_GREET, &stream, error));
     TRY(await_greeting(sandbox, stream, port, timeout_ms, error));
     *fd = take_fd(&stream);

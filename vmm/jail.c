@@ -4,7 +4,9 @@
 #include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <linux/securebits.h>
 #include <sched.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
@@ -65,30 +67,29 @@ static int32_t check_required(uint32_t missing, thaw_error *error)
     return THAW_OK;
 }
 
-int32_t jail_enter(const struct create_request *request, uint32_t *layers, int *pagemap,
-                   thaw_error *error)
+int32_t jail_begin(struct jail *jail, thaw_error *error)
 {
-    *pagemap = open_pagemap();
-    if (*pagemap < 0)
+    *jail = (struct jail){.pagemap = open_pagemap()};
+    if (jail->pagemap < 0)
         return fail_errno(error, "cannot open /proc/self/pagemap");
-
-    /* Root needs no user namespace to make the others, and so has them where those are barred. */
-    bool is_root = geteuid() == 0;
-    bool has_others = is_root && confine_namespaces();
-    bool has_left_root = confine_leave_root();
-    bool has_user = unshare(CLONE_NEWUSER) == 0;
-    if (has_user && (has_others || confine_namespaces()))
-        *layers |= THAW_JAIL_NAMESPACES;
-
-    if (!confine_privileges())
-        return fail_errno(error, "cannot drop the monitor's privileges");
-    *layers |= has_left_root ? THAW_JAIL_UNPRIVILEGED : 0;
-    *layers |= limit_resources(request) ? THAW_JAIL_RESOURCE_LIMITS : 0;
-    *layers |= confine_files(NULL, false) ? THAW_JAIL_LANDLOCK : 0;
-    return check_required(request->required_jail & ~*layers, error);
+    /* Root keeps its capabilities for now, and so gets namespaces even where users are denied. */
+    prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP, 0, 0, 0);
+    jail->layers |= confine_leave_root() ? THAW_JAIL_UNPRIVILEGED : 0;
+    jail->has_user_namespace = unshare(CLONE_NEWUSER) == 0;
+    return THAW_OK;
 }
 
-int32_t jail_seal(uint32_t *layers, thaw_error *error)
+int32_t jail_finish(struct jail *jail, const struct create_request *request, thaw_error *error)
+{
+    jail->layers |= confine_namespaces() && jail->has_user_namespace ? THAW_JAIL_NAMESPACES : 0;
+    if (!confine_privileges())
+        return fail_errno(error, "cannot drop the monitor's privileges");
+    jail->layers |= limit_resources(request) ? THAW_JAIL_RESOURCE_LIMITS : 0;
+    jail->layers |= confine_files(NULL, false) ? THAW_JAIL_LANDLOCK : 0;
+    return check_required(request->required_jail & ~jail->layers, error);
+}
+
+int32_t jail_seal(struct jail *jail, thaw_error *error)
 {
     struct sock_filter filter[] = {
 #ifdef __SANITIZE_THREAD__
@@ -104,6 +105,6 @@ int32_t jail_seal(uint32_t *layers, thaw_error *error)
     struct sock_fprog program = {.len = COUNT_OF(filter), .filter = filter};
     if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program) != 0)
         return fail_errno(error, "cannot load the monitor's seccomp filter, which is not optional");
-    *layers |= THAW_JAIL_SECCOMP;
+    jail->layers |= THAW_JAIL_SECCOMP;
     return THAW_OK;
 }

@@ -71,13 +71,9 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
         vm->disk_loop = &machine->disk_loop;
     }
 
-    /* The threads come up on another CPU while this one sets up KVM. */
-    TRY(vm_start_threads(vm, error));
     TRY(memory_open(&vm->memory, request->memory_bytes, &platform.memory, pagemap, error));
     TRY(vm_create(vm, request->eager_memory_bytes, error));
-    TRY(create_devices(machine, request->disk_count, loop, error));
-    vcpus_pause(vm);
-    return THAW_OK;
+    return create_devices(machine, request->disk_count, loop, error);
 }
 
 int32_t machine_pause(struct machine *machine, thaw_error *error)

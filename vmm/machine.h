@@ -24,7 +24,7 @@ struct machine {
     int recorder;               /* -1 unless a working set is being recorded */
 };
 
-/* Takes `kvm` and `pagemap`. Reads nothing that a guest could have written. */
+/* Takes `kvm` and `pagemap`. Starts no thread, and reads nothing that a guest wrote. */
 int32_t machine_create(struct machine *machine, const struct create_request *request, int kvm,
                        int pagemap, struct loop *loop, thaw_error *error);
 

@@ -1,4 +1,5 @@
 /* thaw-vmm: runs one sandbox for libthaw, and ends when its control socket closes. */
+#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
@@ -11,6 +12,8 @@
 #include "vmm/jail.h"
 #include "vmm/machine.h"
 #include "vmm/report.h"
+
+#define USUAL_DESCRIPTORS 512
 
 struct message {
     struct monitor_request request;
@@ -154,24 +157,61 @@ static deadline_t check_timers(struct monitor *monitor)
     return MIN(monitor->end_of_life, end_of_idling);
 }
 
-static int32_t start(struct monitor *monitor, const struct message *message, thaw_error *error)
+struct building {
+    struct monitor *monitor;
+    const struct message *message;
+    int pagemap;
+};
+
+static void *build_machine(void *argument)
+{
+    const struct building *building = argument;
+    struct monitor *monitor = building->monitor;
+    thaw_error error;
+    if (machine_create(&monitor->machine, &building->message->request.create,
+                       building->message->fds[1], building->pagemap, &monitor->loop,
+                       &error) != THAW_OK)
+        report_failure(&error);
+    return NULL;
+}
+
+/*
+ * Namespaces take as long as KVM's set-up, so a second thread does that meanwhile. It is outside
+ * the jail, but has ended before anything of a guest's is read.
+ */
+static int32_t confine_and_build(struct monitor *monitor, const struct message *message,
+                                 struct jail *jail, thaw_error *error)
 {
     const struct create_request *request = &message->request.create;
-    struct monitor_facts *facts = monitor->facts;
-    int pagemap;
-    if (request->wire_version != MONITOR_WIRE_VERSION)
-        return fail(error, THAW_E_MONITOR, "libthaw and thaw-vmm are from different releases");
-    TRY(jail_enter(request, &facts->jail, &pagemap, error));
-    facts->jailed_ns = clock_now_ns();
+    struct building building = {monitor, message, jail->pagemap};
+    pthread_t builder;
+    if (request->cpus == 0)
+        return jail_finish(jail, request, error);
+    TRY(thread_start(&builder, build_machine, &building, error));
+    int32_t status = jail_finish(jail, request, error);
+    monitor->facts->jailed_ns = clock_now_ns();
+    pthread_join(builder, NULL);
+    TRY(status);
+    return vm_start_threads(&monitor->machine.vm, error);
+}
 
+static int32_t start(struct monitor *monitor, const struct message *message, thaw_error *error)
+{
+    struct monitor_facts *facts = monitor->facts;
+    struct jail jail;
+    if (message->request.create.wire_version != MONITOR_WIRE_VERSION)
+        return fail(error, THAW_E_MONITOR, "libthaw and thaw-vmm are from different releases");
     if (!loop_open(&monitor->loop) ||
         !loop_add(&monitor->loop, HELPER_CONTROL_FD, EPOLLIN, &monitor->control))
         return fail_errno(error, "cannot make the monitor's loop");
-    if (request->cpus > 0)
-        TRY(machine_create(&monitor->machine, request, message->fds[1], pagemap, &monitor->loop,
-                           error));
+    /* Once there are threads, each growth of the descriptor table waits for a grace period. */
+    close(fcntl(HELPER_CONTROL_FD, F_DUPFD_CLOEXEC, USUAL_DESCRIPTORS - 1));
+
+    TRY(jail_begin(&jail, error));
+    TRY(confine_and_build(monitor, message, &jail, error));
     int64_t sealing_ns = clock_now_ns();
-    TRY(jail_seal(&facts->jail, error));
+    TRY(jail_seal(&jail, error));
+    facts->jail = jail.layers;
     facts->created_ns = clock_now_ns();
     facts->jailed_ns += facts->created_ns - sealing_ns; /* the filter counts as jail */
     return THAW_OK;

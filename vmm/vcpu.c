@@ -116,23 +116,29 @@ static void on_kick(int signal)
     (void)signal; /* its only job is to interrupt KVM_RUN */
 }
 
+int32_t thread_start(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error)
+{
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
+    int failure = pthread_create(thread, &attributes, run, argument);
+    pthread_attr_destroy(&attributes);
+    errno = failure;
+    return failure ? fail_errno(error, "cannot start the monitor's threads") : THAW_OK;
+}
+
 int32_t vm_start_threads(struct vm *vm, thaw_error *error)
 {
     struct sigaction action = {.sa_handler = on_kick};
     sigaction(KICK_SIGNAL, &action, NULL);
 
-    pthread_attr_t attributes;
     pthread_t disk_thread;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
-    int failure = vm->disk_loop ? pthread_create(&disk_thread, &attributes, run_disks, vm) : 0;
-    for (uint32_t i = 0; i < vm->cpu_count && !failure; i++) {
-        vm->cpus[i].vm = vm;
-        failure = pthread_create(&vm->cpus[i].thread, &attributes, run_vcpu, &vm->cpus[i]);
-    }
-    pthread_attr_destroy(&attributes);
-    errno = failure;
-    return failure ? fail_errno(error, "cannot start the monitor's threads") : THAW_OK;
+    if (vm->disk_loop)
+        TRY(thread_start(&disk_thread, run_disks, vm, error));
+    for (uint32_t i = 0; i < vm->cpu_count; i++)
+        TRY(thread_start(&vm->cpus[i].thread, run_vcpu, &vm->cpus[i], error));
+    vcpus_pause(vm); /* waits until they are up */
+    return THAW_OK;
 }
 
 static void set_running(struct vm *vm, bool is_running)

@@ -40,6 +40,7 @@ static int32_t create_vcpus(struct vm *vm, thaw_error *error)
     int run_size = ioctl(vm->kvm, KVM_GET_VCPU_MMAP_SIZE, 0);
     for (uint32_t i = 0; i < vm->cpu_count; i++) {
         struct vcpu *cpu = &vm->cpus[i];
+        cpu->vm = vm;
         cpu->fd = ioctl(vm->fd, KVM_CREATE_VCPU, (unsigned long)i);
         if (cpu->fd < 0)
             return fail_errno(error, "cannot create vCPU %u", i);

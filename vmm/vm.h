@@ -60,7 +60,10 @@ int32_t vm_connect_kicks(struct vm *vm, const struct device *device, thaw_error 
 /* Tells KVM of the first `bytes` of memory, as far as it does not know of them yet. */
 int32_t vm_register_memory(struct vm *vm, uint64_t bytes, thaw_error *error);
 
-/* The rest is in vcpu.c. The threads live to the end, and a pause also waits for them to be up. */
+/* The rest is in vcpu.c. */
+int32_t thread_start(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error);
+
+/* They live to the end. Once this returns, they make no call that the sealed jail forbids. */
 int32_t vm_start_threads(struct vm *vm, thaw_error *error);
 
 /* Returns when no vCPU runs and none has an access half done. */

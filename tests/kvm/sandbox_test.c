@@ -232,6 +232,13 @@ START_TEST(short_connections_leak_nothing)
     int32_t fd;
     assert_fails(thaw_vsock_connect(sandbox, 7, PATIENCE_MS, &fd, &error), THAW_E_NOT_FOUND,
                  "port 7");
+    for (uint32_t port = PROBE_PORT - 1; port <= PROBE_PORT; port++) {
+        struct probe_reply reply;
+        assert_ok(thaw_vsock_connect(sandbox, port, 0, &fd, &error));
+        bool answered = probe_exchange(fd, (struct probe_request){.operation = PROBE_READ}, &reply);
+        ck_assert(answered == (port == PROBE_PORT));
+        close(fd);
+    }
     ck_assert_uint_le(count_entries("/proc/self/fd"), before);
     thaw_sandbox_destroy(sandbox);
 }

@@ -44,7 +44,7 @@ static int32_t call_probe(thaw_sandbox *sandbox, uint64_t pages, struct probe_re
 {
     struct probe_request request = {.operation = PROBE_WRITE, .amount = pages};
     struct pollfd stream = {.events = POLLIN};
-    CLI_TRY(thaw_vsock_connect(sandbox, PROBE_PORT, PATIENCE_MS, &stream.fd, error));
+    CLI_TRY(thaw_vsock_connect(sandbox, PROBE_PORT, 0, &stream.fd, error));
     bool answered = send(stream.fd, &request, sizeof request, MSG_NOSIGNAL) == sizeof request &&
                     TEMP_FAILURE_RETRY(poll(&stream, 1, PATIENCE_MS)) == 1 &&
                     recv(stream.fd, reply, sizeof *reply, MSG_WAITALL) == sizeof *reply;
