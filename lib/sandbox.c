@@ -7,6 +7,7 @@
 #include "base/string_list.h"
 #include "lib/audit.h"
 #include "lib/host.h"
+#include "lib/image_commands.h"
 #include "lib/network.h"
 
 /* The least that a software KVM is told of at first. See eager_memory. */
@@ -165,7 +166,8 @@ int32_t sandbox_hand_over(thaw_sandbox *sandbox, const thaw_sandbox_options *opt
     TRY(audit_start(sandbox->audit, options->audit, error));
     TRY(network_start(sandbox->network, options->network, state, settings, deadline, error));
     TRY(sandbox_start_timers(sandbox, error));
-    return sandbox_wake(sandbox, wake, error);
+    TRY(sandbox_wake(sandbox, wake, error));
+    return sandbox->origin ? THAW_OK : image_run_start(sandbox, deadline, error);
 }
 
 int32_t sandbox_attach_network(thaw_sandbox *sandbox, int fd, uint64_t bytes_per_second,

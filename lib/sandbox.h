@@ -95,7 +95,10 @@ void sandbox_end(thaw_sandbox *sandbox);
 int32_t sandbox_attach_network(thaw_sandbox *sandbox, int fd, uint64_t bytes_per_second,
                                thaw_error *error);
 
-/* sandbox_create.c. Boots or restores as checked `options` say, but hands nothing over. */
+/* sandbox_create.c */
+int32_t sandbox_choose_shape(const thaw_sandbox_options *options, const struct snapshot *source,
+                             struct shape *shape, thaw_error *error);
+/* Boots or restores as checked `options` say, but hands nothing over. */
 int32_t sandbox_start(thaw_store *store, const thaw_sandbox_options *options, deadline_t deadline,
                       thaw_sandbox **sandbox, thaw_error *error);
 

@@ -5,6 +5,7 @@
 
 #include "base/string_list.h"
 #include "lib/api.h"
+#include "lib/image_commands.h"
 #include "lib/sandbox.h"
 
 /* Every line on the console costs two exits for each character, so it shows errors alone. */
@@ -89,10 +90,12 @@ static int32_t describe_machine(struct manifest *manifest, const struct snapshot
     /* All else in a snapshot's metadata describes its memory. */
     struct command_defaults defaults = {0};
     bool has_own_agent = options->flags & THAW_SANDBOX_OWN_AGENT;
-    bool is_whole = defaults_load(&defaults, source ? snapshot_metadata(source) : NULL,
-                                  &(thaw_sandbox_options){0}) &&
-                    defaults_save(&defaults, &manifest->metadata) &&
-                    strings_set(&manifest->metadata, KEY_OWN_AGENT, has_own_agent ? "1" : NULL);
+    const char *const *stored = source ? snapshot_metadata(source) : NULL;
+    bool is_whole =
+        defaults_load(&defaults, stored, &(thaw_sandbox_options){0}) &&
+        metadata_select(&manifest->metadata, stored, KEY_START_PREFIX, KEY_START_PREFIX) &&
+        defaults_save(&defaults, &manifest->metadata) &&
+        strings_set(&manifest->metadata, KEY_OWN_AGENT, has_own_agent ? "1" : NULL);
     defaults_free(&defaults);
     return is_whole ? THAW_OK : fail_no_memory(error);
 }

@@ -11,8 +11,8 @@
 #define DEFAULT_DISK (4 * GIB)
 #define DEFAULT_FREE_DISK GIB
 
-static int32_t choose_shape(const thaw_sandbox_options *options, const struct snapshot *source,
-                            struct shape *shape, thaw_error *error)
+int32_t sandbox_choose_shape(const thaw_sandbox_options *options, const struct snapshot *source,
+                             struct shape *shape, thaw_error *error)
 {
     const struct manifest *manifest = source ? &source->manifest : NULL;
     uint64_t root_size = manifest ? manifest->volumes[FIRST_DISK_VOLUME].size : 0;
@@ -78,7 +78,7 @@ int32_t sandbox_start(thaw_store *store, const thaw_sandbox_options *options, de
 
     struct shape shape;
     struct limits limits = limits_from(options, NULL);
-    TRY(choose_shape(options, source, &shape, error));
+    TRY(sandbox_choose_shape(options, source, &shape, error));
     if (!source || (options->flags & THAW_SANDBOX_COLD))
         return sandbox_boot(store, source, &shape, options, deadline, sandbox, error);
     if (source->manifest.machine)

@@ -98,16 +98,21 @@ char *template_default_root(const thaw_store *store, path_t path)
     return path_format(path, "%s/" DEFAULT_IMAGE ".ext4", store->support);
 }
 
+int32_t image_from_volume(const struct volume *root, const char *const *metadata,
+                          struct shelf *shelf, struct snapshot **image, thaw_error *error)
+{
+    /* It only borrows the volume, and so is never closed. */
+    struct snapshot loose = {.manifest.volume_count = FIRST_DISK_VOLUME + 1};
+    loose.manifest.volumes[FIRST_DISK_VOLUME] = *root;
+    return snapshot_copy(&loose, metadata, shelf, image, error);
+}
+
 int32_t image_from_file(int fd, const char *const *metadata, struct shelf *shelf,
                         struct snapshot **image, thaw_error *error)
 {
-    AUTO_CLOSE int root = fd;
-    AUTO_RELEASE struct snapshot *loose = snapshot_new();
-    if (!loose)
-        return fail_no_memory(error);
-    loose->manifest.volume_count = FIRST_DISK_VOLUME + 1;
-    TRY(volume_from_file(&loose->manifest.volumes[FIRST_DISK_VOLUME], take_fd(&root), error));
-    return snapshot_copy(loose, metadata, shelf, image, error);
+    __attribute__((cleanup(volume_close))) struct volume root = {0};
+    TRY(volume_from_file(&root, fd, error));
+    return image_from_volume(&root, metadata, shelf, image, error);
 }
 
 static int32_t make_default_image(const struct cached *cached, struct shelf *shelf,

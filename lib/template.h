@@ -15,6 +15,9 @@ char *template_default_root(const thaw_store *store, path_t path);
 int32_t template_default_image(thaw_store *store, deadline_t deadline, struct snapshot **image,
                                thaw_error *error);
 
+int32_t image_from_volume(const struct volume *root, const char *const *metadata,
+                          struct shelf *shelf, struct snapshot **image, thaw_error *error);
+
 /* An image whose root disk holds the file system in `fd`, which it takes. */
 int32_t image_from_file(int fd, const char *const *metadata, struct shelf *shelf,
                         struct snapshot **image, thaw_error *error);

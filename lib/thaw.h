@@ -788,6 +788,40 @@ int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *
 
 /* ---- Images ---- */
 
+/* Each command is an argv, as in thaw_exec_options. */
+typedef struct thaw_image_options {
+    uint32_t size;
+    uint64_t max_bytes;  /* of all layers unpacked, each name counting 4 KiB; default 32 GiB */
+    uint64_t timeout_ms; /* of the whole call; default none */
+
+    /* Defaults for commands, over the source's ENV, WORKDIR and USER. */
+    const char *const *env;
+    const char *workdir;
+    const char *user;
+
+    /* Runs once, in a booted guest whose disk then becomes the image. Its output is progress. */
+    const char *const *setup;
+    /* That guest. Its user is root by default, `from` must be unset, and none of it is stored. */
+    const thaw_sandbox_options *setup_sandbox;
+
+    /*
+     * A background command for every boot, and so for every template. The boot waits until `ready`
+     * succeeds and `ready_port` listens; with neither, until any port listens or the guest idles.
+     */
+    const char *const *start;
+    const char *const *ready;
+    uint32_t ready_port;
+    uint64_t ready_timeout_ms; /* default 1 min */
+} thaw_image_options;
+
+/*
+ * Stores a new image, or nothing. `source` is an OCI layout or archive, a file from `docker save`,
+ * a root file system as a tar or a directory, "-" for an archive on stdin, a reference that skopeo
+ * pulls, or a stored image. "PATH:TAG" picks one of several images. Only `setup` needs KVM.
+ */
+int32_t thaw_image_add(thaw_store *store, const char *name, const char *source,
+                       const thaw_image_options *options, thaw_error *error);
+
 #pragma GCC visibility pop
 
 #ifdef __cplusplus

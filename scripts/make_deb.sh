@@ -39,6 +39,7 @@ Section: admin
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: $depends
+Suggests: skopeo
 Description: KVM microVM sandboxes that start from a snapshot
  The thaw command, the C library with its header, a guest kernel and a
  root file system with Python.

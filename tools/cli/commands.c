@@ -23,6 +23,7 @@
     X(snapshot)                                                                                    \
     X(fork)                                                                                        \
     X(reset)                                                                                       \
+    X(image_add)                                                                                   \
     X(export)                                                                                      \
     X(import)                                                                                      \
     X(ls)                                                                                          \

@@ -39,6 +39,7 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "store_reset": (ptr, ptr, ptr, i64),
     "store_export": (ptr, ptr, ptr, i64),
     "store_import": (ptr, ptr, ptr),
+    "image_add": (ptr, ptr, ptr, ptr),
     "store_lock": (ptr, ptr, i64, ptr),
     "sandbox_create": (ptr, ptr, ptr),
     "sandbox_open": (ptr, ptr, ptr, ptr),

@@ -276,3 +276,20 @@ class AuditEvent(Sized):
         ("type", c_char_p),
         ("json", c_char_p),
     )
+
+
+class ImageOptions(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("max_bytes", c_uint64),
+        ("timeout_ms", c_uint64),
+        ("env", Strings),
+        ("workdir", c_char_p),
+        ("user", c_char_p),
+        ("setup", Strings),
+        ("setup_sandbox", ctypes.POINTER(SandboxOptions)),
+        ("start", Strings),
+        ("ready", Strings),
+        ("ready_port", c_uint32),
+        ("ready_timeout_ms", c_uint64),
+    )

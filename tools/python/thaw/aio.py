@@ -240,6 +240,7 @@ class Store(_Closable[store.Store]):
     snapshot = _threaded(store.Store.snapshot)
     fork = _threaded(store.Store.fork)
     reset = _threaded(store.Store.reset)
+    add_image = _threaded(store.Store.add_image)
     export_file = _threaded(store.Store.export_file)
     import_file = _threaded(store.Store.import_file)
 

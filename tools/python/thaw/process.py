@@ -110,12 +110,16 @@ def describe(info: _structs.ProcessInfo) -> ProcessInfo:
     )
 
 
+def to_argv(command: Command) -> object:
+    return _values.strings(["/bin/sh", "-c", command] if isinstance(command, str) else command)
+
+
 def to_native(command: Command, flags: int, options: CommandOptions) -> _structs.ExecOptions:
     for keyword in options.keys() - CommandOptions.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {keyword!r}")
     return _structs.ExecOptions(
         flags=flags | (PTY if options.get("pty") else 0),
-        argv=_values.strings(["/bin/sh", "-c", command] if isinstance(command, str) else command),
+        argv=to_argv(command),
         env=_values.environment(options.get("env")),
         workdir=_values.text(options.get("workdir")),
         user=_values.text(options.get("user")),

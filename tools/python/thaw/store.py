@@ -1,4 +1,4 @@
-"""Images, snapshots and named sandboxes on disk. Nothing here starts a VM."""
+"""Images, snapshots and named sandboxes on disk. Only an image's setup starts a VM."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ import contextlib
 import ctypes
 import enum
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import _native, _structs
+from . import _native, _structs, _values
 from ._handle import Handle, Resource
-from ._values import Duration, StrPath, from_text, text
+from ._values import Duration, Size, StrPath, from_text, text
 from ._waiting import in_slices, interruptibly
 from .errors import NotFoundError
+from .options import Options, to_native
+from .process import Command, to_argv
 
 
 class Kind(enum.IntEnum):
@@ -110,6 +112,42 @@ class Store(Resource):
     ) -> None:
         """Rolls back to `snapshot`, or to the state in which the sandbox got its name."""
         self._in_turn("store_reset", timeout, sandbox, snapshot)
+
+    def add_image(
+        self,
+        name: str,
+        source: StrPath,
+        *,
+        env: Mapping[str, str] | None = None,
+        workdir: StrPath | None = None,
+        user: str | None = None,
+        setup: Command | None = None,
+        setup_options: Options | None = None,
+        start: Command | None = None,
+        ready: Command | None = None,
+        ready_port: int | None = None,
+        ready_timeout: Duration | None = None,
+        max_size: Size | None = None,
+        timeout: Duration | None = None,
+    ) -> None:
+        """Stores a container image or a root file system, as `thaw image add` does.
+
+        `setup_options` holds the keywords of `Sandbox` for the guest that runs `setup`.
+        """
+        native = _structs.ImageOptions(
+            max_bytes=_values.size_limit(max_size),
+            timeout_ms=_values.time_limit(timeout),
+            env=_values.environment(env),
+            workdir=text(workdir),
+            user=text(user),
+            setup=None if setup is None else to_argv(setup),
+            setup_sandbox=to_native(None, setup_options or {}),
+            start=None if start is None else to_argv(start),
+            ready=None if ready is None else to_argv(ready),
+            ready_port=_values.number(ready_port or 0),
+            ready_timeout_ms=_values.time_limit(ready_timeout),
+        )
+        self._handle.wait("image_add", text(name), text(source), ctypes.byref(native))
 
     def export_file(self, name: str, path: StrPath, *, timeout: Duration | None = None) -> None:
         self._in_turn("store_export", timeout, name, path)

@@ -1,0 +1,119 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tools/cli/cli.h"
+
+#define MIB (1ULL << 20)
+#define GIB (1ULL << 30)
+#define MAX_CPUS 32
+
+static thaw_image_options image = {.size = sizeof image};
+
+/* As in a Dockerfile: a JSON array of strings is run as it stands, and other text by the shell. */
+static int32_t set_command(const struct flag *flag, const char *text, thaw_error *error)
+{
+    const char *const **argv = flag->target;
+    struct word_list words = {0};
+    json_auto_t *array = json_loads(text, 0, NULL);
+    if (*argv)
+        return cli_refuse(error, "give it once, and join commands with &&");
+    for (size_t i = 0; i < json_array_size(array); i++) {
+        const char *word = json_string_value(json_array_get(array, i));
+        if (!word)
+            return cli_refuse(error, "the array may hold only strings");
+        word_list_add(&words, allocated(strdup(word)));
+    }
+    if (words.count == 0 && (json_is_array(array) || !*text))
+        return cli_refuse(error, "the command is empty");
+    if (words.count == 0) {
+        word_list_add(&words, "/bin/sh");
+        word_list_add(&words, "-c");
+        word_list_add(&words, text);
+    }
+    *argv = words.words;
+    return THAW_OK;
+}
+
+static const struct flag image_options[] = {
+    {"--setup", "CMD", "run this once, as root, and keep the files that it leaves",
+     .set = set_command, .target = &image.setup},
+    {"--start", "CMD", "have this running in every sandbox of the image", .set = set_command,
+     .target = &image.start},
+    {"--ready", "CMD", "the start is over once this succeeds", .set = set_command,
+     .target = &image.ready},
+    {"--ready-port", "PORT", "the start is over once this TCP port listens",
+     AS_COUNT(image.ready_port, 1, UINT16_MAX)},
+    {"--ready-timeout", "TIME", "how long the start may take (default 1m)",
+     AS_DURATION(image.ready_timeout_ms)},
+    {"--max-size", "SIZE", "the most that SOURCE may unpack to (default 32G)",
+     AS_SIZE(image.max_bytes, 1, 512 * GIB)},
+    {"--timeout", "TIME", "give up after this long (default no limit)",
+     AS_DURATION(image.timeout_ms)},
+    {0},
+};
+
+static const struct flag setup_options[] = {
+    {"--cpus", "N", "virtual CPUs for the setup (default 1)",
+     AS_COUNT(cli.machine.cpus, 1, MAX_CPUS)},
+    {"-m, --memory", "SIZE", "memory for the setup (default 512M)",
+     AS_SIZE(cli.machine.memory_bytes, 64 * MIB, 64 * GIB)},
+    {"--disk", "SIZE", "the setup's disk, and so the image's size (default 4G)",
+     AS_SIZE(cli.machine.disk_bytes, MIB, 1024 * GIB)},
+    {0},
+};
+
+/* Whether the source is "PATH" or "PATH:TAG" of this host, a stored image, or stdin. */
+static bool is_at_hand(const char *source)
+{
+    static const char *const prefixes[] = {"oci", "oci-archive", "docker-archive", "dir", "thaw"};
+    char *first = allocated(strndup(source, strcspn(source, ":")));
+    bool found = !strpbrk(source, ":/") || access(first, F_OK) == 0;
+    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+        found |= strcmp(first, prefixes[i]) == 0;
+    free(first);
+    return found;
+}
+
+static int32_t check_image(thaw_error *error)
+{
+    CLI_TRY(check_name_is_free(cli.operands.words[0], error));
+    if (!image.setup && (cli.machine.cpus || cli.machine.memory_bytes || cli.machine.disk_bytes ||
+                         cli.machine.network))
+        return cli_refuse(error, "the machine and its network are only for --setup; a sandbox "
+                                 "gets its own from 'thaw run' or 'thaw create'");
+    cli.vm = image.setup ? NEW_SANDBOX : NO_VM;
+    cli.lab.network |= !is_at_hand(cli.operands.words[1]);
+    return THAW_OK;
+}
+
+static int32_t add_image(thaw_error *error)
+{
+    image.env = cli.env.words;
+    image.workdir = cli.workdir;
+    image.user = cli.user;
+    image.setup_sandbox = &cli.machine;
+    return thaw_image_add(cli.store, cli.operands.words[0], cli.operands.words[1], &image, error);
+}
+
+const struct command image_add_entry = {
+    .name = "image add",
+    .usage = "NAME SOURCE [OPTIONS]",
+    .summary = "store a container image or a root file system",
+    .help =
+        "SOURCE is an OCI layout or archive, a file from 'docker save', a root file system as a\n"
+        "tar or a directory, - for an archive on stdin, a registry reference (with skopeo), or\n"
+        "a stored image. PATH:TAG picks one of several images.\n\n"
+        "--env, --workdir and --user are laid over the image's ENV, WORKDIR and USER. A CMD is\n"
+        "shell text, or a JSON array for an image with no shell. The machine and network\n"
+        "options are those of the guest that runs --setup.\n\n"
+        "Examples:\n"
+        "  thaw image add node node:22-slim\n"
+        "  docker save app | thaw image add app -\n"
+        "  thaw image add web python --start 'python3 -m http.server 80' --ready-port 80",
+    .options = {image_options, environment_options, user_option, setup_options},
+    .min_operands = 2,
+    .max_operands = 2,
+    .check = check_image,
+    .run = add_image,
+};
