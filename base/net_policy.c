@@ -98,9 +98,10 @@ static int32_t describe_secret(struct net_policy *policy, const char *entry, tha
 
 static int32_t parse_entry(struct net_policy *policy, const char *entry, thaw_error *error)
 {
-    const char *value = strchr(entry, '=');
-    if (!value++)
+    const char *equals = strchr(entry, '=');
+    if (!equals)
         return THAW_OK;
+    const char *value = equals + 1;
     if (net_entry_value(entry, "allow"))
         return add_rule(&policy->allow, value, error);
     if (net_entry_value(entry, "deny"))

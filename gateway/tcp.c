@@ -174,7 +174,7 @@ static void accept_syn(struct flow *flow)
     flow->state = FLOW_SHAKING_HANDS;
     flow->used = poller_now();
     stack_input_handshake(&syn);
-    if (!flow->stack_has_spoken)
+    if (flow->state != FLOW_OVER && !flow->stack_has_spoken)
         reset_flow(flow);
 }
 

@@ -173,7 +173,7 @@ def test_a_tap_device_survives_snapshots_under_traffic(prepared, world):
         assert box.attach(download.pid).wait().ok
         # A slow machine only makes this more true.
         assert time.monotonic() - began > 1
-        assert box.files.read("/tmp/got") == pattern(size)
+        assert box.files.read_bytes("/tmp/got") == pattern(size)
     assert len(world.requests) == 1
 
 
@@ -280,7 +280,7 @@ def test_the_stream_of_events(prepared, world):
     audit = thaw.Audit(stream=True)
     with thaw.Sandbox(prepared, network=rules(world, WWW), audit=audit) as box:
         box.run(["sh", "-c", f"curl -s {WWW} >/tmp/$'\\x1b'; kill -9 $$", '\x1b[2J\udcff"\n'])
-        box.files.read("/world.pem")
+        box.files.read_bytes("/world.pem")
         box.flush_audit()
         # The guest's root can silence its reporter, but not unnoticed.
         box.run("kill -9 $(grep -l '^PPid:.1$' /proc/*/status | cut -d/ -f3 | grep -vx $$)")
@@ -314,7 +314,7 @@ def test_a_full_log_counts_what_it_drops(prepared, tmp_path):
     log = tmp_path / "log.jsonl"
     with thaw.Sandbox(prepared, audit=thaw.Audit(log, max_size="20K")) as box:
         value(box, "for _ in range(300): open('/world.pem').close()")
-        box.files.read("/etc/hosts")
+        box.files.read_bytes("/etc/hosts")
     events = [json.loads(line) for line in log.read_text().splitlines()]
     assert any(event.get("target") == "/etc/hosts" for event in events)
     opened = sum(event["type"] == "file_open" for event in events)
