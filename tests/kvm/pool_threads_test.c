@@ -112,7 +112,7 @@ static void run_threads(void *(*work)(void *), void *argument)
 }
 
 /* Returns once the threads that reap its monitors have ended too. */
-static void churn_through(size_t sandboxes)
+static void churn_through(size_t sandboxes, size_t threads_at_rest)
 {
     size_t each = sandboxes / THREADS;
     thaw_sandbox_options options = {.size = sizeof options, .from = "base"};
@@ -120,21 +120,34 @@ static void churn_through(size_t sandboxes)
     run_threads(churn, &each);
     thaw_pool_destroy(pool);
     await_no_children();
-    /* This one, and ThreadSanitizer's own. */
-    while (count_entries("/proc/self/task") > 2)
+    while (count_entries("/proc/self/task") > threads_at_rest)
         poll(NULL, 0, 1);
+}
+
+static void *pass_gate(void *gate)
+{
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+    return NULL;
 }
 
 START_TEST(sixteen_threads_churn_with_flat_descriptors_and_memory)
 {
+    /* ThreadSanitizer has threads of its own, and starts the last of them with our first. */
+    pthread_t waiter;
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&gate);
+    ck_assert_int_eq(pthread_create(&waiter, NULL, pass_gate, &gate), 0);
+    size_t threads_at_rest = count_entries("/proc/self/task") - 1;
+    pthread_mutex_unlock(&gate);
+    pthread_join(waiter, NULL);
+
     probe_store_snapshot("base", 4);
-    churn_through(WARM_UP_SANDBOXES);
+    churn_through(WARM_UP_SANDBOXES, threads_at_rest);
     size_t descriptors = count_entries("/proc/self/fd");
     size_t heap = heap_bytes();
-    churn_through(SANDBOXES);
-    /* One last reaper may be about to close its descriptor. */
-    while (count_entries("/proc/self/fd") > descriptors)
-        poll(NULL, 0, 1);
+    churn_through(SANDBOXES, threads_at_rest);
+    ck_assert_uint_eq(count_entries("/proc/self/fd"), descriptors);
     /* Less than the smallest allocation for each sandbox. */
     ck_assert_uint_lt(heap_bytes(), heap + SANDBOXES * 8);
 }
