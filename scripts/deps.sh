@@ -14,6 +14,10 @@ as_root() {
 }
 
 is_wanted() {
+    # Node often comes from elsewhere, in a package that Debian's npm would push out.
+    if [[ $1 == nodejs || $1 == npm ]] && command -v "${1%js}" >/dev/null; then
+        return 1
+    fi
     [[ $1 != linux-source-* || ! -e ${KERNEL_SRC:-} ]] &&
         [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$1" 2>/dev/null) != installed ]]
 }

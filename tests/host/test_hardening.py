@@ -11,6 +11,7 @@ THAW = BUILD / "bin/thaw"
 LIBRARY = BUILD / "lib/libthaw.so"
 MONITOR = SUPPORT / "thaw-vmm"
 GATEWAY = SUPPORT / "thaw-gateway"
+SERVER = SUPPORT / "thaw-server"
 GUEST_INIT = BUILD / "guest/init"
 
 
@@ -22,7 +23,7 @@ def output(*command):
     return subprocess.check_output(command, text=True)
 
 
-@each(THAW, LIBRARY, MONITOR, GATEWAY, GUEST_INIT)
+@each(THAW, LIBRARY, MONITOR, GATEWAY, SERVER, GUEST_INIT)
 def test_position_independent_with_full_relro_and_no_writable_code(file):
     elf = output("readelf", "--wide", "--file-header", "--segments", "--dynamic", file)
     assert re.search(r"Type:\s+DYN", elf)

@@ -32,6 +32,7 @@
     X(mcp)                                                                                         \
     X(bench)                                                                                       \
     X(audit)                                                                                       \
+    X(serve)                                                                                       \
     X(doctor)                                                                                      \
     X(lab)
 

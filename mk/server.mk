@@ -1,0 +1,19 @@
+# thaw-server, which `thaw serve` starts, and the SDKs that test it.
+
+SERVER_PACKAGES := jansson libcrypto libmicrohttpd zlib
+PACKAGES += $(SERVER_PACKAGES)
+# Only the parsers are in the archive, for their fuzzer.
+SERVER_SOURCES := $(filter-out %/wire.c,$(wildcard tools/server/*.c))
+NOT_IN_ARCHIVES += $(SERVER_SOURCES)
+
+$(SUPPORT)/thaw-server: $(SERVER_SOURCES:%.c=$(OBJ)/%.o) $(OBJ)/tools.a $(BUILD)/lib/libthaw.so
+	$(LINK) -pie $(inputs) -L$(BUILD)/lib -lthaw -Wl,-rpath,'$$ORIGIN/..' \
+		$(call package_libs,$(SERVER_PACKAGES)) -lm
+all: $(SUPPORT)/thaw-server
+
+E2B_SDKS := $(BUILD)/tests/e2b-sdks
+host-needs: $(OBJ)/e2b-sdks.stamp
+$(OBJ)/e2b-sdks.stamp: tests/e2b/requirements.txt tests/e2b/package-lock.json $(PYTHON_TOOLS) \
+		$(call unless_present,$(E2B_SDKS)/.complete)
+	$(call show,SDKS,$(E2B_SDKS)) mkdir -p $(dir $(E2B_SDKS)) && \
+		scripts/e2b_sdks.sh $(VENV) $(E2B_SDKS) && touch $@

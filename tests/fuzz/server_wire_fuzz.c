@@ -1,0 +1,61 @@
+/* The server's own parsers. Frames must read the same however their bytes arrive. */
+#include "tests/support/fuzz.h"
+#include "tools/server/server.h"
+
+#define MESSAGE_MAX 1024
+
+struct invocation cli;
+
+static const struct field fields[] = {
+    {.name = "text", FIELD_TEXT},       {.name = "number", FIELD_NUMBER, 1, 9},
+    {.name = "list", FIELD_TEXT_LIST},  {.name = "map", FIELD_TEXT_MAP},
+    {.name = "none", FIELD_ONLY_EMPTY}, {0},
+};
+
+static void require(bool condition)
+{
+    if (!condition)
+        abort();
+}
+
+static json_t *read_frames(const uint8_t *data, size_t size, size_t piece)
+{
+    AUTO_BYTES struct byte_buffer input = {0};
+    json_t *messages = json_array(), *message;
+    thaw_error error;
+    for (size_t at = 0; at < size; at += piece) {
+        byte_buffer_add(&input, data + at, MIN(piece, size - at));
+        size_t used = 0;
+        do {
+            message = NULL;
+            if (take_frame(&input, &used, MESSAGE_MAX, &message, &error) != THAW_OK)
+                return messages;
+            check_fields(message, fields, &error);
+            json_array_append_new(messages, message);
+        } while (message);
+        drop_front(&input, used);
+    }
+    return messages;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    json_auto_t *at_once = read_frames(data, size, size);
+    json_auto_t *bytewise = read_frames(data, size, 1);
+    require(json_equal(at_once, bytewise));
+
+    thaw_error error;
+    json_auto_t *encoded = json_base64(data, size);
+    AUTO_BYTES struct byte_buffer bytes = {0};
+    require(decode_base64(json_string_value(encoded), &bytes, &error) == THAW_OK);
+    require(bytes.length == size && memcmp(bytes.bytes, data, size) == 0);
+
+    AUTO_TEXT char *text = allocated(strndup(bytes.bytes, size));
+    json_auto_t *metadata = json_pack("{s:s, s:s}", "a b", "c", "", "");
+    int64_t ms;
+    decode_base64(text, &bytes, &error);
+    matches_metadata(metadata, text);
+    if (parse_time(text, &ms, &error) == THAW_OK)
+        json_decref(json_time(ms));
+    return 0;
+}

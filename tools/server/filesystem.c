@@ -1,0 +1,157 @@
+/* The filesystem service, but for its watches. */
+#include <sys/stat.h>
+
+#include "tools/server/request.h"
+
+#define ENTRIES_MAX 100000
+
+struct listing {
+    const char *directory;
+    json_t *entries;
+    size_t *total;
+};
+
+static json_t *describe(const thaw_file_info *info, const char *path)
+{
+    const char *type = S_ISDIR(info->mode)   ? "FILE_TYPE_DIRECTORY"
+                       : S_ISLNK(info->mode) ? "FILE_TYPE_SYMLINK"
+                                             : "FILE_TYPE_FILE";
+    json_t *entry =
+        json_pack("{s:s, s:b, s:i, s:s}", "type", type, "isSymlink", S_ISLNK(info->mode), "mode",
+                  (int)(info->mode & ACCESSPERMS), "permissions", mode_text(info->mode).text);
+    json_object_set_new(entry, "name", json_from_text(info->name));
+    json_object_set_new(entry, "path", json_from_text(path));
+    json_object_set_new(entry, "size", json_sprintf("%lld", (long long)info->length));
+    json_object_set_new(entry, "owner", json_from_text(info->owner));
+    json_object_set_new(entry, "group", json_from_text(info->group));
+    json_object_set_new(entry, "modifiedTime", json_time(info->modified_ns / NS_PER_MS));
+    if (info->link_target)
+        json_object_set_new(entry, "symlinkTarget", json_from_text(info->link_target));
+    return entry;
+}
+
+struct lookup {
+    const char *path;
+    json_t *reply;
+};
+
+static void set_entry(void *context, const thaw_file_info *info)
+{
+    const struct lookup *lookup = context;
+    json_object_set_new(lookup->reply, "entry", describe(info, lookup->path));
+}
+
+static int32_t reply_with_entry(struct request *request, const char *path, thaw_error *error)
+{
+    thaw_file_options options = file_options(request, 0);
+    request->reply = allocated(json_object());
+    return thaw_file_stat(request->sandbox, path, &options, set_entry,
+                          &(struct lookup){path, request->reply}, error);
+}
+
+/* An empty path would mean the home directory, which nobody wants to remove or move by a slip. */
+static int32_t required_path(struct request *request, const char *key, char **path,
+                             thaw_error *error)
+{
+    const char *given = text_of(request->body, key);
+    if (!given || !*given)
+        return cli_refuse(error, "'%s' is missing", key);
+    return resolve_path(request, given, path, error);
+}
+
+int32_t stat_path(struct request *request, thaw_error *error)
+{
+    AUTO_TEXT char *path = NULL;
+    CLI_TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
+    return reply_with_entry(request, path, error);
+}
+
+int32_t make_directory(struct request *request, thaw_error *error)
+{
+    thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
+    AUTO_TEXT char *path = NULL;
+    CLI_TRY(required_path(request, "path", &path, error));
+    CLI_TRY(thaw_file_mkdir(request->sandbox, path, &options, error));
+    return reply_with_entry(request, path, error);
+}
+
+int32_t move_path(struct request *request, thaw_error *error)
+{
+    thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
+    AUTO_TEXT char *source = NULL;
+    AUTO_TEXT char *destination = NULL;
+    CLI_TRY(required_path(request, "source", &source, error));
+    CLI_TRY(required_path(request, "destination", &destination, error));
+    CLI_TRY(thaw_file_move(request->sandbox, source, destination, &options, error));
+    return reply_with_entry(request, destination, error);
+}
+
+int32_t remove_path(struct request *request, thaw_error *error)
+{
+    thaw_file_options options = file_options(request, THAW_FILE_RECURSIVE);
+    AUTO_TEXT char *path = NULL;
+    CLI_TRY(required_path(request, "path", &path, error));
+    int32_t status = thaw_file_remove(request->sandbox, path, &options, error);
+    return status == THAW_E_NOT_FOUND ? THAW_OK : status;
+}
+
+static void add_entry(void *context, const thaw_file_info *info)
+{
+    const struct listing *listing = context;
+    AUTO_TEXT char *path = join_path(listing->directory, info->name);
+    if (++*listing->total <= ENTRIES_MAX)
+        json_array_append_new(listing->entries, describe(info, path));
+}
+
+static int32_t list_one(struct request *request, struct listing listing, thaw_error *error)
+{
+    thaw_file_options options = file_options(request, 0);
+    CLI_TRY(
+        thaw_file_list(request->sandbox, listing.directory, &options, add_entry, &listing, error));
+    if (*listing.total > ENTRIES_MAX)
+        return cli_fail(error, THAW_E_LIMIT, "a listing has at most %d entries", ENTRIES_MAX);
+    return THAW_OK;
+}
+
+static int compare_paths(const void *first, const void *second)
+{
+    return strcmp(text_of(*(json_t *const *)first, "path"),
+                  text_of(*(json_t *const *)second, "path"));
+}
+
+static json_t *sorted_by_path(const json_t *entries)
+{
+    size_t count = json_array_size(entries);
+    json_t **order = allocated(calloc(count + 1, sizeof *order)), *sorted = json_array();
+    for (size_t i = 0; i < count; i++)
+        order[i] = json_array_get(entries, i);
+    qsort(order, count, sizeof *order, compare_paths);
+    for (size_t i = 0; i < count; i++)
+        json_array_append(sorted, order[i]);
+    free(order);
+    return sorted;
+}
+
+/* Level by level, since a guest's tree can be deeper than this thread's stack. */
+int32_t list_directory(struct request *request, thaw_error *error)
+{
+    AUTO_TEXT char *top = NULL;
+    json_auto_t *entries = allocated(json_array());
+    size_t total = 0, next = 0;
+    CLI_TRY(resolve_path(request, text_of(request->body, "path"), &top, error));
+    CLI_TRY(list_one(request, (struct listing){top, entries, &total}, error));
+    for (json_int_t depth = number_of(request->body, "depth", 1); depth > 1 && next < total;
+         depth--) {
+        for (size_t level_end = total; next < level_end; next++) {
+            const json_t *entry = json_array_get(entries, next);
+            if (strcmp(text_of(entry, "type"), "FILE_TYPE_DIRECTORY") != 0)
+                continue;
+            int32_t status =
+                list_one(request, (struct listing){text_of(entry, "path"), entries, &total}, error);
+            if (status != THAW_E_NOT_FOUND && status != THAW_E_PERMISSION)
+                CLI_TRY(status);
+        }
+    }
+    request->reply = json_pack("{s:o}", "entries", sorted_by_path(entries));
+    return THAW_OK;
+}

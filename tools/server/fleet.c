@@ -1,0 +1,294 @@
+/* The records, and the changes between awake, suspended, paused and gone. */
+#include "tools/server/fleet.h"
+
+struct fleet fleet = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+static int32_t fail_missing(const char *id, thaw_error *error)
+{
+    /* The SDKs look for these words. */
+    return cli_fail(error, SERVER_E_NO_SANDBOX, "the sandbox %s was not found", id);
+}
+
+int32_t fleet_check_open(thaw_error *error)
+{
+    pthread_mutex_lock(&fleet.lock);
+    bool is_closing = fleet.is_closing;
+    pthread_mutex_unlock(&fleet.lock);
+    return is_closing ? cli_fail(error, SERVER_E_CLOSING, "the server is shutting down") : THAW_OK;
+}
+
+void fleet_visit(void (*visit)(void *context, const struct record *record), void *context)
+{
+    pthread_mutex_lock(&fleet.lock);
+    for (const struct record *record = fleet.records; record; record = record->next) {
+        if (record->is_live)
+            visit(context, record);
+    }
+    pthread_mutex_unlock(&fleet.lock);
+}
+
+int32_t record_add(const char *id, const struct profile *profile, struct record **record,
+                   thaw_error *error)
+{
+    struct record *made = allocated(calloc(1, sizeof *made));
+    if (id)
+        snprintf(made->id, sizeof made->id, "%s", id);
+    else
+        random_id(made->id);
+    snprintf(made->name, sizeof made->name, STORED_PREFIX "%s", made->id);
+    made->is_stored = made->is_live = id != NULL;
+    made->profile = *profile;
+    made->references = 2; /* the list's and the caller's */
+    profile_retain(profile);
+    pthread_mutex_init(&made->turn, NULL);
+    pthread_mutex_lock(&made->turn);
+
+    pthread_mutex_lock(&fleet.lock);
+    /* A limit that was lowered costs no stored sandbox its life. */
+    bool fits = id || fleet.count < server.max_sandboxes;
+    made->next = fleet.records;
+    fleet.records = made;
+    fleet.count++;
+    pthread_mutex_unlock(&fleet.lock);
+
+    int32_t status = fits ? fleet_check_open(error)
+                          : cli_fail(error, SERVER_E_FULL,
+                                     "the server has its %d sandboxes, paused ones included "
+                                     "(--max-sandboxes)",
+                                     server.max_sandboxes);
+    if (status == THAW_OK) {
+        *record = made;
+        return THAW_OK;
+    }
+    record_kill(made, error);
+    record_end_turn(made);
+    record_release(made);
+    return status;
+}
+
+int32_t record_find(const char *id, struct record **record, thaw_error *error)
+{
+    pthread_mutex_lock(&fleet.lock);
+    struct record *found = fleet.records;
+    while (found && (!found->is_live || strcmp(found->id, id) != 0))
+        found = found->next;
+    if (found)
+        found->references++;
+    pthread_mutex_unlock(&fleet.lock);
+    *record = found;
+    return found ? THAW_OK : fail_missing(id, error);
+}
+
+void record_release(struct record *record)
+{
+    if (!record)
+        return;
+    pthread_mutex_lock(&fleet.lock);
+    bool is_last = --record->references == 0;
+    pthread_mutex_unlock(&fleet.lock);
+    if (is_last) {
+        profile_release(&record->profile);
+        free(record);
+    }
+}
+
+int32_t record_take_turn(struct record *record, thaw_error *error)
+{
+    pthread_mutex_lock(&record->turn);
+    if (record->is_live)
+        return THAW_OK;
+    record_end_turn(record);
+    return fail_missing(record->id, error);
+}
+
+void record_end_turn(struct record *record)
+{
+    pthread_mutex_unlock(&record->turn);
+}
+
+static struct machine *hold_machine(struct record *record)
+{
+    pthread_mutex_lock(&fleet.lock);
+    struct machine *machine = record->machine;
+    if (machine)
+        machine->holders++;
+    pthread_mutex_unlock(&fleet.lock);
+    return machine;
+}
+
+void record_leave(struct record *record, struct machine *machine)
+{
+    pthread_mutex_lock(&fleet.lock);
+    bool is_last = --machine->holders == 0;
+    record->used_at_ms = clock_ms();
+    pthread_mutex_unlock(&fleet.lock);
+    if (is_last) {
+        watchers_free(machine);
+        thaw_sandbox_destroy(machine->sandbox);
+        free(machine);
+    }
+}
+
+void record_interrupt(struct record *record)
+{
+    struct machine *machine = hold_machine(record);
+    if (machine) {
+        thaw_sandbox_kill(machine->sandbox);
+        record_leave(record, machine);
+    }
+}
+
+void record_attach(struct record *record, thaw_sandbox *sandbox)
+{
+    struct machine *machine = allocated(calloc(1, sizeof *machine));
+    machine->sandbox = sandbox;
+    machine->holders = 1;
+    machine->sampled_at_ms = clock_ms();
+    pthread_mutex_init(&machine->lock, NULL);
+    pthread_mutex_lock(&fleet.lock);
+    record->machine = machine;
+    record->is_live = true;
+    record->used_at_ms = clock_ms();
+    pthread_mutex_unlock(&fleet.lock);
+}
+
+void record_detach(struct record *record)
+{
+    struct machine *machine = record->machine;
+    if (!machine)
+        return;
+    pthread_mutex_lock(&fleet.lock);
+    record->machine = NULL;
+    pthread_mutex_unlock(&fleet.lock);
+    thaw_sandbox_kill(machine->sandbox);
+    record_leave(record, machine);
+}
+
+/*
+ * If the server dies while a sandbox is awake, only an older state is left. That comes back paused,
+ * so that no client takes it for the present one, and no timeout removes it.
+ */
+static int32_t store_as(const struct record *record, struct profile profile, bool is_awake,
+                        thaw_error *error)
+{
+    profile.is_paused |= is_awake;
+    return profile_store(record->id, &profile, error);
+}
+
+static void replace_profile(struct record *record, const struct profile *profile)
+{
+    struct profile old = record->profile;
+    profile_retain(profile);
+    pthread_mutex_lock(&fleet.lock);
+    record->profile = *profile;
+    pthread_mutex_unlock(&fleet.lock);
+    profile_release(&old);
+}
+
+int32_t record_update(struct record *record, const struct profile *profile, thaw_error *error)
+{
+    if (record->is_stored)
+        CLI_TRY(store_as(record, *profile, record->machine != NULL, error));
+    replace_profile(record, profile);
+    return THAW_OK;
+}
+
+static int32_t wake(struct record *record, const struct profile *profile, thaw_error *error)
+{
+    AUTO_PLAN struct network_plan plan = network_plan(profile->network);
+    thaw_sandbox_options options = {.size = sizeof options,
+                                    .timeout_ms = GUEST_TIMEOUT_MS,
+                                    .required_jail = server.required_jail,
+                                    .network = &plan.options};
+    thaw_sandbox *sandbox;
+    CLI_TRY(fleet_check_open(error));
+    CLI_TRY(thaw_sandbox_open(server.store, record->name, &options, &sandbox, error));
+    record_attach(record, sandbox);
+    int32_t status = record_update(record, profile, error);
+    if (status == THAW_OK)
+        count_one(COUNT_WOKEN);
+    else
+        record_detach(record);
+    return status;
+}
+
+int32_t record_resume(struct record *record, json_int_t timeout_seconds, thaw_error *error)
+{
+    struct profile profile = record->profile;
+    profile_set_timeout(&profile, timeout_seconds);
+    profile.is_paused = false;
+    if (record->profile.is_paused)
+        return wake(record, &profile, error);
+    /* Connecting never shortens the life of a running sandbox. */
+    return profile.ends_ms > record->profile.ends_ms ? record_update(record, &profile, error)
+                                                     : THAW_OK;
+}
+
+int32_t record_check_running(const struct record *record, thaw_error *error)
+{
+    if (record->profile.is_paused && !record->profile.auto_resume)
+        return cli_fail(error, SERVER_E_NO_SANDBOX,
+                        "a running sandbox %s was not found: it is paused, and connect resumes it",
+                        record->id);
+    return THAW_OK;
+}
+
+int32_t record_enter(struct record *record, struct machine **machine, thaw_error *error)
+{
+    struct profile profile = record->profile;
+    CLI_TRY(fleet_check_open(error));
+    CLI_TRY(record_check_running(record, error));
+    if (profile.is_paused)
+        CLI_TRY(
+            record_resume(record, MAX(profile.timeout_seconds, DEFAULT_TIMEOUT_SECONDS), error));
+    else if (!record->machine)
+        CLI_TRY(wake(record, &profile, error));
+    *machine = hold_machine(record);
+    return THAW_OK;
+}
+
+static int32_t save(struct record *record, thaw_error *error)
+{
+    /* The profile goes first: one without a sandbox is tidied away, but the reverse is lost. */
+    if (!record->is_stored)
+        CLI_TRY(store_as(record, record->profile, true, error));
+    CLI_TRY(thaw_sandbox_suspend(record->machine->sandbox, record->name, SAVE_TIMEOUT_MS, error));
+    record->is_stored = true;
+    return THAW_OK;
+}
+
+int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
+{
+    if (record->machine) {
+        int32_t status = save(record, error);
+        count_one(status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES);
+        CLI_TRY(status);
+        record_detach(record);
+    }
+    struct profile profile = record->profile;
+    profile.is_paused = as_paused;
+    if (as_paused)
+        profile.ends_ms = wall_ms();
+    return record_update(record, &profile, error);
+}
+
+int32_t record_kill(struct record *record, thaw_error *error)
+{
+    record_detach(record);
+    if (record->is_stored) {
+        int32_t status = thaw_store_remove(server.store, record->name, GUEST_TIMEOUT_MS, error);
+        if (status != THAW_E_NOT_FOUND)
+            CLI_TRY(status);
+        profile_remove(record->id);
+    }
+    pthread_mutex_lock(&fleet.lock);
+    struct record **place = &fleet.records;
+    while (*place != record)
+        place = &(*place)->next;
+    *place = record->next;
+    fleet.count--;
+    record->is_live = false;
+    record->references--;
+    pthread_mutex_unlock(&fleet.lock);
+    return THAW_OK;
+}

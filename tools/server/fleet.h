@@ -1,0 +1,181 @@
+/* The server's sandboxes, awake or suspended. */
+#ifndef TOOLS_SERVER_FLEET_H
+#define TOOLS_SERVER_FLEET_H
+
+#include "tools/server/server.h"
+
+#define STORED_PREFIX "e2b-"
+#define DEFAULT_TIMEOUT_SECONDS 300
+#define SECONDS_MAX UINT32_MAX
+#define E2B_USER "user"
+#define E2B_HOME "/home/user"
+
+/* What outlasts the server. Its JSON values never change: they are replaced. */
+struct profile {
+    json_t *template;
+    json_t *metadata;
+    json_t *network;  /* as the API has it; the values of its headers are never stored */
+    json_t *contexts; /* the interpreters' directories by their ids, but for the default one */
+    json_t *origin;   /* digests of the idempotency key and of its request, or null */
+    json_int_t cpus;
+    json_int_t memory_bytes;
+    json_int_t disk_bytes;
+    json_int_t started_ms;
+    json_int_t ends_ms; /* while it is paused: when it was paused */
+    json_int_t timeout_seconds;
+    json_int_t retention_seconds; /* 0 for ever */
+    int has_e2b_user;
+    int auto_pause;
+    int auto_resume;
+    int is_paused; /* as the client sees it: one suspended for idleness is not */
+};
+
+/* A sandbox from one wake to the next suspension. Requests may hold on to it for longer. */
+struct machine {
+    thaw_sandbox *sandbox;
+    unsigned holders;     /* under the fleet's lock; the record is one */
+    pthread_mutex_t lock; /* over the two lists */
+    struct shared_command *commands;
+    struct watcher *watchers;
+    uint64_t sampled_cpu_ns;
+    double sampled_at_ms;
+};
+
+struct record {
+    char id[ID_LENGTH + 1];
+    char name[THAW_NAME_MAX + 1]; /* in the store */
+    /* Held through each change, however slow. Take it before the fleet's lock. */
+    pthread_mutex_t turn;
+    bool is_stored;
+
+    /* Written under both `turn` and the fleet's lock, so either will do for reading. */
+    struct profile profile;
+    struct machine *machine; /* NULL while it is suspended */
+    bool is_live;            /* made, and not killed */
+
+    /* Under the fleet's lock. */
+    unsigned references;
+    double used_at_ms;
+    double next_chore_ms;
+    bool has_chore;
+    struct record *next;
+};
+
+struct fleet {
+    pthread_mutex_t lock; /* never held across a wait */
+    struct record *records;
+    int count;
+    bool is_closing;
+};
+
+extern struct fleet fleet;
+
+/* ---- fleet.c ---- */
+
+/* Fails once the server is shutting down. */
+int32_t fleet_check_open(thaw_error *error);
+
+/* Calls `visit` for each live record, under the fleet's lock. */
+void fleet_visit(void (*visit)(void *context, const struct record *record), void *context);
+
+/* Adds a record that is not live yet, with its turn taken. `id` is NULL but for a stored one. */
+int32_t record_add(const char *id, const struct profile *profile, struct record **record,
+                   thaw_error *error);
+int32_t record_find(const char *id, struct record **record, thaw_error *error);
+void record_release(struct record *record);
+
+/* Fails, without the turn, if the sandbox has been killed meanwhile. */
+int32_t record_take_turn(struct record *record, thaw_error *error);
+void record_end_turn(struct record *record);
+
+/* Ends the guest at once, even if whoever has the turn is waiting for it. */
+void record_interrupt(struct record *record);
+
+/* Lets go of what record_enter gave. */
+void record_leave(struct record *record, struct machine *machine);
+
+/* The rest need the turn. */
+
+/* Makes `sandbox` the record's machine, and the record live. */
+void record_attach(struct record *record, thaw_sandbox *sandbox);
+void record_detach(struct record *record);
+
+/* Replaces the profile, on disk first if the sandbox is stored. */
+int32_t record_update(struct record *record, const struct profile *profile, thaw_error *error);
+
+/* Fails for a paused sandbox, unless it resumes by itself. */
+int32_t record_check_running(const struct record *record, thaw_error *error);
+
+/* Wakes the sandbox if need be. The machine stays awake until record_leave, or a pause. */
+int32_t record_enter(struct record *record, struct machine **machine, thaw_error *error);
+int32_t record_resume(struct record *record, json_int_t timeout_seconds, thaw_error *error);
+int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error);
+int32_t record_kill(struct record *record, thaw_error *error);
+
+/* ---- profile.c ---- */
+
+#define AUTO_PROFILE __attribute__((cleanup(profile_release)))
+
+void profile_retain(const struct profile *profile);
+void profile_release(const struct profile *profile);
+void profile_set_timeout(struct profile *profile, json_int_t seconds);
+int32_t profile_store(const char *id, const struct profile *profile, thaw_error *error);
+void profile_remove(const char *id);
+
+/* Brings back every suspended sandbox. */
+int32_t profiles_load(thaw_error *error);
+
+/* ---- keeper.c ---- */
+
+/* Starts the work that is due: timeouts, idleness, and guests that have ended. */
+void keeper_look_around(void);
+
+/* Suspends every sandbox that is awake, and returns how many could not be saved. */
+int keeper_close(void);
+
+/* ---- templates.c ---- */
+
+/* Whether it is one of the names that the SDKs use when given none. */
+bool template_is_default(const char *template);
+
+/* Finds the stored name for a template, and fills the parts of `profile` that it decides. */
+int32_t template_find(const char *template, char name[THAW_NAME_MAX + 1], struct profile *profile,
+                      thaw_error *error);
+
+/* Starts a sandbox that nobody has used. `own` gives its environment and its network. */
+int32_t template_start(const char *name, const struct profile *profile,
+                       const thaw_sandbox_options *own, thaw_sandbox **sandbox, thaw_error *error);
+int32_t template_warm_default(thaw_error *error);
+
+/* Ends the pools of `name`, or with NULL all of them. */
+void template_forget(const char *name);
+uint32_t templates_ready(void);
+
+/* ---- snapshots.c ---- */
+
+/* What the server noted in one of its snapshots. NULL for any other name. */
+json_t *snapshot_note(const char *name);
+
+/* ---- network.c ---- */
+
+struct network_plan {
+    thaw_network_options options;
+    thaw_secret *secrets;
+    json_t *names;
+};
+
+/* Checks the rules of a request, and gives them in the form that a profile keeps. */
+int32_t network_read(const json_t *rules, const json_t *internet, json_t **network,
+                     thaw_error *error);
+
+/* The plan points into `network`. */
+struct network_plan network_plan(const json_t *network);
+void network_plan_free(struct network_plan *plan);
+
+#define AUTO_PLAN __attribute__((cleanup(network_plan_free)))
+
+/* ---- watches.c ---- */
+
+void watchers_free(struct machine *machine);
+
+#endif

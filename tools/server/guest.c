@@ -1,0 +1,108 @@
+/* What every call into a sandbox begins with: the wake, the user and the paths. */
+#include <pwd.h>
+
+#include "tools/server/request.h"
+
+#define PASSWD_MAX MEBIBYTE
+#define PASSWD_LINE_MAX 4096
+
+static char *named_user(const struct request *request)
+{
+    if (request_query(request, "username"))
+        return allocated(strdup(request_query(request, "username")));
+    char *basic = MHD_basic_auth_get_username_password(request->connection, NULL);
+    char *user = basic && *basic ? allocated(strdup(basic)) : NULL;
+    MHD_free(basic);
+    return user;
+}
+
+int32_t enter_sandbox(struct request *request, thaw_error *error)
+{
+    if (request->machine)
+        return THAW_OK;
+    CLI_TRY(record_find(request->target, &request->record, error));
+    CLI_TRY(record_take_turn(request->record, error));
+    int32_t status = record_enter(request->record, &request->machine, error);
+    request->has_e2b_user = request->record->profile.has_e2b_user;
+    record_end_turn(request->record);
+    CLI_TRY(status);
+    request->sandbox = request->machine->sandbox;
+    request->user = named_user(request);
+    if (!request->user && request->has_e2b_user)
+        request->user = allocated(strdup(E2B_USER));
+    return THAW_OK;
+}
+
+thaw_file_options file_options(const struct request *request, uint32_t flags)
+{
+    return (thaw_file_options){
+        .size = sizeof(thaw_file_options), .flags = flags, .user = request->user};
+}
+
+static int32_t read_passwd(thaw_sandbox *sandbox, struct byte_buffer *content, thaw_error *error)
+{
+    thaw_file *file;
+    CLI_TRY(thaw_file_open(sandbox, "/etc/passwd", NULL, &file, error));
+    char piece[PASSWD_LINE_MAX];
+    uint64_t length;
+    int32_t status;
+    while (
+        !(status = thaw_file_read(file, piece, sizeof piece, GUEST_TIMEOUT_MS, &length, error)) &&
+        length && content->length < PASSWD_MAX)
+        byte_buffer_add(content, piece, length);
+    thaw_file_close(file);
+    return status;
+}
+
+static char *home_in(struct byte_buffer *passwd, const char *user)
+{
+    FILE *lines = passwd->length ? fmemopen(passwd->bytes, passwd->length, "r") : NULL;
+    struct passwd entry, *found;
+    char line[PASSWD_LINE_MAX], *home = NULL;
+    while (lines && !home && fgetpwent_r(lines, &entry, line, sizeof line, &found) == 0) {
+        if (strcmp(entry.pw_name, user) == 0 && entry.pw_dir && entry.pw_dir[0] == '/')
+            home = allocated(strdup(entry.pw_dir));
+    }
+    if (lines)
+        fclose(lines);
+    return home;
+}
+
+/* Leaves `home` NULL where the sandbox's own directory has to do. */
+static int32_t find_home(const struct request *request, char **home, thaw_error *error)
+{
+    if (!request->user)
+        return THAW_OK;
+    if (request->has_e2b_user && strcmp(request->user, E2B_USER) == 0) {
+        *home = allocated(strdup(E2B_HOME));
+        return THAW_OK;
+    }
+    AUTO_BYTES struct byte_buffer passwd = {0};
+    int32_t status = read_passwd(request->sandbox, &passwd, error);
+    *home = home_in(&passwd, request->user);
+    return status == THAW_E_NOT_FOUND ? THAW_OK : status;
+}
+
+int32_t resolve_path(struct request *request, const char *path, char **resolved, thaw_error *error)
+{
+    if (!path)
+        path = "";
+    if (strcmp(path, "~") == 0 || strcmp(path, ".") == 0)
+        path = "";
+    else if (strncmp(path, "~/", 2) == 0 || strncmp(path, "./", 2) == 0)
+        path += 1 + strspn(path + 1, "/");
+    AUTO_TEXT char *home = NULL;
+    if (*path != '/')
+        CLI_TRY(find_home(request, &home, error));
+    if (*path)
+        *resolved = home ? join_path(home, path) : allocated(strdup(path));
+    else
+        *resolved = allocated(strdup(home ?: "."));
+    return THAW_OK;
+}
+
+char *join_path(const char *directory, const char *name)
+{
+    bool has_slash = *directory && directory[strlen(directory) - 1] == '/';
+    return formatted("%s%s%s", directory, has_slash ? "" : "/", name);
+}

@@ -1,0 +1,134 @@
+/* One HTTP request. It runs on its connection's own thread, so a handler may block. */
+#ifndef TOOLS_SERVER_REQUEST_H
+#define TOOLS_SERVER_REQUEST_H
+
+#include <microhttpd.h>
+
+#include "tools/server/fleet.h"
+
+struct request;
+
+typedef int32_t handler(struct request *request, thaw_error *error);
+typedef int32_t receiver(struct request *request, const char *bytes, size_t length,
+                         thaw_error *error);
+
+enum dialect {
+    API,           /* JSON, with the key */
+    API_IN_TURN,   /* likewise, with the turn of the sandbox that the path names */
+    HEALTH,        /* open, unless it asks about a sandbox */
+    GUEST,         /* JSON or bytes, with a sandbox's token */
+    GUEST_UNARY,   /* Connect, likewise */
+    GUEST_STREAMS, /* Connect, with frames both ways */
+};
+
+struct route {
+    const char *method;
+    const char *path; /* a '*' stands for one segment */
+    enum dialect dialect;
+    handler *handle; /* once the whole body is there */
+    unsigned status; /* of a success; default 200, or 204 with no reply */
+    /* For a streamed response, after `handle`: waits, and adds to `output` or sets `is_finished`.
+     */
+    handler *produce;
+    receiver *receive; /* takes the body in pieces, in place of `body` */
+    const char *content_type;
+};
+
+struct request {
+    struct MHD_Connection *connection;
+    const struct route *route;
+    bool is_authorized;
+    char *segment; /* what the '*' stands for */
+    char *target;  /* the id of the sandbox whose token came */
+    uint64_t received;
+    struct byte_buffer input;
+    json_t *body;
+    char *user; /* NULL for the image's own */
+    bool has_e2b_user;
+
+    /* Kept until the request ends. */
+    struct record *record;
+    struct machine *machine;
+    thaw_sandbox *sandbox; /* the machine's */
+
+    /* A handler's own. */
+    void *state;
+    void (*release)(struct request *request);
+
+    json_t *reply;
+    char *next_token;
+    struct byte_buffer output;
+    size_t sent;
+    bool is_finished;
+    thaw_error failure;
+};
+
+/* ---- http.c ---- */
+
+/* Sets server.port, if that was 0. */
+int32_t http_start(thaw_error *error);
+void http_stop(void);
+
+/* NULL if it is missing or empty. */
+const char *request_header(const struct request *request, const char *name);
+const char *request_query(const struct request *request, const char *name);
+
+/* Connect's deadline, or `otherwise`. */
+int64_t request_timeout_ms(const struct request *request, int64_t otherwise);
+
+/* How often a quiet Connect stream should say something. */
+int64_t request_keepalive_ms(const struct request *request);
+
+/* Waits for either descriptor, which may be -1. Fails on the timeout, and if the client leaves. */
+int32_t request_wait(struct request *request, int first, int second, int64_t timeout_ms,
+                     thaw_error *error);
+
+/* ---- routes.c ---- */
+
+/* Finds the route and checks the key or the token. */
+int32_t route_request(struct request *request, const char *method, const char *path,
+                      thaw_error *error);
+
+/* ---- guest.c ---- */
+
+/* Sets `record`, `machine`, `sandbox` and `user`, after waking the sandbox if need be. */
+int32_t enter_sandbox(struct request *request, thaw_error *error);
+
+/* Starts `path` at the user's home, if it is relative or begins with '~'. */
+int32_t resolve_path(struct request *request, const char *path, char **resolved, thaw_error *error);
+char *join_path(const char *directory, const char *name);
+thaw_file_options file_options(const struct request *request, uint32_t flags);
+
+/* ---- contexts.c ---- */
+
+int32_t check_language(const struct request *request, thaw_error *error);
+
+/* Gives the library's name and directory for a context. Both stay NULL for the default one. */
+int32_t find_context(const struct request *request, const char *id, const char **name,
+                     char **workdir, thaw_error *error);
+
+/* ---- listing.c ---- */
+
+/* What a client needs to use the sandbox. */
+json_t *describe_access(const struct record *record);
+
+/* Replies with one page of the members of `items`, in the order of their keys. */
+int32_t reply_with_page(struct request *request, json_t *items, bool ascending, thaw_error *error);
+
+/* ---- The handlers ---- */
+
+handler report_health, report_metrics;
+handler create_sandbox, connect_sandbox, kill_sandbox, pause_sandbox, fork_sandbox, set_timeout,
+    set_retention, set_network;
+handler describe_sandbox, list_sandboxes;
+handler create_snapshot, list_snapshots, delete_snapshot;
+handler start_command, join_command, relay_command, list_commands, send_input, finish_input_stream,
+    close_input, send_signal, resize_terminal;
+handler stat_path, make_directory, move_path, remove_path, list_directory;
+handler start_watch, relay_watch, create_watcher, read_watcher, remove_watcher;
+handler start_download, relay_download, finish_upload;
+handler start_cell, relay_cell;
+handler create_context, list_contexts, remove_context, restart_context;
+receiver receive_upload, receive_input_stream;
+
+#endif

@@ -1,0 +1,129 @@
+/* What the parts of thaw-server share. `thaw serve` starts it; docs/e2b.md describes it. */
+#ifndef TOOLS_SERVER_SERVER_H
+#define TOOLS_SERVER_SERVER_H
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "tools/cli/cli.h"
+#include "tools/cli/text.h"
+#include "tools/server/wire.h"
+
+#define MEBIBYTE (1LL << 20)
+#define MS_PER_SECOND 1000LL
+#define NS_PER_MS 1000000
+/* The longest that a guest may take to answer, and that a save or a restore may take. */
+#define GUEST_TIMEOUT_MS 60000
+#define SAVE_TIMEOUT_MS 300000
+
+#define AUTO_TEXT __attribute__((cleanup(free_text)))
+#define AUTO_BYTES __attribute__((cleanup(byte_buffer_clear)))
+#define AUTO_LIST __attribute__((cleanup(free_list)))
+
+static inline void free_list(const char ***list)
+{
+    free((void *)*list);
+}
+
+static inline void free_text(char **text)
+{
+    free(*text);
+}
+
+/* Failures of the server's own, beside the THAW_E_ codes. */
+enum {
+    SERVER_E_UNAUTHORIZED = 100,
+    SERVER_E_NO_SANDBOX,
+    SERVER_E_FULL,
+    SERVER_E_CLOSING,
+};
+
+/* The options of `thaw serve`, with its defaults filled in. Constant once the server listens. */
+struct settings {
+    const char *host;
+    int port;
+    const char *key_file;
+    const char *from;
+    const char *resolver;
+    const char *ca_file;
+    int has_network;
+    int required_jail;
+    int pool_size;
+    int cpus;
+    int max_cpus;
+    int max_sandboxes;
+    json_int_t memory_bytes;
+    json_int_t disk_bytes;
+    json_int_t max_memory_bytes;
+    json_int_t max_request_bytes;
+    json_int_t max_upload_bytes;
+    json_int_t idle_ms;
+
+    thaw_store *store;
+    char *folder; /* the server's own, in the store's */
+};
+
+extern struct settings server;
+
+/* ---- util.c ---- */
+
+__attribute__((format(printf, 1, 2))) char *formatted(const char *format, ...);
+int64_t wall_ms(void);
+
+/* A string member, or NULL. */
+const char *text_of(const json_t *object, const char *key);
+json_int_t number_of(const json_t *object, const char *key, json_int_t otherwise);
+
+/* An array's strings, as a list that ends with NULL. They stay the array's; free the list. */
+const char **string_list(const json_t *array);
+
+/* Turns an object of strings into an array of "NAME=value", which `env` then owns. */
+int32_t read_variables(const json_t *object, json_t **env, thaw_error *error);
+
+/* Replaces a file that only its owner may read, whole or not at all, even across a power cut. */
+int32_t write_private_file(const char *path, const char *text, thaw_error *error);
+
+/* ---- keys.c ---- */
+
+enum {
+    ID_LENGTH = 20,
+    DIGEST_LENGTH = 64,
+};
+
+struct digest {
+    char text[DIGEST_LENGTH + 1];
+};
+
+/* Reads the key, after making it if this is the first start. */
+int32_t load_key(thaw_error *error);
+bool is_key(const char *offered);
+
+/* Takes the same time wherever the two differ. `offered` may be NULL. */
+bool secrets_match(const char *offered, const char *secret);
+
+/* An HMAC under the key. A sandbox's token is one, so no token is stored. */
+struct digest keyed_digest(const char *purpose, const char *text);
+struct digest sandbox_token(const char *id);
+
+/* What the SDKs put into a file's URL, given the text that they sign. */
+struct digest url_signature(const char *text);
+
+void random_id(char id[ID_LENGTH + 1]);
+
+/* ---- metrics.c ---- */
+
+enum counter {
+    COUNT_CREATED,
+    COUNT_POOL_HITS,
+    COUNT_SUSPENDED,
+    COUNT_WOKEN,
+    COUNT_FAILED_SAVES,
+    COUNTERS
+};
+
+void count_one(enum counter counter);
+void count_response(unsigned status);
+
+#endif

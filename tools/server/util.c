@@ -1,0 +1,77 @@
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "tools/server/server.h"
+
+char *formatted(const char *format, ...)
+{
+    char *text;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vasprintf(&text, format, arguments);
+    va_end(arguments);
+    return allocated(length < 0 ? NULL : text);
+}
+
+int64_t wall_ms(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * MS_PER_SECOND + now.tv_nsec / NS_PER_MS;
+}
+
+const char *text_of(const json_t *object, const char *key)
+{
+    return json_string_value(json_object_get(object, key));
+}
+
+json_int_t number_of(const json_t *object, const char *key, json_int_t otherwise)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_integer(value) ? json_integer_value(value) : otherwise;
+}
+
+const char **string_list(const json_t *array)
+{
+    const char **list = allocated(calloc(json_array_size(array) + 1, sizeof *list));
+    for (size_t i = 0; i < json_array_size(array); i++)
+        list[i] = json_string_value(json_array_get(array, i));
+    return list;
+}
+
+int32_t read_variables(const json_t *object, json_t **env, thaw_error *error)
+{
+    const char *name;
+    json_t *value;
+    *env = allocated(json_array());
+    json_object_foreach ((json_t *)object, name, value) {
+        if (!*name || strchr(name, '=') || !json_is_string(value))
+            return cli_refuse(error, "the variable '%s' needs a name without '=' and a string",
+                              name);
+        json_array_append_new(*env, json_sprintf("%s=%s", name, json_string_value(value)));
+    }
+    return THAW_OK;
+}
+
+static bool sync_and_close(int fd)
+{
+    bool is_synced = fd >= 0 && fsync(fd) == 0;
+    if (fd >= 0)
+        close(fd);
+    return is_synced;
+}
+
+int32_t write_private_file(const char *path, const char *text, thaw_error *error)
+{
+    AUTO_TEXT char *draft = formatted("%s.new", path);
+    unlink(draft);
+    int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    bool is_written = fd >= 0 && dprintf(fd, "%s\n", text) > 0;
+    if (!sync_and_close(fd) || !is_written || rename(draft, path) != 0 ||
+        !sync_and_close(open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
+        return cli_fail_errno(error, "cannot write %s", path);
+    return THAW_OK;
+}

@@ -1,0 +1,152 @@
+/* Watches: as a stream, or as a watcher that a client asks now and then. */
+#include "tools/server/request.h"
+
+#define WATCHERS_MAX 64
+#define EVENTS_PER_REPLY 10000
+
+struct watcher {
+    char id[ID_LENGTH + 1];
+    thaw_watch *watch;
+    struct watcher *next;
+};
+
+static int32_t open_watch(struct request *request, thaw_watch **watch, thaw_error *error)
+{
+    static const struct field fields[] = {
+        {.name = "path", FIELD_TEXT},
+        {.name = "recursive", FIELD_SWITCH},
+        {.name = "includeEntry", FIELD_ONLY_EMPTY},
+        {.name = "allowNetworkMounts", FIELD_ONLY_EMPTY},
+        {0},
+    };
+    bool is_recursive = json_is_true(json_object_get(request->body, "recursive"));
+    thaw_file_options options = file_options(request, is_recursive ? THAW_FILE_RECURSIVE : 0);
+    AUTO_TEXT char *path = NULL;
+    CLI_TRY(check_fields(request->body, fields, error));
+    CLI_TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
+    return thaw_watch_start(request->sandbox, path, &options, watch, error);
+}
+
+static int32_t read_change(thaw_watch *watch, json_t **change, thaw_error *error)
+{
+    static const char *const types[] = {
+        [THAW_CHANGE_CREATE] = "EVENT_TYPE_CREATE", [THAW_CHANGE_WRITE] = "EVENT_TYPE_WRITE",
+        [THAW_CHANGE_REMOVE] = "EVENT_TYPE_REMOVE", [THAW_CHANGE_RENAME] = "EVENT_TYPE_RENAME",
+        [THAW_CHANGE_CHMOD] = "EVENT_TYPE_CHMOD",
+    };
+    thaw_watch_event event = {.size = sizeof event};
+    CLI_TRY(thaw_watch_read(watch, 0, &event, error));
+    if (event.change >= sizeof types / sizeof *types)
+        return cli_fail(error, THAW_E_LIMIT, "changes came faster than they were read");
+    *change =
+        json_pack("{s:o, s:s?}", "name", json_from_text(event.name), "type", types[event.change]);
+    return THAW_OK;
+}
+
+static void close_watch(struct request *request)
+{
+    thaw_watch_close(request->state);
+}
+
+int32_t start_watch(struct request *request, thaw_error *error)
+{
+    thaw_watch *watch = NULL;
+    CLI_TRY(open_watch(request, &watch, error));
+    request->state = watch;
+    request->release = close_watch;
+    add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:{}}", "start"));
+    return THAW_OK;
+}
+
+int32_t relay_watch(struct request *request, thaw_error *error)
+{
+    json_t *change = NULL;
+    int32_t status = read_change(request->state, &change, error);
+    if (status == THAW_OK)
+        add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:o}", "filesystem", change));
+    if (status != THAW_E_TIMEOUT)
+        return status;
+    status = request_wait(request, thaw_watch_fd(request->state), -1, request_keepalive_ms(request),
+                          error);
+    if (status != THAW_E_TIMEOUT)
+        return status;
+    add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:{}}", "keepalive"));
+    return THAW_OK;
+}
+
+static void drop(struct watcher **place)
+{
+    struct watcher *watcher = *place;
+    *place = watcher->next;
+    thaw_watch_close(watcher->watch);
+    free(watcher);
+}
+
+void watchers_free(struct machine *machine)
+{
+    while (machine->watchers)
+        drop(&machine->watchers);
+}
+
+int32_t create_watcher(struct request *request, thaw_error *error)
+{
+    struct machine *machine = request->machine;
+    thaw_watch *watch = NULL;
+    CLI_TRY(open_watch(request, &watch, error));
+    struct watcher *made = allocated(calloc(1, sizeof *made));
+    made->watch = watch;
+    random_id(made->id);
+    request->reply = json_pack("{s:s}", "watcherId", made->id);
+
+    size_t count = 0;
+    pthread_mutex_lock(&machine->lock);
+    made->next = machine->watchers;
+    machine->watchers = made;
+    for (; made; made = made->next)
+        count++;
+    if (count > WATCHERS_MAX)
+        drop(&machine->watchers);
+    pthread_mutex_unlock(&machine->lock);
+    if (count > WATCHERS_MAX)
+        return cli_fail(error, THAW_E_LIMIT, "a sandbox has at most %d watchers", WATCHERS_MAX);
+    return THAW_OK;
+}
+
+static int32_t gather_changes(struct request *request, thaw_watch *watch, thaw_error *error)
+{
+    json_t *events = json_array(), *change = NULL;
+    request->reply = json_pack("{s:o}", "events", events);
+    int32_t status = THAW_OK;
+    while (json_array_size(events) < EVENTS_PER_REPLY &&
+           !(status = read_change(watch, &change, error)))
+        json_array_append_new(events, change);
+    return status == THAW_E_TIMEOUT ? THAW_OK : status;
+}
+
+static int32_t use_watcher(struct request *request, bool removes, thaw_error *error)
+{
+    const char *id = text_of(request->body, "watcherId") ?: "";
+    int32_t status = THAW_OK;
+    pthread_mutex_lock(&request->machine->lock);
+    struct watcher **place = &request->machine->watchers;
+    while (*place && strcmp((*place)->id, id) != 0)
+        place = &(*place)->next;
+    if (!*place)
+        status = cli_fail(error, THAW_E_NOT_FOUND, "there is no watcher %s; a pause ends them", id);
+    else if (removes)
+        drop(place);
+    else
+        status = gather_changes(request, (*place)->watch, error);
+    pthread_mutex_unlock(&request->machine->lock);
+    return status;
+}
+
+int32_t read_watcher(struct request *request, thaw_error *error)
+{
+    return use_watcher(request, false, error);
+}
+
+int32_t remove_watcher(struct request *request, thaw_error *error)
+{
+    return use_watcher(request, true, error);
+}
