@@ -106,6 +106,7 @@ struct monitor_facts {
     uint64_t disk_read_bytes;
     uint64_t disk_written_bytes;
     uint64_t changed_disk_bytes;
+    uint64_t vsock_is_down; /* its driver has let go of it */
     uint64_t console_total; /* bytes ever written */
     char end_message[END_MESSAGE_MAX];
 };

@@ -99,7 +99,7 @@ bool device_serve_queue(struct device *device, uint32_t queue,
 /* Tells the guest about finished requests before `serve` returns. */
 void device_publish(struct device *device);
 
-/* For mmio.c, under the lock. */
+/* Under the lock. The last two are for mmio.c. */
 bool device_is_live(const struct device *device);
 void device_reset(struct device *device);
 void device_start(struct device *device);

@@ -212,5 +212,10 @@ int32_t monitor_check_after_break(struct monitor *monitor, thaw_error *error)
     TRY(monitor_check(monitor, error));
     int32_t status =
         monitor_call(monitor, REQUEST_REPORT, deadline_after_ms(ANSWER_TIMEOUT_MS), error);
-    return status == THAW_E_TIMEOUT ? monitor_check(monitor, error) : status;
+    if (status != THAW_OK && status != THAW_E_TIMEOUT)
+        return status;
+    /* Linux resets its devices on its way down, and its end is the better reason. */
+    if (monitor_facts(monitor).vsock_is_down)
+        io_wait(monitor->helper.pidfd, POLLIN, deadline_after_ms(ANSWER_TIMEOUT_MS));
+    return monitor_check(monitor, error);
 }

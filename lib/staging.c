@@ -123,7 +123,8 @@ int32_t store_discard(const thaw_store *store, const char *path, thaw_error *err
         return THAW_OK;
     }
     TRY(status);
-    if (rename(path, staging.path) != 0 && errno != ENOENT)
+    path_t grave;
+    if (rename(path, path_format(grave, "%s/gone", staging.path)) != 0 && errno != ENOENT)
         return fail_errno(error, "cannot remove %s", path);
     return THAW_OK;
 }

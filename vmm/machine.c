@@ -253,6 +253,12 @@ int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error
 
 void machine_count(struct machine *machine, struct monitor_facts *facts)
 {
+    struct device *vsock = machine->vm.devices[VSOCK_SLOT];
+    if (!vsock)
+        return;
+    pthread_mutex_lock(&vsock->lock);
+    facts->vsock_is_down = !device_is_live(vsock);
+    pthread_mutex_unlock(&vsock->lock);
     facts->disk_read_bytes = machine->disk_account.read_bytes;
     facts->disk_written_bytes = machine->disk_account.written_bytes;
     facts->changed_disk_bytes = 0;
