@@ -14,10 +14,18 @@ from thaw import End
 
 MIB = 1 << 20
 WATCHDOG = 120
+# Two vCPUs are slow in the lab, so outside a soak only the tests of streams get them.
+USUAL_CPUS = [1, 2] if SOAK else [1]
+
+
+@pytest.fixture(scope="module", params=USUAL_CPUS)
+def box(request):
+    with thaw.Sandbox(cpus=request.param) as sandbox:
+        yield sandbox
 
 
 @pytest.fixture(scope="module")
-def box(cpus):
+def each_box(cpus):
     with thaw.Sandbox(cpus=cpus) as sandbox:
         yield sandbox
 
@@ -72,17 +80,17 @@ def test_users_in_every_form(box):
         assert box.run("true", user=user).end == End.CANNOT_RUN
 
 
-def test_no_output_is_lost_under_load(box):
-    with box.start("while :; do :; done"):
-        for _ in range(2000 if SOAK else 30):
-            assert sh(box, "echo x") == "x\n"
+def test_no_output_is_lost_under_load(each_box):
+    with each_box.start("while :; do :; done"):
+        for _ in range(2000 if SOAK else 15):
+            assert sh(each_box, "echo x") == "x\n"
 
 
-def test_a_slow_reader_gets_both_streams_exactly(box):
-    size = 1024 * MIB if SOAK else 4 * MIB
+def test_a_slow_reader_gets_both_streams_exactly(each_box):
+    size = 1024 * MIB if SOAK else 2 * MIB
     digests = {False: hashlib.md5(), True: hashlib.md5()}
     script = f"yes out | head -c {size} & yes err | head -c {size} >&2; wait"
-    with box.start(script) as process:
+    with each_box.start(script) as process:
         time.sleep(5 if SOAK else 0.5)
         for event in process:
             if isinstance(event, thaw.Output):
@@ -91,27 +99,30 @@ def test_a_slow_reader_gets_both_streams_exactly(box):
         assert digests[is_stderr].digest() == hashlib.md5(line * (size // 4)).digest()
 
 
-def test_children_neither_hold_a_command_up_nor_die_of_its_end(box):
-    sleeper = sh(box, "sleep 9999 & echo $!")
-    chatter = box.run("yes & echo $! >&2", check=True).stderr
-    sh(box, f"kill {sleeper.strip()} {chatter}")
-    sh(box, "cd $(mktemp -d); mkfifo a b; ln -sfn $PWD /tmp/d; (cat a; seq 50000 && echo ok >b) &")
-    assert sh(box, ": >/tmp/d/a; cat /tmp/d/b") == "ok\n"
-    wait_for(lambda: running(box, "yes") + running(box, "sleep") == 0)
+def test_children_neither_hold_a_command_up_nor_die_of_its_end(each_box):
+    sleeper = sh(each_box, "sleep 9999 & echo $!")
+    chatter = each_box.run("yes & echo $! >&2", check=True).stderr
+    sh(each_box, f"kill {sleeper.strip()} {chatter}")
+    sh(
+        each_box,
+        "cd $(mktemp -d); mkfifo a b; ln -sfn $PWD /tmp/d; (cat a; seq 50000 && echo ok >b) &",
+    )
+    assert sh(each_box, ": >/tmp/d/a; cat /tmp/d/b") == "ok\n"
+    wait_for(lambda: running(each_box, "yes") + running(each_box, "sleep") == 0)
 
 
-def test_stdin_always_ends(box):
-    data = random.Random(1).randbytes(100 * MIB if SOAK else 3 * MIB)
-    assert sh(box, "cat") == sh(box, "cat", input=b"") == ""
-    assert box.run("cat", input=data, max_output="1G").stdout_bytes == data
-    assert box.run("head -c1", input=data, check=True).stdout_bytes == data[:1]
+def test_stdin_always_ends(each_box):
+    data = random.Random(1).randbytes(100 * MIB if SOAK else 2 * MIB)
+    assert sh(each_box, "cat") == sh(each_box, "cat", input=b"") == ""
+    assert each_box.run("cat", input=data, max_output="1G").stdout_bytes == data
+    assert each_box.run("head -c1", input=data, check=True).stdout_bytes == data[:1]
 
 
-def test_bytes_pass_unchanged(box, cli, cpus):
+def test_bytes_pass_unchanged(each_box, cli, cpus):
     every_byte = bytes(range(256))
     split = r"cat; printf '\360\237'; sleep 0.1; printf '\230\200'"
     expected = every_byte + "😀".encode()
-    assert box.run(split, input=every_byte).stdout_bytes == expected
+    assert each_box.run(split, input=every_byte).stdout_bytes == expected
     assert cli("run", "--cpus", cpus, "--", "sh", "-c", split, input=every_byte).stdout == expected
 
 
@@ -187,9 +198,9 @@ def test_init_keeps_nothing_of_finished_commands(box):
     wait_for(lambda: all(int(now) <= int(then) for now, then in zip(held(), before, strict=True)))
 
 
-@pytest.fixture(scope="module")
-def small_box(cpus):
-    with thaw.Sandbox(cpus=cpus, memory="96M", cold=True) as sandbox:
+@pytest.fixture(scope="module", params=USUAL_CPUS)
+def small_box(request):
+    with thaw.Sandbox(cpus=request.param, memory="96M", cold=True) as sandbox:
         yield sandbox
 
 

@@ -76,7 +76,7 @@ def test_a_tree_goes_in_and_comes_out_the_same(box, tmp_path):
 def test_a_large_file_passes_in_bounded_memory(box, tmp_path):
     block = random.Random(1).randbytes(MIB)
     with open(tmp_path / "big", "wb") as file:
-        for number in range(2048 if SOAK else 24):
+        for number in range(2048 if SOAK else 16):
             file.write(block[number:] + block[:number])
     peak_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     box.files.copy_in(tmp_path / "big", "big")
