@@ -1,0 +1,150 @@
+#include "tests/support/volumes.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <zlib.h>
+
+#include "base/io.h"
+
+#define STATE_LENGTH_OFFSET 16
+#define STATE_HEADER_SIZE 24
+
+static int32_t create(struct shelf *shelf, struct layer *layer, thaw_error *error)
+{
+    (void)error;
+    ((struct test_shelf *)shelf)->layer_count++;
+    layer->fd = file_holding("", 0);
+    return THAW_OK;
+}
+
+static int32_t seal(struct shelf *shelf, struct layer *layer, thaw_error *error)
+{
+    (void)shelf, (void)error;
+    REQUIRE(fcntl(layer->fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) == 0);
+    return THAW_OK;
+}
+
+static bool adopt(struct shelf *shelf, const struct layer *layer)
+{
+    struct test_shelf *self = (struct test_shelf *)shelf;
+    bool adopts = layer->id != LAYER_FOREIGN && layer->id != self->refused_id;
+    self->layer_count += adopts;
+    return adopts;
+}
+
+struct test_shelf test_shelf(void)
+{
+    return (struct test_shelf){.shelf = {.create = create, .seal = seal, .adopt = adopt}};
+}
+
+static int32_t put(struct sink *sink, const void *data, size_t length, thaw_error *error)
+{
+    (void)error;
+    encode_raw(&CONTAINER_OF(sink, struct tape, sink)->bytes, data, length);
+    return THAW_OK;
+}
+
+static int32_t get(struct source *source, void *data, size_t length, thaw_error *error)
+{
+    struct tape *tape = CONTAINER_OF(source, struct tape, source);
+    if (!range_fits(tape->position, length, tape->bytes.length))
+        return fail(error, THAW_E_SYSTEM, "the tape has ended");
+    memcpy(data, tape->bytes.data + tape->position, length);
+    tape->position += length;
+    return THAW_OK;
+}
+
+struct tape blank_tape(void)
+{
+    return (struct tape){.sink.put = put, .source.get = get};
+}
+
+void tape_put_blocks(struct tape *tape, uint32_t first, uint32_t count, uint8_t byte)
+{
+    AUTO_FREE uint8_t *data = malloc(count * VOLUME_BLOCK);
+    memset(data, byte, count * VOLUME_BLOCK);
+    REQUIRE_OK(changes_put_run(&tape->sink, first, count, data, error));
+}
+
+void commit_tape(struct volume *volume, struct tape *tape)
+{
+    struct volume next = {0};
+    struct test_shelf layers = test_shelf();
+    REQUIRE_OK(changes_put_end(&tape->sink, error));
+    REQUIRE_OK(
+        volume_commit(&next, volume, &tape->source, MEMORY_EXTENTS_MAX, &layers.shelf, error));
+    volume_close(volume);
+    *volume = next;
+    free(tape->bytes.data);
+    *tape = blank_tape();
+}
+
+int file_holding(const void *data, size_t length)
+{
+    int fd = memfd_create("test", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    REQUIRE(fd >= 0 && io_write_at(fd, data, length, 0));
+    return fd;
+}
+
+uint8_t *contents_of(int fd, size_t *length)
+{
+    REQUIRE(io_size(fd, length));
+    uint8_t *data = malloc(*length + 1);
+    REQUIRE(data && io_read_at(fd, data, *length, 0));
+    return data;
+}
+
+void mend_state_file(uint8_t *file, size_t length)
+{
+    if (length < STATE_HEADER_SIZE)
+        return;
+    uint32_t body_length = (uint32_t)(length - STATE_HEADER_SIZE);
+    uint32_t fields[] = {body_length, (uint32_t)crc32(0, file + STATE_HEADER_SIZE, body_length)};
+    memcpy(file + STATE_LENGTH_OFFSET, fields, sizeof fields);
+}
+
+int export_holding(const void *contents, size_t length)
+{
+    static const char header[] = {'T', 'H', 'A', 'W', 'P', 'A', 'C', 'K', 1, 0, 0, 0};
+    int fd = file_holding(header, sizeof header);
+    gzFile packed = gzdopen(dup(fd), "ab0");
+    REQUIRE(packed && gzfwrite(contents, 1, length, packed) == length && gzclose(packed) == Z_OK);
+    return fd;
+}
+
+void require_sound_volume(const struct volume *volume, uint32_t extents_max)
+{
+    const struct extents *map = &volume->map;
+    REQUIRE(volume->layer_count <= VOLUME_LAYERS_MAX && map->count <= extents_max);
+    REQUIRE(extents_end(map) == volume_blocks(volume));
+    for (uint32_t i = 0; i < map->count; i++) {
+        const struct extent *extent = &map->items[i];
+        REQUIRE(extent->end > extents_start(map, i));
+        REQUIRE(extent->layer == LAYER_NONE || (extent->layer < volume->layer_count &&
+                                                extent->end <= volume->layers[extent->layer].end));
+    }
+    for (uint32_t i = 0; i < volume->layer_count; i++) {
+        if (volume->layers[i].fd >= 0)
+            REQUIRE_OK(layer_check(&volume->layers[i], error));
+    }
+}
+
+bool block_is(const struct volume *volume, uint32_t block, uint8_t byte)
+{
+    uint8_t data[VOLUME_BLOCK];
+    REQUIRE(volume_read_flat(volume, data, sizeof data, block * VOLUME_BLOCK));
+    return data[0] == byte && memcmp(data, data + 1, sizeof data - 1) == 0;
+}
+
+uint32_t count_open_files(void)
+{
+    uint32_t count = 0;
+    DIR *listing = opendir("/proc/self/fd");
+    REQUIRE(listing);
+    while (readdir(listing))
+        count++;
+    closedir(listing);
+    return count;
+}
