@@ -11,3 +11,6 @@ $(BUILD)/generated/monitor_filter.inc: $(FILTER_GENERATOR)
 $(BUILD)/generated/sanitized_filter.inc: $(FILTER_GENERATOR)
 	$(call show,BPF) $< $(ARCH) sanitized >$@
 generated: $(BUILD)/generated/monitor_filter.inc $(BUILD)/generated/sanitized_filter.inc
+
+$(BUILD)/tests/unit/jail_test: | $(SUPPORT)/thaw-vmm
+host-needs: $(BUILD)/tests/unit/jail_test
