@@ -67,13 +67,11 @@ uint32_t leading_alike_blocks(const uint8_t *data, uint32_t count, bool *are_zer
     return alike;
 }
 
-int32_t changes_put_volume(struct sink *sink, const struct volume *volume, thaw_error *error)
+static int32_t put_data_of(struct sink *sink, const struct volume *volume, uint8_t *buffer,
+                           thaw_error *error)
 {
     uint32_t first = 0;
     uint32_t end = volume_blocks(volume);
-    AUTO_FREE uint8_t *buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
-    if (!buffer)
-        return fail_no_memory(error);
     while ((first = volume_next_data(volume, first, end)) < end) {
         uint32_t count = MIN(COPY_BLOCKS, end - first);
         if (!volume_read_flat(volume, buffer, count * VOLUME_BLOCK, first * VOLUME_BLOCK))
@@ -88,4 +86,12 @@ int32_t changes_put_volume(struct sink *sink, const struct volume *volume, thaw_
         first += count;
     }
     return changes_put_end(sink, error);
+}
+
+int32_t changes_put_volume(struct sink *sink, const struct volume *volume, thaw_error *error)
+{
+    uint8_t *buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
+    int32_t status = buffer ? put_data_of(sink, volume, buffer, error) : fail_no_memory(error);
+    free(buffer);
+    return status;
 }

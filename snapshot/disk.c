@@ -4,6 +4,9 @@
 
 #include "base/io.h"
 
+/* Few enough for the stack. */
+#define SEND_BLOCKS 32U
+
 int32_t disk_open(struct disk *disk, const struct volume *base, int scratch, thaw_error *error)
 {
     *disk = (struct disk){.base = base, .scratch = scratch};
@@ -146,11 +149,12 @@ bool disk_flush(struct disk *disk)
     return disk->base->mode == THAW_DISK_READ_ONLY || fdatasync(disk->scratch) == 0;
 }
 
-static int32_t put_written(const struct disk *disk, uint32_t block, uint32_t end, uint8_t *buffer,
-                           struct sink *sink, thaw_error *error)
+static int32_t put_written(const struct disk *disk, uint32_t block, uint32_t end, struct sink *sink,
+                           thaw_error *error)
 {
+    uint8_t buffer[SEND_BLOCKS * VOLUME_BLOCK];
     for (uint32_t count; block < end; block += count) {
-        count = MIN(COPY_BLOCKS, end - block);
+        count = MIN(SEND_BLOCKS, end - block);
         if (!io_read_at(disk->scratch, buffer, count * VOLUME_BLOCK, block * VOLUME_BLOCK))
             return fail_errno(error, "cannot read a disk's changes");
         TRY(changes_put_run(sink, block, count, buffer, error));
@@ -160,14 +164,11 @@ static int32_t put_written(const struct disk *disk, uint32_t block, uint32_t end
 
 int32_t disk_put_changes(const struct disk *disk, struct sink *sink, thaw_error *error)
 {
-    AUTO_FREE uint8_t *buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
-    if (!buffer)
-        return fail_no_memory(error);
     uint32_t blocks = volume_blocks(disk->base);
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = bitmap_run_end(&disk->written, block, blocks);
         TRY(bitmap_has(&disk->written, block)
-                ? put_written(disk, block, end, buffer, sink, error)
+                ? put_written(disk, block, end, sink, error)
                 : changes_put_zeros(sink, &disk->zeroed, 1, block, end, error));
     }
     return changes_put_end(sink, error);
