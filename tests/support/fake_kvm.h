@@ -56,12 +56,15 @@ int ioctl(int fd, unsigned long request, ...)
 }
 
 /* In place of vmm/vcpu.c: there are no threads. */
+int32_t thread_start(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error)
+{
+    (void)thread, (void)run, (void)argument;
+    return fail(error, THAW_E_UNSUPPORTED, "the fake KVM runs nothing");
+}
+
 int32_t vm_start_threads(struct vm *vm, thaw_error *error)
 {
-    (void)error;
-    for (uint32_t i = 0; i < vm->cpu_count; i++)
-        vm->cpus[i].vm = vm;
-    return THAW_OK;
+    return thread_start(NULL, NULL, vm, error);
 }
 
 void vcpus_pause(struct vm *vm)

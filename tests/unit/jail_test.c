@@ -35,7 +35,7 @@ enum outcome {
 static struct {
     int32_t status;
     thaw_error error;
-    uint32_t layers;
+    struct jail jail;
     bool has_attempted;
 } * seen;
 
@@ -96,7 +96,6 @@ static int32_t enter(const struct cell *cell)
     struct create_request request = {.memory_bytes = 64 * TIB,
                                      .largest_disk_bytes = DISK_BYTES,
                                      .required_jail = cell->required};
-    int pagemap;
     become_user(cell->layers ? cell->user : jailed_user(cell->user));
     if (!cell->layers)
         return THAW_OK;
@@ -106,8 +105,9 @@ static int32_t enter(const struct cell *cell)
         make_call_fail(SYS_unshare);
     if (!(cell->layers & THAW_JAIL_LANDLOCK))
         make_call_fail(SYS_landlock_create_ruleset);
-    TRY(jail_enter(&request, &seen->layers, &pagemap, &seen->error));
-    return cell->layers & THAW_JAIL_SECCOMP ? jail_seal(&seen->layers, &seen->error) : THAW_OK;
+    TRY(jail_begin(&seen->jail, &seen->error));
+    TRY(jail_finish(&seen->jail, &request, &seen->error));
+    return cell->layers & THAW_JAIL_SECCOMP ? jail_seal(&seen->jail, &seen->error) : THAW_OK;
 }
 
 static enum outcome try_in(struct cell cell, long (*attempt)(const struct targets *))
@@ -131,8 +131,8 @@ static void check_action(const struct action *action, struct cell cell, enum out
     targets_make(&targets, jailed_user(cell.user));
     enum outcome outcome = try_in(cell, action->attempt);
     targets_remove(&targets);
-    ck_assert_msg((seen->layers & cell.layers) == cell.layers,
-                  "this host gave the layers %#x, and the test needs %#x", seen->layers,
+    ck_assert_msg((seen->jail.layers & cell.layers) == cell.layers,
+                  "this host gave the layers %#x, and the test needs %#x", seen->jail.layers,
                   cell.layers);
     ck_assert_msg(outcome == expected, "%s with the layers %#x: outcome %d", action->name,
                   cell.layers, outcome);
@@ -174,7 +174,7 @@ START_TEST(a_missing_layer_is_reported_and_can_be_required)
         if (lacks[i].layer == THAW_JAIL_UNPRIVILEGED && cell.user != 0)
             continue; /* only root has anything to leave */
         try_in(cell, do_nothing);
-        ck_assert_uint_eq(seen->layers, THAW_JAIL_ALL & ~lacks[i].layer);
+        ck_assert_uint_eq(seen->jail.layers, THAW_JAIL_ALL & ~lacks[i].layer);
         ck_assert((seen->status == THAW_OK) == (lacks[i].layer != THAW_JAIL_SECCOMP));
 
         cell.required = THAW_JAIL_ALL;
