@@ -229,20 +229,17 @@ def test_clones_forks_and_resets(prepared, world):
         assert "unreachable" in failure(unplugged, "dial(cached)")
 
 
-def files_holding(text, *folders):
-    def holds(path):
+def data_written(since, *folders):
+    """What is not a hole in the files that are this new."""
+    for path in (path for folder in folders for path in folder.rglob("*")):
+        if not path.is_file() or path.stat().st_mtime < since:
+            continue
+        end = 0
         with path.open("rb") as file, contextlib.suppress(OSError):  # past the last data
             while True:
-                start = file.seek(os.lseek(file.fileno(), file.tell(), os.SEEK_DATA))
+                start = os.lseek(file.fileno(), end, os.SEEK_DATA)
                 end = os.lseek(file.fileno(), start, os.SEEK_HOLE)
-                if text.encode() in os.pread(file.fileno(), end - start, start):
-                    return True
-                file.seek(end)
-        return False
-
-    return [
-        path for folder in folders for path in folder.rglob("*") if path.is_file() and holds(path)
-    ]
+                yield os.pread(file.fileno(), end - start, start)
 
 
 def test_a_secret_is_used_and_stored_nowhere(prepared, world, tmp_path, monkeypatch, thaw_home):
@@ -257,10 +254,9 @@ def test_a_secret_is_used_and_stored_nowhere(prepared, world, tmp_path, monkeypa
         value(box, "loaded = ssl.create_default_context()")
         box.snapshot("network-after-secret")
         box.suspend("network-keeper")
-    for text, is_stored in [(PLACEHOLDER, True), (VALUE, False)]:
-        found = files_holding(text, thaw_home, tmp_path)
-        assert bool(found) == is_stored, found
-    assert any(path.stat().st_mtime >= began - 1 for path in files_holding(PLACEHOLDER, thaw_home))
+    stored = b"".join(data_written(began - 1, thaw_home, tmp_path))
+    # The placeholder shows that the search covers what the guest had in hand.
+    assert (PLACEHOLDER.encode() in stored, VALUE.encode() in stored) == (True, False)
     assert '"type":"secret"' in log.read_text()
 
     with pytest.raises(thaw.InvalidError, match="the secret KEY has no value"):
