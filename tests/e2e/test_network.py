@@ -339,3 +339,15 @@ def test_the_command_line(cli, world, tmp_path):
     cli("create", "network-cli", *site, "--allow", f"{API},{WWW}:80", status=0)
     assert cli("exec", "network-cli", "--", "curl", "-fsS", WWW, status=0).stdout == "hello\n"
     cli("exec", "network-cli", "--no-network", "--", "curl", "-sS", WWW, status=6)
+
+
+def test_mcp_obeys_the_operators_rules_and_tells_the_model(cli, world):
+    arguments = {"command": f"curl -fsS {WWW}; curl -fs {API}"}
+    call = {
+        "id": 1,
+        "method": "tools/call",
+        "params": {"name": "run_command", "arguments": arguments},
+    }
+    served = cli("mcp", "--resolver", RESOLVER, "--allow", WWW, input=json.dumps(call), status=0)
+    text = json.loads(served.stdout)["result"]["content"][0]["text"]
+    assert text.startswith(f"hello\n[exit status 6]\n[denied {API}: no rule allows this name")

@@ -160,11 +160,12 @@ def test_the_man_page_says_what_the_help_does(cli, tmp_path):
 def test_the_docs_name_every_command_and_option(cli):
     guide = (CHECKOUT / "docs/cli.md").read_text()
     assert [command for command in COMMANDS if f"thaw {command}" not in guide] == []
-    pages = "".join(page.read_text() for page in (CHECKOUT / "docs").glob("*.md"))
-    helps = "".join(cli(*command.split(), "--help").stdout for command in COMMANDS)
+    # A command whose row leads to a page of its own has its options there.
+    described = [name for name in COMMANDS if not re.search(rf"`thaw {name}\b.*; see \[", guide)]
+    helps = "".join(cli(*command.split(), "--help").stdout for command in described)
     options = set(re.findall(r"^ +(?:-\w, )?(--[\w-]+)", helps, flags=re.M))
     assert "--memory" in options
-    assert options - set(re.findall(r"--[\w-]+", pages)) == set()
+    assert options - set(re.findall(r"--[\w-]+", guide)) == set()
 
 
 def complete(cli, line):

@@ -43,6 +43,7 @@ def compiler_agrees(claims):
 
 
 def test_structs_have_the_layout_of_the_header():
+    assert set(STRUCTS) == set(re.findall(r"struct (\w+) {", HEADER))
     claims = []
     for name, kind in STRUCTS.items():
         body = re.search(rf"struct {name} {{(.*?)}}", HEADER, flags=re.S)[1]
@@ -85,6 +86,7 @@ def test_functions_have_the_signatures_of_the_header():
     declared = dict(_native.INFALLIBLE)
     for name, arguments in _native.FALLIBLE.items():
         declared[name] = (ctypes.c_int32, *arguments, ctypes.c_void_p)
+    assert set(declared) == set(expected)
     for name, types in declared.items():
         found = [ctypes.c_void_p if kind is ctypes.c_char_p else kind for kind in types]
         assert found == expected[name], name

@@ -6,6 +6,9 @@
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 
+#define DENIALS_TIMEOUT_MS 10000
+#define MAX_DENIALS 10
+
 #define INSTRUCTIONS                                                                               \
     "These tools act in one isolated Linux virtual machine, whose files, processes and Python "    \
     "variables stay between calls. It has no access to the user's files, and to the network only " \
@@ -91,6 +94,18 @@ static int32_t use_tool(const json_t *call, struct reply *reply, thaw_error *err
     return THAW_OK;
 }
 
+/* A refused connection looks like any other failure, so the model is told of the rule behind it. */
+static void note_denials(struct reply *reply)
+{
+    char *text;
+    if (thaw_network_denials(cli.sandbox, DENIALS_TIMEOUT_MS, &text, NULL) != THAW_OK)
+        return;
+    char *rest = text;
+    for (int count = 0; rest && *rest && count < MAX_DENIALS; count++)
+        reply_note(reply, "%s", strsep(&rest, "\n"));
+    thaw_free(text);
+}
+
 static void answer(const json_t *call)
 {
     struct reply reply = {0};
@@ -101,6 +116,7 @@ static void answer(const json_t *call)
         if (thaw_sandbox_check(cli.sandbox, NULL) != THAW_OK && !cli.machine.lifetime_ms)
             reply_note(&reply, "the sandbox has ended; rollback brings it back");
     }
+    note_denials(&reply);
     json_t *content = reply_finish(&reply);
     mcp_answer(content, reply.is_error);
 }
