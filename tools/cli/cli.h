@@ -143,9 +143,6 @@ void set_sandbox_defaults(void);
 int32_t start_sandbox(thaw_error *error);
 int32_t resume_sandbox(thaw_error *error);
 
-/* A guest that shuts down breaks its streams first. Waits for the better reason, if it comes. */
-int32_t explain_failure(int32_t code, thaw_error *error);
-
 /* Saves and ends cli.sandbox, if any. Returns `outcome`, the work's own, if that is a failure. */
 int32_t finish_sandbox(int32_t outcome, thaw_error *error);
 

@@ -1,7 +1,6 @@
 /* The life of the one sandbox that a command works in. */
 #include <errno.h>
 #include <math.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -12,7 +11,6 @@
 
 #define DEFAULT_IMAGE "python"
 #define NS_PER_MS 1e6
-#define SHUTDOWN_MS 5000
 
 const char *const jail_layer_names[] = {
     "seccomp", "unprivileged", "resource_limits", "namespaces", "landlock", NULL,
@@ -188,20 +186,10 @@ static int32_t suspend(thaw_error *error)
     return THAW_OK;
 }
 
-int32_t explain_failure(int32_t code, thaw_error *error)
-{
-    if (code != THAW_E_DISCONNECTED)
-        return code;
-    poll(&(struct pollfd){.fd = thaw_sandbox_fd(cli.sandbox), .events = POLLIN}, 1, SHUTDOWN_MS);
-    CLI_TRY(thaw_sandbox_check(cli.sandbox, error));
-    return code;
-}
-
 int32_t finish_sandbox(int32_t outcome, thaw_error *error)
 {
     if (!cli.sandbox)
         return outcome;
-    outcome = explain_failure(outcome, error);
     /* Only the first failure is reported. */
     thaw_error later;
     int32_t concluded = conclude_network(outcome == THAW_OK ? error : &later);

@@ -110,7 +110,7 @@ static void answer(const json_t *call)
 {
     struct reply reply = {0};
     thaw_error error;
-    if (explain_failure(use_tool(call, &reply, &error), &error) != THAW_OK) {
+    if (use_tool(call, &reply, &error) != THAW_OK) {
         reply.is_error = true;
         reply_note(&reply, "%s", error.message);
         if (thaw_sandbox_check(cli.sandbox, NULL) != THAW_OK && !cli.machine.lifetime_ms)
