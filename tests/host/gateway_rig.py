@@ -12,13 +12,24 @@ import subprocess
 import threading
 import time
 
+import pytest
+
 from harness import SUPPORT
+from namespace import AS_USER
 from world import NO_SUCH_NAME, RESOLVER, TYPE_A, wire_name
 
 START, CONFIGURE, NAMES, DENIALS, FLUSH = range(1, 6)
 OWN_ADDRESS = "198.18.0.1"
 FRAME_MAX = 70000
 WATCHDOG_SECONDS = 20
+
+
+def can_make_guests():
+    probe = subprocess.run(["unshare", "-rn", "true"], capture_output=True)
+    return probe.returncode == 0 and os.access("/dev/net/tun", os.R_OK | os.W_OK)
+
+
+MARKS = [pytest.mark.root] if AS_USER and not can_make_guests() else []
 
 
 def set_up_guest(guest):
@@ -38,14 +49,17 @@ class RefusedError(Exception):
 
 
 class Gateway:
-    def __init__(self, world, guest, tap, names="", seed="5a" * 32):
+    def __init__(self, world, guest, tap, names="", seed="5a" * 32, as_user=False):
         self.world = world
         self.guest = guest
         self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.frames, frames = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._log, log = socket.socketpair()
         self._logged = b""
-        command = ["sh", "-c", 'exec "$0" 3<&0 </dev/null', SUPPORT / "thaw-gateway"]
+        # By descriptor, since another user may have no way to the build.
+        switch = "setpriv --reuid 1000 --regid 1000 --clear-groups" * (as_user and not AS_USER)
+        script = f'exec {switch} /proc/self/fd/4 4<"$0" 3<&0 </dev/null'
+        command = ["sh", "-c", script, SUPPORT / "thaw-gateway"]
         with control, frames, log:
             self.process = subprocess.Popen([*world.enter, *command], stdin=control)
             entries = ["version=1", f"seed={seed}", f"names={names}"]

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from gateway_rig import NAMES, OWN_ADDRESS, Gateway, RefusedError, fetch, read_all
+from gateway_rig import MARKS, NAMES, OWN_ADDRESS, Gateway, RefusedError, fetch, read_all
 
 from harness import SOAK
 from world import (
@@ -26,6 +26,8 @@ from world import (
     TYPE_AAAA,
     pattern,
 )
+
+pytestmark = MARKS
 
 WWW = "www.example.com"
 OTHER = "other.example.org"
@@ -385,7 +387,16 @@ def test_the_hosts_file_is_read(gateway, world):
     assert world.queries == []
 
 
-def test_the_gateway_is_confined(gateway):
+@pytest.fixture(params=[False, True], ids=["as started", "as a user"])
+def either_gateway(request, world, card):
+    made = Gateway(world, *card, as_user=request.param)
+    yield made
+    made.stop()
+
+
+def test_the_gateway_is_confined(either_gateway):
+    gateway = either_gateway.configure("secret=K", f"host={WWW}", "value=hush")
+    assert gateway.get(WWW).status == 200
     lines = Path(f"/proc/{gateway.process.pid}/status").read_text().splitlines()
     status = {name: value.split() for name, value in (line.split(":", 1) for line in lines)}
     assert "0" not in status["Uid"] + status["Gid"]

@@ -9,9 +9,11 @@ import urllib.parse
 from pathlib import Path
 
 import pytest
-from gateway_rig import Gateway, fetch, read_all
+from gateway_rig import MARKS, Gateway, fetch, read_all
 
 from world import PUBLIC, pattern
+
+pytestmark = MARKS
 
 API = "api.example.com"
 VALUE = "sk-live/7f3a+9c1e5b2d4086"
