@@ -14,8 +14,10 @@
 #define KEY_SIZE 48
 
 #define DEFAULT_READY_TIMEOUT_MS (60 * MS_PER_SECOND)
+#define REPORT_TIMEOUT_MS (30 * MS_PER_SECOND)
 #define LOOK_INTERVAL_MS 100
-#define IDLE_LOOKS 20
+#define IDLE_WINDOW_MS (2 * MS_PER_SECOND)
+#define IDLE_RATIO 10
 #define LINE_SIZE 400
 #define TABLE_SIZE (64 * KIB)
 #define DECIMAL 10
@@ -83,15 +85,29 @@ static int32_t follow(struct followed *command, deadline_t until, thaw_error *er
                 command->status, *command->last_line ? ": " : "", command->last_line);
 }
 
+/* A download that the rules refused is the usual reason for a setup to fail. */
+static void report_denials(thaw_sandbox *sandbox)
+{
+    char *text;
+    if (thaw_network_denials(sandbox, REPORT_TIMEOUT_MS, &text, NULL) != THAW_OK)
+        return;
+    for (char *rest = text; rest && *rest;)
+        store_progress(sandbox->store, "%s", strsep(&rest, "\n"));
+    thaw_free(text);
+}
+
 int32_t image_run_setup(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
                         thaw_error *error)
 {
     AUTO_STOP_FOLLOWING struct followed command = {.sandbox = sandbox, .role = "setup"};
     thaw_exec_options options = {.size = sizeof options, .argv = argv};
     TRY(thaw_process_start(sandbox, &options, &command.process, error));
-    TRY(follow(&command, deadline, error));
-    return command.has_ended ? THAW_OK
-                             : fail(error, THAW_E_TIMEOUT, "the setup command did not end in time");
+    int32_t status = follow(&command, deadline, error);
+    report_denials(sandbox);
+    int32_t logged = thaw_audit_flush(sandbox, REPORT_TIMEOUT_MS, status == THAW_OK ? error : NULL);
+    if (status == THAW_OK && !command.has_ended)
+        return fail(error, THAW_E_TIMEOUT, "the setup command did not end in time");
+    return status == THAW_OK ? logged : status;
 }
 
 static const char *word_key(char key[KEY_SIZE], const char *prefix, size_t index)
@@ -152,7 +168,9 @@ struct startup {
     char **ready;
     uint64_t port;
     deadline_t deadline;
-    uint32_t idle_looks;
+    deadline_t window_end; /* of the time over which idleness is judged */
+    uint64_t busy_ticks;
+    uint64_t all_ticks;
     char table[TABLE_SIZE];
 };
 
@@ -206,13 +224,23 @@ static int32_t is_listening(struct startup *startup, bool *answer, thaw_error *e
     return THAW_OK;
 }
 
-/* The guest's own count of runnable tasks, which a busy host cannot lower. One is the reader. */
+/* By the guest's own account of its time, which a busy host cannot make look idle. */
 static int32_t has_gone_idle(struct startup *startup, bool *answer, thaw_error *error)
 {
-    TRY(read_table(startup, "/proc/loadavg", error));
-    bool is_idle = strstr(startup->table, " 1/") || strstr(startup->table, " 2/");
-    startup->idle_looks = is_idle ? startup->idle_looks + 1 : 0;
-    *answer = startup->idle_looks >= IDLE_LOOKS;
+    if (clock_now_ns() < startup->window_end)
+        return THAW_OK;
+    TRY(read_table(startup, "/proc/stat", error));
+    /* It starts with "cpu USER NICE SYSTEM IDLE". Our own looking is nearly all system time. */
+    char *next = startup->table + strcspn(startup->table, " ");
+    uint64_t busy = strtoull(next, &next, DECIMAL);
+    busy += strtoull(next, &next, DECIMAL);
+    uint64_t all = busy + strtoull(next, &next, DECIMAL);
+    all += strtoull(next, &next, DECIMAL);
+    *answer = startup->window_end != 0 &&
+              (busy - startup->busy_ticks) * IDLE_RATIO <= all - startup->all_ticks;
+    startup->busy_ticks = busy;
+    startup->all_ticks = all;
+    startup->window_end = deadline_after_ms(IDLE_WINDOW_MS);
     return THAW_OK;
 }
 

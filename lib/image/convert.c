@@ -58,9 +58,23 @@ static int32_t finish(struct job *job, struct tree *tree, thaw_error *error)
     return ext4_write(job, tree, error);
 }
 
+/* A user that was passed over for its type would leave commands running as root. */
+static int32_t check_type(const json_t *settings, const char *key, json_type type,
+                          thaw_error *error)
+{
+    const json_t *value = json_object_get(settings, key);
+    if (value && !json_is_null(value) && json_typeof(value) != type)
+        return fail(error, THAW_E_CORRUPT, "its configuration's %s is not %s", key,
+                    type == JSON_ARRAY ? "an array" : "a string");
+    return THAW_OK;
+}
+
 static int32_t apply_settings(struct job *job, struct tree *tree, const json_t *settings,
                               thaw_error *error)
 {
+    TRY(check_type(settings, "Env", JSON_ARRAY, error));
+    TRY(check_type(settings, "User", JSON_STRING, error));
+    TRY(check_type(settings, "WorkingDir", JSON_STRING, error));
     const json_t *variables = json_object_get(settings, "Env");
     for (size_t i = 0; i < json_array_size(variables); i++) {
         const char *pair = json_string_value(json_array_get(variables, i));

@@ -171,6 +171,7 @@ static int32_t add_extents(struct writer *writer, const struct content *content,
                            struct ext2_inode *inode, ext2_extent_handle_t extents,
                            thaw_error *error)
 {
+    TRY_EXT4(ext2fs_inode_size_set(writer->fs, inode, (ext2_off64_t)content->size), error);
     blk64_t total = howmany(content->size, IMAGE_BLOCK);
     for (blk64_t done = 0, first, count; done < total; done += count) {
         TRY_EXT4(ext2fs_new_range(writer->fs, 0, writer->next_block,
@@ -191,11 +192,10 @@ static int32_t write_content(struct writer *writer, const struct node *node,
                              struct ext2_inode *inode, thaw_error *error)
 {
     ext2_extent_handle_t extents;
-    struct content content = content_of(node);
-    AUTO_FREE uint8_t *owned = content.data;
-    TRY_EXT4(ext2fs_inode_size_set(writer->fs, inode, (ext2_off64_t)content.size), error);
     TRY_EXT4(ext2fs_extent_open2(writer->fs, node->inode, inode, &extents), error);
+    struct content content = content_of(node);
     int32_t status = add_extents(writer, &content, inode, extents, error);
+    free(content.data);
     ext2fs_extent_free(extents);
     return status;
 }

@@ -70,7 +70,10 @@ int32_t layout_follow(const struct layout *layout, const json_t *descriptor, str
     snprintf(path, sizeof path, "blobs/%s", digest);
     path[strcspn(path, ":")] = '/';
     TRY(layout_open(layout, path, blob, error));
-    uint64_t size = (uint64_t)json_integer_value(json_object_get(descriptor, "size"));
+    const json_t *stated_size = json_object_get(descriptor, "size");
+    if (!json_is_integer(stated_size))
+        return fail(error, THAW_E_CORRUPT, "its stated size is not a whole number");
+    uint64_t size = (uint64_t)json_integer_value(stated_size);
     if (size != blob->length)
         return fail(error, THAW_E_CORRUPT, "%s has %" PRIu64 " bytes, but should have %" PRIu64,
                     path, blob->length, size);

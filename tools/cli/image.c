@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
+#include "tools/cli/network.h"
 
 #define MIB (1ULL << 20)
 #define GIB (1ULL << 30)
@@ -24,7 +24,7 @@ static int32_t set_command(const struct flag *flag, const char *text, thaw_error
             return cli_refuse(error, "the array may hold only strings");
         word_list_add(&words, allocated(strdup(word)));
     }
-    if (words.count == 0 && (json_is_array(array) || !*text))
+    if (words.count == 0 && json_is_array(array))
         return cli_refuse(error, "the command is empty");
     if (words.count == 0) {
         word_list_add(&words, "/bin/sh");
@@ -78,8 +78,10 @@ static bool is_at_hand(const char *source)
 static int32_t check_image(thaw_error *error)
 {
     CLI_TRY(check_name_is_free(cli.operands.words[0], error));
+    if (!image.setup)
+        CLI_TRY(check_network(error));
     if (!image.setup && (cli.machine.cpus || cli.machine.memory_bytes || cli.machine.disk_bytes ||
-                         cli.machine.network))
+                         cli.machine.network || cli.machine.audit))
         return cli_refuse(error, "the machine and its network are only for --setup; a sandbox "
                                  "gets its own from 'thaw run' or 'thaw create'");
     cli.vm = image.setup ? NEW_SANDBOX : NO_VM;
@@ -111,7 +113,7 @@ const struct command image_add_entry = {
         "  thaw image add node node:22-slim\n"
         "  docker save app | thaw image add app -\n"
         "  thaw image add web python --start 'python3 -m http.server 80' --ready-port 80",
-    .options = {image_options, environment_options, user_option, setup_options},
+    .options = {image_options, environment_options, user_option, setup_options, network_options},
     .min_operands = 2,
     .max_operands = 2,
     .check = check_image,
