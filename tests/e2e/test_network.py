@@ -351,3 +351,13 @@ def test_mcp_obeys_the_operators_rules_and_tells_the_model(cli, world):
     served = cli("mcp", "--resolver", RESOLVER, "--allow", WWW, input=json.dumps(call), status=0)
     text = json.loads(served.stdout)["result"]["content"][0]["text"]
     assert text.startswith(f"hello\n[exit status 6]\n[denied {API}: no rule allows this name")
+
+
+def test_an_images_setup_has_the_callers_network_and_the_image_has_none(cli, world):
+    setup = f"curl -sS http://{WWW}/simple/tiny/ -o /fetched && ! curl -s http://{API}/"
+    network = ["--allow", WWW, "--resolver", RESOLVER]
+    added = cli("image", "add", "fetcher", "python", "--setup", setup, *network, status=0)
+    assert API in added.stderr
+    check = f"cat /fetched && ! curl -s http://{WWW}/"
+    later = cli("run", "--from", "fetcher", "--cold", "sh", "-c", check, status=0)
+    assert later.stdout.encode() == world.files["/simple/tiny/"]
