@@ -101,7 +101,7 @@ const cases = {
     }
     assert.equal(await e2b.Sandbox.deleteSnapshot(snapshotId), true)
     assert.equal(await e2b.Sandbox.kill(box.sandboxId), false)
-    await assert.rejects(box.commands.run('true'), /was not found/)
+    await assert.rejects(box.commands.run('true'), e2b.SandboxNotFoundError)
     await assert.rejects(e2b.Sandbox.create({ apiKey: 'e2b_0' }), e2b.AuthenticationError)
     await assert.rejects(e2b.Sandbox.create({ network: { maskRequestHost: 'a' } }), /not support/)
   },

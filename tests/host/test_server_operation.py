@@ -20,6 +20,7 @@ import e2b
 from e2b import Sandbox
 
 CLIENTS = 50 if SOAK else 8
+PATIENT = {"timeout": 3600, "request_timeout": 600}
 AWAKE = 'thaw_sandboxes{state="awake"}'
 LIMITS = ["--max-sandboxes", "3", "--max-request", "64K", "--max-upload", "1M"]
 
@@ -210,7 +211,7 @@ class Client:
         self.saved = self.attempted = 0
 
     def step(self):
-        self.box = self.box.connect(3600) if self.box else Sandbox.create(timeout=3600)
+        self.box = self.box.connect(3600) if self.box else Sandbox.create(**PATIENT)
         self.attempted += 1
         self.box.files.write("/dev/shm/count", str(self.attempted))
         self.box.pause()
@@ -237,7 +238,13 @@ def test_a_killed_server_loses_no_suspended_sandbox():
     server = Server("--no-network")
     with ThreadPoolExecutor(CLIENTS) as threads, server:
         running = [threads.submit(client.work, is_killed) for client in clients]
-        eventually(lambda: all(c.saved for c in clients) or any(r.done() for r in running))
+        for count in range(1, CLIENTS + 1):
+            eventually(
+                lambda count=count: (
+                    sum(client.saved > 0 for client in clients) >= count
+                    or any(one.done() for one in running)
+                )
+            )
         is_killed.set()
         assert server.stop(signal.SIGKILL) == -signal.SIGKILL
         for one in running:

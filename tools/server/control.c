@@ -38,8 +38,7 @@ int32_t kill_sandbox(struct request *request, thaw_error *error)
 {
     CLI_TRY(record_find(request->segment, &request->record, error));
     record_interrupt(request->record);
-    if (record_take_turn(request->record, error) != THAW_OK)
-        return THAW_OK; /* The keeper saw the guest end, and was quicker. */
+    CLI_TRY(record_take_turn(request->record, error));
     int32_t status = record_kill(request->record, error);
     record_end_turn(request->record);
     return status;

@@ -132,10 +132,13 @@ void record_leave(struct record *record, struct machine *machine)
 void record_interrupt(struct record *record)
 {
     struct machine *machine = hold_machine(record);
-    if (machine) {
-        thaw_sandbox_kill(machine->sandbox);
-        record_leave(record, machine);
-    }
+    if (!machine)
+        return;
+    pthread_mutex_lock(&fleet.lock);
+    machine->is_being_killed = true;
+    pthread_mutex_unlock(&fleet.lock);
+    thaw_sandbox_kill(machine->sandbox);
+    record_leave(record, machine);
 }
 
 void record_attach(struct record *record, thaw_sandbox *sandbox)

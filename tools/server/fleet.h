@@ -34,6 +34,7 @@ struct profile {
 struct machine {
     thaw_sandbox *sandbox;
     unsigned holders;     /* under the fleet's lock; the record is one */
+    bool is_being_killed; /* likewise */
     pthread_mutex_t lock; /* over the two lists */
     struct shared_command *commands;
     struct watcher *watchers;

@@ -33,7 +33,7 @@ static enum chore choose_chore(const struct record *record)
 {
     const struct profile *profile = &record->profile;
     const struct machine *machine = record->machine;
-    if (!record->is_live)
+    if (!record->is_live || (machine && machine->is_being_killed))
         return NO_CHORE;
     if (machine && has_ended(machine))
         return BURY;

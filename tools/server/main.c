@@ -101,13 +101,21 @@ static int32_t prepare(thaw_error *error)
     return template_warm_default(error);
 }
 
+/* A blocked signal is queued even if it is ignored, which would undo nohup. */
+static void add_unless_ignored(sigset_t *signals, int number)
+{
+    struct sigaction action;
+    if (sigaction(number, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+        sigaddset(signals, number);
+}
+
 static int32_t serve(thaw_error *error)
 {
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGTERM);
-    sigaddset(&stops, SIGINT);
-    sigaddset(&stops, SIGHUP);
+    add_unless_ignored(&stops, SIGINT);
+    add_unless_ignored(&stops, SIGHUP);
     pthread_sigmask(SIG_BLOCK, &stops, NULL);
     signal(SIGPIPE, SIG_IGN);
 
