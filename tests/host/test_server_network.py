@@ -16,6 +16,7 @@ from e2b import ALL_TRAFFIC, Sandbox
 
 SECRET = "Bearer a-value-that-is-never-stored"
 HEADER_RULE = {"api.example.com": [{"transform": {"headers": {"Authorization": SECRET}}}]}
+WITH_HEADER = {"rules": HEADER_RULE, "allow_out": ["api.example.com"], "deny_out": [ALL_TRAFFIC]}
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +35,8 @@ def reachable(box, *hosts):
     return box.commands.run(f"for host in {' '.join(hosts)}; do {attempt}; done; :").stdout.split()
 
 
-def sends(box, header):
-    proof = box.commands.run("curl -sS https://api.example.com/proof").stdout
+def sends(box, header, options=""):
+    proof = box.commands.run(f"curl -sS {options} https://api.example.com/proof").stdout
     return proof == hashlib.sha256(header.encode()).hexdigest()
 
 
@@ -65,18 +66,25 @@ def test_a_rule_for_headers_opens_nothing(server):
 
 
 def test_headers_are_set_and_never_stored(server, thaw_home):
-    network = {"rules": HEADER_RULE, "allow_out": ["api.example.com"], "deny_out": [ALL_TRAFFIC]}
-    box = Sandbox.create(network=network, timeout=3600)
+    box = Sandbox.create(network=WITH_HEADER, timeout=3600)
     box.pause()
     assert sends(box.connect(), SECRET)
     assert SECRET not in str(box.get_info())
     assert list(box.get_info().network["rules"]) == ["api.example.com"]
 
-    assert server.stop() == 0
+    box.pause()
     stored = [thaw_home / "server", thaw_home / f"names/e2b-{box.sandbox_id}", server.log]
     assert subprocess.run(["grep", "-rlF", SECRET, *stored]).returncode == 1
+    box.kill()
+
+
+@pytest.mark.soak
+def test_a_restart_drops_the_headers_and_keeps_the_rest(server):
+    box = Sandbox.create(network=WITH_HEADER, timeout=3600)
+    assert server.stop() == 0
     server.start()
     assert box.get_info().network["rules"] == {}
     assert reachable(box, "api.example.com", "www.example.com") == ["api.example.com"]
-    assert sends(box, "")
+    # The gateway no longer ends TLS, and the guest does not know the site's own CA.
+    assert sends(box, "", "--insecure")
     box.kill()

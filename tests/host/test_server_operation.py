@@ -168,6 +168,7 @@ class TestOneServer:
             assert idle.files.read("/dev/shm/memory") == "kept"
             assert server.metric("thaw_wakes_total") == wakes + 1
 
+    @pytest.mark.soak
     def test_a_guest_that_ends_is_gone(self, server, box):
         reboot = "import ctypes; ctypes.CDLL(None).reboot(0x01234567)"
         with pytest.raises(e2b.SandboxException):
