@@ -14,6 +14,7 @@
 #define CODE_LIMIT (64 << 20)
 /* What one form costs in the result beside its bytes, so that empty ones add up too. */
 #define FORM_OVERHEAD 1024
+#define STOP_TIMEOUT_MS 30000
 #define MAX_SAVED_FORMS 1000
 
 static const char *context_name, *save_dir;
@@ -156,6 +157,15 @@ static int32_t follow_cell(struct cell *cell, thaw_error *error)
     return THAW_OK;
 }
 
+void stop_cell(thaw_eval *eval)
+{
+    thaw_eval_event event = {.size = sizeof event};
+    double give_up_ms = clock_ms() + STOP_TIMEOUT_MS;
+    int32_t code = thaw_eval_interrupt(eval, NULL);
+    while (code == THAW_OK && event.type != THAW_EVAL_ENDED && clock_ms() < give_up_ms)
+        code = thaw_eval_read(eval, STOP_TIMEOUT_MS, &event, NULL);
+}
+
 static void report_cell_end(const struct cell *cell)
 {
     const thaw_eval_event *ended = &cell->event;
@@ -196,6 +206,8 @@ static int32_t run_cell(const char *code, thaw_error *error)
     if (outcome == THAW_OK)
         report_cell_end(&cell);
     output_record(&cell.output);
+    if (cell.event.type != THAW_EVAL_ENDED)
+        stop_cell(cell.eval);
     thaw_eval_close(cell.eval);
     if (cli.json)
         record_usage(NULL);

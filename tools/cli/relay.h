@@ -16,6 +16,9 @@ int32_t relay_process(thaw_process *process, uint32_t pid, uint32_t flags, thaw_
 /* Sets cli.status, and says why the command ended if its status alone does not. */
 void report_command_end(const thaw_process_event *ended);
 
+/* Interrupts a cell and waits for its end, so that a save does not catch it halfway there. */
+void stop_cell(thaw_eval *eval);
+
 /* Leaves both alone if there is no terminal. */
 void get_terminal_size(uint32_t *rows, uint32_t *columns);
 

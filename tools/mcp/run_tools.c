@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "tools/cli/relay.h"
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 
@@ -151,6 +152,8 @@ static int32_t run_python(const json_t *arguments, struct reply *reply, thaw_err
     thaw_eval *eval;
     CLI_TRY(thaw_eval_start(cli.sandbox, &options, &eval, error));
     int32_t code = follow_cell(eval, options.timeout_ms, reply, error);
+    if (code == THAW_OK && mcp_cancelled())
+        stop_cell(eval);
     thaw_eval_close(eval);
     return code;
 }
