@@ -34,7 +34,7 @@ struct context {
     enum turn turn;
     struct timer grace;
     unsigned signals_left;
-    bool lost_variables; /* between two cells, which the next one is told */
+    bool lost_variables; /* with no client to hear of it, so the next cell is told */
     struct context *next;
     char name[];
 };
@@ -84,11 +84,12 @@ static void drop_python(struct context *context, const char *cause)
     if (!context->python)
         return;
     const struct launch_failure *failure = context->python->program.failure;
-    if (context->turn == WAITING || !context->cells)
+    bool in_cell = context->turn != WAITING && context->cells;
+    if (!in_cell || !context->cells->client)
         context->lost_variables = context->python->cells > 0;
-    else if (failure)
+    if (in_cell && failure)
         refuse_cell(context, failure->number, failure->message);
-    else
+    else if (in_cell)
         end_cell(context, &context->cells, GUEST_CELL_CRASHED, cause);
     python_free(TAKE_POINTER(context->python));
 }
