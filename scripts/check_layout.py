@@ -22,7 +22,7 @@ MAY_USE = {
     "gateway": ("base/",),
     "lib": ("snapshot/", "base/", PUBLIC_HEADER),
     "tools": (PUBLIC_HEADER, "probe/protocol.h"),
-    "bench": ("tools/bench/", "lib/", "vmm/", "devices/", "base/", "probe/protocol.h"),
+    "bench": ("tools/bench/questions.h", "lib/", "vmm/", "devices/", "base/", "probe/protocol.h"),
     "examples": (PUBLIC_HEADER,),
     "scripts": ("vmm/", "gateway/", "base/"),
     "tests": ("",),

@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "tools/bench/questions.h"
 #include "tools/cli/cli.h"
 
 #define KIB 1024ULL
@@ -14,8 +15,6 @@
 #define MS_PER_SECOND 1000
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
-/* A watchdog against hangs. */
-#define PATIENCE_MS 300000
 /* By this factor the rows on growth multiply the memory, the sandboxes and the layers. */
 #define GROWTH 10
 
@@ -28,19 +27,11 @@ enum peer {
     PEER_COUNT
 };
 
-/* What a guest is asked: a command, a cell, or with neither the probe's request. */
-struct workload {
-    const char *const *argv;
-    const char *cell;
-    const char *answer;
-};
-
 enum {
-    ROW_QUICK = 1 << 0,   /* runs by default */
-    ROW_LONG = 1 << 1,    /* takes so long that it gets no rehearsal, and ignores --samples */
-    ROW_PHASES = 1 << 2,  /* also records the parts of its time */
-    ROW_NETWORK = 1 << 3, /* needs the harness's network */
-    ROW_COLD = 1 << 4,    /* boots */
+    ROW_QUICK = 1 << 0,  /* runs by default */
+    ROW_LONG = 1 << 1,   /* takes so long that it gets no rehearsal, and ignores --samples */
+    ROW_PHASES = 1 << 2, /* also records the parts of its time, or a peer's memory */
+    ROW_COLD = 1 << 3,   /* boots */
 };
 
 /* One contender at one job. Rows whose names agree up to the slash are interleaved. */
@@ -66,6 +57,7 @@ struct bench {
     char *support;
     char folder[PATH_MAX]; /* everything that the run makes is in here */
     thaw_store *store;
+    thaw_error network; /* why there is none, if a row needs it */
     bool is_rehearsing; /* so nothing is recorded */
 };
 
@@ -114,7 +106,7 @@ int decimals_for(double value);
 
 /* ---- workloads.c ---- */
 
-extern const struct workload probe_workload, true_workload, python_workload, numpy_workload;
+extern const struct workload probe_workload;
 
 bool needs_linux(const struct row *row);
 
@@ -130,10 +122,14 @@ int32_t deep_options(const struct workload *workload, thaw_sandbox_options *opti
 /* Asks, and checks the answer. `earlier` is how many the guest has given in its history. */
 int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
             thaw_error *error);
-int32_t check_answer(const char *found, const char *expected, thaw_error *error);
 
 void destroy_sandbox(thaw_sandbox **sandbox);
 #define AUTO_DESTROY __attribute__((cleanup(destroy_sandbox)))
+
+/* ---- network.c ---- */
+
+/* Moves this process, which must have no threads yet, to a network of its own, and serves there. */
+int32_t open_network(thaw_error *error);
 
 /* ---- program.c ---- */
 
@@ -146,13 +142,20 @@ char *find_program(const char *name);
 
 /* ---- The ways to take a sample ---- */
 
+extern const char *const peer_names[PEER_COUNT];
+
+/* Adds to the row a transfer that took `ms`. */
+void record_rate(const struct row *row, double ms);
+
 typedef int32_t sampler(const struct row *row, thaw_error *error);
 
 /* starts.c */
 sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm_deep,
     sample_uncached, sample_pool, sample_fork, sample_reset;
 /* yardsticks.c */
-sampler sample_floor;
+sampler sample_floor, sample_peer;
+/* transfers.c */
+sampler sample_transfer, sample_gateway;
 /* crowds.c */
 sampler sample_burst, sample_clones, sample_idle;
 /* turns.c */

@@ -1,7 +1,10 @@
 /* thaw bench: picks the rows, runs each here or in the lab, and writes the results. */
 #include <fnmatch.h>
+#include <inttypes.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "tools/bench/bench.h"
 #include "tools/cli/text.h"
@@ -10,11 +13,22 @@
 #define SAMPLES_MAX 1000000
 #define PAGES_MAX 20000
 #define CROWD_MAX 10000
+/* Keeps the disks and snapshots of all contenders in the page cache. */
+#define LAB_MEMORY "--memory=8G"
+#define TRANSFER_MAX (192 * MIB) /* fits the /dev/shm of the guest */
 
 struct bench bench = {.pages = 1, .burst = 100, .clones = 1000, .transfer_bytes = 64 * MIB};
 
 static bool wants_all, wants_list;
 static const char *json_path, *chart_path, *parent_folder;
+
+static int32_t set_program(const struct flag *flag, const char *text, thaw_error *error)
+{
+    const char *path = find_program(text);
+    return path ? set_text(flag, path, error) : cli_refuse(error, "'%s' is not a program", text);
+}
+
+#define AS_PEER(peer) .set = set_program, .target = &bench.peers[peer]
 
 static const struct flag bench_options[] = {
     {"--all", NULL, "run every row, and not only the quick ones", AS_SWITCH(wants_all)},
@@ -26,6 +40,13 @@ static const struct flag bench_options[] = {
     {"--burst", "N", "sandboxes in a burst (default 100)", AS_COUNT(bench.burst, 1, CROWD_MAX)},
     {"--clones", "N", "live probe clones, and ten times the Linux ones (default 1000)",
      AS_COUNT(bench.clones, 1, CROWD_MAX)},
+    {"--transfer", "SIZE", "what a row on throughput moves, in whole MiB (default 64M)",
+     AS_SIZE(bench.transfer_bytes, MIB, TRANSFER_MAX)},
+    {"--firecracker", "PROGRAM", "Firecracker (default: from PATH)", AS_PEER(FIRECRACKER)},
+    {"--qemu", "PROGRAM", "qemu-system-x86_64; needs root, and uses the host's vsock",
+     AS_PEER(QEMU)},
+    {"--runsc", "PROGRAM", "gVisor; needs root (default: from PATH)", AS_PEER(RUNSC)},
+    {"--crun", "PROGRAM", "crun; needs root (default: from PATH)", AS_PEER(CRUN)},
     {"--dir", "FOLDER", "where the run keeps its files (default $TMPDIR or /var/tmp)",
      AS_TEXT(parent_folder)},
     {"--save", "FILE", "write what --json prints to FILE", AS_TEXT(json_path)},
@@ -66,6 +87,12 @@ static int32_t check_bench(thaw_error *error)
             return cli_refuse(error, "no row is named '%s'; see 'thaw bench --all --list'",
                               cli.operands.words[i]);
     }
+    bench.transfer_bytes -= bench.transfer_bytes % MIB;
+    /* QEMU's guests are reached through AF_VSOCK, which nobody should open unasked. */
+    for (enum peer peer = FIRECRACKER; peer < PEER_COUNT; peer++) {
+        if (!bench.peers[peer] && peer != QEMU)
+            bench.peers[peer] = find_program(peer_names[peer]);
+    }
     CLI_TRY(check_output(json_path, error));
     return check_output(chart_path, error);
 }
@@ -80,26 +107,35 @@ static const char *scratch_folder(void)
     return "/var/tmp";
 }
 
-static void add_number(struct word_list *words, const char *flag, unsigned long long number)
+__attribute__((format(printf, 2, 3))) static void add_word_as(struct word_list *words,
+                                                              const char *format, ...)
 {
     char *word;
-    word_list_add(words, allocated(asprintf(&word, "%s=%llu", flag, number) < 0 ? NULL : word));
+    va_list arguments;
+    va_start(arguments, format);
+    word_list_add(words, allocated(vasprintf(&word, format, arguments) < 0 ? NULL : word));
+    va_end(arguments);
 }
 
 /* The lab keeps its files on its own disk, which is faster than the host's files are there. */
 static struct word_list lab_command(const char *program, const struct row *const *rows)
 {
     struct word_list words = {0};
-    const char *const start[] = {program, "lab", "--", program, "bench", "--json"};
+    const char *const start[] = {program, "lab", LAB_MEMORY, "--", program, "bench", "--json"};
     for (size_t i = 0; i < COUNT_OF(start); i++)
         word_list_add(&words, start[i]);
     if (cli.quiet)
         word_list_add(&words, "--quiet");
     if (bench.samples)
-        add_number(&words, "--samples", bench.samples);
-    add_number(&words, "--pages", bench.pages);
-    add_number(&words, "--burst", bench.burst);
-    add_number(&words, "--clones", bench.clones);
+        add_word_as(&words, "--samples=%u", bench.samples);
+    add_word_as(&words, "--pages=%u", bench.pages);
+    add_word_as(&words, "--burst=%u", bench.burst);
+    add_word_as(&words, "--clones=%u", bench.clones);
+    add_word_as(&words, "--transfer=%" PRIu64, bench.transfer_bytes);
+    for (enum peer peer = FIRECRACKER; peer < PEER_COUNT; peer++) {
+        if (bench.peers[peer])
+            add_word_as(&words, "--%s=%s", peer_names[peer], bench.peers[peer]);
+    }
     for (; *rows; rows++)
         word_list_add(&words, (*rows)->name);
     return words;
@@ -133,6 +169,16 @@ static bool is_set_to(const char *variable, const char *value)
     return found && strcmp(found, value) == 0;
 }
 
+/* A peer that cannot be had is no failure. */
+static const char *obstacle_to(const struct row *row, bool has_linux)
+{
+    if (row->peer && !has_linux)
+        return "needs hardware KVM or the lab";
+    if (row->peer && !bench.peers[row->peer])
+        return row->peer == QEMU ? "runs only with --qemu" : "its program is not on PATH";
+    return row->peer && row->peer != FIRECRACKER && geteuid() != 0 ? "needs root" : NULL;
+}
+
 static int32_t measure(thaw_error *error)
 {
     const struct row *here[ROWS_MAX] = {0}, *in_lab[ROWS_MAX] = {0};
@@ -149,7 +195,10 @@ static int32_t measure(thaw_error *error)
     for (const struct row *row = all_rows; row->name; row++) {
         if (!is_chosen(row))
             continue;
-        if (needs_linux(row) ? linux_moves : probe_moves)
+        const char *obstacle = obstacle_to(row, linux_moves || host.kvm == THAW_KVM_HARDWARE);
+        if (obstacle)
+            record_absence(row, obstacle);
+        else if (needs_linux(row) ? linux_moves : probe_moves)
             in_lab[lab_count++] = row;
         else
             here[here_count++] = row;

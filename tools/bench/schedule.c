@@ -43,13 +43,25 @@ void settle(void)
         poll(NULL, 0, 1);
 }
 
+static bool needs_network(const struct row *row)
+{
+    return row->workload && row->workload->needs_network;
+}
+
+static int32_t try_row(const struct row *row, thaw_error *error)
+{
+    if (needs_network(row) && bench.network.code != THAW_OK)
+        return cli_fail(error, bench.network.code, "%s", bench.network.message);
+    return row->sample(row, error);
+}
+
 static void take_sample(struct progress *progress, bool is_rehearsal)
 {
     thaw_error error;
     if (stop_signal)
         return;
     bench.is_rehearsing = is_rehearsal;
-    if (progress->row->sample(progress->row, &error) != THAW_OK && !stop_signal) {
+    if (try_row(progress->row, &error) != THAW_OK && !stop_signal) {
         record_absence(progress->row, error.message);
         progress->wanted = 0;
         cli.status = STATUS_FAILED;
@@ -63,7 +75,9 @@ static void interleave(struct progress *group, size_t count)
 {
     uint32_t rounds = 0;
     for (size_t i = 0; i < count; i++) {
-        take_sample(&group[i], true);
+        /* A transfer rehearses within each sample. */
+        if (!group[i].row->workload->script)
+            take_sample(&group[i], true);
         rounds = MAX(rounds, group[i].wanted);
     }
     for (uint64_t round = 0; round < rounds; round++) {
@@ -139,6 +153,11 @@ static int32_t run_in_folder(const struct row *const *rows, thaw_error *error)
 
 int32_t run_rows(const struct row *const *rows, const char *parent_folder, thaw_error *error)
 {
+    const struct row *const *networked = rows;
+    while (*networked && !needs_network(*networked))
+        networked++;
+    if (*networked)
+        open_network(&bench.network);
     allow_many_files();
     snprintf(bench.folder, sizeof bench.folder, "%s/thaw-bench-XXXXXX", parent_folder);
     if (!mkdtemp(bench.folder))

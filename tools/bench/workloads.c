@@ -1,8 +1,7 @@
-/* What the guests are asked, and the snapshots from which they start. */
+/* The probe's question, and the snapshots from which thaw's own rows start. */
 #include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -11,14 +10,8 @@
 
 #define PROBE_MEMORY (128 * MIB)
 #define PAGES_PER_LAYER 16
-#define VALUE_MAX 256
 
 const struct workload probe_workload = {0};
-const struct workload true_workload = {.argv = (const char *const[]){"true", NULL}, .answer = ""};
-const struct workload python_workload = {
-    .argv = (const char *const[]){"python3", "-c", "print(6 * 7)", NULL}, .answer = "42\n"};
-const struct workload numpy_workload = {.cell = "import numpy; int(numpy.arange(7).sum() * 2)",
-                                        .answer = "42"};
 
 bool needs_linux(const struct row *row)
 {
@@ -29,13 +22,6 @@ void destroy_sandbox(thaw_sandbox **sandbox)
 {
     thaw_sandbox_destroy(*sandbox);
     *sandbox = NULL;
-}
-
-int32_t check_answer(const char *found, const char *expected, thaw_error *error)
-{
-    if (strcmp(found, expected) != 0)
-        return cli_fail(error, THAW_E_PROTOCOL, "the answer was '%s', not '%s'", found, expected);
-    return THAW_OK;
 }
 
 /* The probe counts the request, stores that count in `pages` pages, and sums what they held. */
@@ -65,50 +51,12 @@ static int32_t ask_probe(thaw_sandbox *sandbox, uint64_t earlier, thaw_error *er
     return THAW_OK;
 }
 
-static int32_t ask_command(const struct workload *workload, thaw_sandbox *sandbox,
-                           thaw_error *error)
-{
-    thaw_exec_options options = {
-        .size = sizeof options, .argv = workload->argv, .timeout_ms = PATIENCE_MS};
-    thaw_run_result result = {.size = sizeof result};
-    CLI_TRY(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, error));
-    int32_t status = result.status == 0
-                         ? check_answer(result.out, workload->answer, error)
-                         : cli_fail(error, THAW_E_PROTOCOL, "%s ended with status %d: %s",
-                                    workload->argv[0], result.status, result.err);
-    thaw_free(result.out);
-    thaw_free(result.err);
-    return status;
-}
-
-static int32_t ask_interpreter(const struct workload *workload, thaw_sandbox *sandbox,
-                               thaw_error *error)
-{
-    thaw_eval_options options = {
-        .size = sizeof options, .code = workload->cell, .timeout_ms = PATIENCE_MS};
-    thaw_eval_event event = {.size = sizeof event};
-    thaw_eval *eval;
-    char value[VALUE_MAX] = "";
-    int32_t status;
-    CLI_TRY(thaw_eval_start(sandbox, &options, &eval, error));
-    while ((status = thaw_eval_read(eval, THAW_FOREVER, &event, error)) == THAW_OK &&
-           event.type != THAW_EVAL_ENDED) {
-        if (event.type == THAW_EVAL_VALUE || event.type == THAW_EVAL_EXCEPTION)
-            snprintf(value, sizeof value, "%.*s", (int)event.length, (const char *)event.data);
-    }
-    thaw_eval_close(eval);
-    CLI_TRY(status);
-    return check_answer(value, workload->answer, error);
-}
-
 int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
             thaw_error *error)
 {
-    if (workload->argv)
-        return ask_command(workload, sandbox, error);
-    if (workload->cell)
-        return ask_interpreter(workload, sandbox, error);
-    return ask_probe(sandbox, earlier, error);
+    if (workload == &probe_workload)
+        return ask_probe(sandbox, earlier, error);
+    return ask_linux(workload, sandbox, error);
 }
 
 thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memory_bytes)

@@ -1,12 +1,21 @@
 /* What thaw is measured against. A helper in the support folder takes each sample. */
+#include <inttypes.h>
 #include <stdlib.h>
 
 #include "tools/bench/bench.h"
 
 #define NUMBER_MAX sizeof "18446744073709551615"
 
+const char *const peer_names[PEER_COUNT] = {
+    [FIRECRACKER] = "firecracker", [QEMU] = "qemu", [RUNSC] = "runsc", [CRUN] = "crun"};
+
+struct figures {
+    double ms;
+    double private_kib;
+};
+
 /* argv[0] is the helper's name. */
-static int32_t call_helper(const char **argv, double *figure, thaw_error *error)
+static int32_t call_helper(const char **argv, struct figures *figures, thaw_error *error)
 {
     char path[PATH_MAX];
     char *output = NULL;
@@ -14,7 +23,9 @@ static int32_t call_helper(const char **argv, double *figure, thaw_error *error)
     argv[0] = path;
     int32_t status = capture_program(argv, &output, error);
     argv[0] = NULL;
-    *figure = output ? strtod(output, NULL) : 0;
+    char *rest = output;
+    figures->ms = rest ? strtod(rest, &rest) : 0;
+    figures->private_kib = rest ? strtod(rest, NULL) : 0;
     free(output);
     return status;
 }
@@ -23,11 +34,37 @@ int32_t sample_floor(const struct row *row, thaw_error *error)
 {
     thaw_sandbox_options options;
     char pages[NUMBER_MAX];
-    double ms;
+    struct figures figures;
     CLI_TRY(warm_options(row->workload, 0, &options, error));
     snprintf(pages, sizeof pages, "%u", bench.pages);
     const char *argv[] = {"floor", thaw_store_path(bench.store), options.from, pages, NULL};
-    CLI_TRY(call_helper(argv, &ms, error));
-    record(row, NULL, "ms", ms);
+    CLI_TRY(call_helper(argv, &figures, error));
+    record(row, NULL, "ms", figures.ms);
+    return THAW_OK;
+}
+
+int32_t sample_peer(const struct row *row, thaw_error *error)
+{
+    char workload[NUMBER_MAX], bytes[NUMBER_MAX];
+    struct figures figures;
+    snprintf(workload, sizeof workload, "%td", row->workload - workloads);
+    snprintf(bytes, sizeof bytes, "%" PRIu64, bench.transfer_bytes);
+    const char *start = row->flags & ROW_COLD ? "cold" : "warm";
+    const char *argv[] = {"peer",
+                          peer_names[row->peer],
+                          bench.peers[row->peer],
+                          bench.support,
+                          bench.folder,
+                          start,
+                          workload,
+                          bytes,
+                          NULL};
+    CLI_TRY(call_helper(argv, &figures, error));
+    if (row->workload->script)
+        record_rate(row, figures.ms);
+    else
+        record(row, NULL, "ms", figures.ms);
+    if (row->flags & ROW_PHASES)
+        record(row, "private", "KiB", figures.private_kib);
     return THAW_OK;
 }
