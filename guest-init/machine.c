@@ -34,10 +34,11 @@ static bool raise_loopback(void)
 
 static bool has_name(const char *hosts, const char *name)
 {
-for (const char *found = hosts; (found = strstr(found, name)); found++) {
-if (found > hosts && strchr(" \t", found[-1]) && strchr(" \t\n", found[strlen(name)])) return true;
-}
-return false;
+    for (const char *found = hosts; (found = strstr(found, name)); found++) {
+        if (found > hosts && strchr(" \t", found[-1]) && strchr(" \t\n", found[strlen(name)]))
+            return true;
+    }
+    return false;
 }
 
 /* Container images leave this file to their runtime. What they do have is kept. */

@@ -97,6 +97,7 @@ int32_t thaw_host_probe(thaw_host_info *info, thaw_error *error)
     return API_WRITE(info, &found, error);
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t thaw_host_check(thaw_host_info *info, thaw_error *error)
 {
     thaw_host_info found = probe();
@@ -114,6 +115,7 @@ int32_t thaw_host_check(thaw_host_info *info, thaw_error *error)
     TRY(status);
     return API_WRITE(info, &found, error);
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 /* The folder at `relative` from the one that holds `file`, if the monitor is in it. */
 static char *support_near(const char *file, const char *relative)

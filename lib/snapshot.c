@@ -97,6 +97,7 @@ static int32_t open_layers(int directory, struct volume *volume, thaw_error *err
     return THAW_OK;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t snapshot_open(int directory, const char *name, struct snapshot **snapshot,
                       thaw_error *error)
 {
@@ -111,6 +112,7 @@ int32_t snapshot_open(int directory, const char *name, struct snapshot **snapsho
     *snapshot = TAKE_POINTER(opened);
     return THAW_OK;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 int32_t snapshot_write(const struct snapshot *snapshot, int directory, const char *name,
                        thaw_error *error)
@@ -133,6 +135,7 @@ int32_t snapshot_write(const struct snapshot *snapshot, int directory, const cha
     return THAW_OK;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata,
                       struct shelf *shelf, struct snapshot **copy, thaw_error *error)
 {
@@ -157,12 +160,14 @@ int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata
     *copy = TAKE_POINTER(made);
     return THAW_OK;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 static bool starts_with(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 bool metadata_select(char ***list, const char *const *metadata, const char *prefix,
                      const char *new_prefix)
 {
@@ -179,6 +184,7 @@ bool metadata_select(char ***list, const char *const *metadata, const char *pref
     }
     return true;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 void metadata_drop(char **list, const char *prefix)
 {

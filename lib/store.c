@@ -41,6 +41,7 @@ static int32_t choose_path(path_t path, const char *given, thaw_error *error)
     return THAW_OK;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model reference counts */
 int32_t thaw_store_open(const thaw_store_options *options, thaw_store **store, thaw_error *error)
 {
     thaw_store_options given;
@@ -65,6 +66,7 @@ int32_t thaw_store_open(const thaw_store_options *options, thaw_store **store, t
     *store = opened;
     return THAW_OK;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 thaw_store *store_retain(thaw_store *store)
 {

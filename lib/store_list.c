@@ -100,6 +100,7 @@ int32_t thaw_store_list(thaw_store *store, thaw_entry_fn visit, void *context, t
     return THAW_OK;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t thaw_store_label(thaw_store *store, const char *name, const char *key, char **value,
                          thaw_error *error)
 {
@@ -119,3 +120,4 @@ int32_t thaw_store_label(thaw_store *store, const char *name, const char *key, c
     *value = TAKE_POINTER(copy);
     return THAW_OK;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */

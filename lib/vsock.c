@@ -109,6 +109,7 @@ static void release_port(thaw_sandbox *sandbox, uint32_t port)
     pthread_mutex_unlock(&sandbox->lists);
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **listener,
                      thaw_error *error)
 {
@@ -126,6 +127,7 @@ int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **liste
         thaw_listener_close(TAKE_POINTER(made));
     return status;
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 int32_t thaw_vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **listener,
                           thaw_error *error)

@@ -163,7 +163,8 @@ def test_a_reset_undoes_memory_and_disk(cpus):
                 with pytest.raises(thaw.DisconnectedError):
                     doomed.wait()
             assert value(box, "state") == "'marked'"
-            assert sh(box, "echo 3 >/proc/sys/vm/drop_caches; cat /file; id -un") == "marked\nroot\n"
+            reread = "echo 3 >/proc/sys/vm/drop_caches; cat /file; id -un"
+            assert sh(box, reread) == "marked\nroot\n"
         box.reset()
         assert box.run("test -e /file").status == 1
         assert box.eval("state").exception.name == "NameError"
