@@ -180,7 +180,7 @@ static void *build_machine(void *argument)
  * the jail, but has ended before anything of a guest's is read.
  */
 static int32_t confine_and_build(struct monitor *monitor, const struct message *message,
-                                 struct jail *jail, thaw_error *error)
+                                 struct jail *jail, int64_t *jailed_ns, thaw_error *error)
 {
     const struct create_request *request = &message->request.create;
     struct building building = {monitor, message, jail->pagemap};
@@ -189,7 +189,7 @@ static int32_t confine_and_build(struct monitor *monitor, const struct message *
         return jail_finish(jail, request, error);
     TRY(thread_start(&builder, build_machine, &building, error));
     int32_t status = jail_finish(jail, request, error);
-    monitor->facts->jailed_ns = clock_now_ns();
+    *jailed_ns = clock_now_ns();
     pthread_join(builder, NULL);
     TRY(status);
     return vm_start_threads(&monitor->machine.vm, error);
@@ -208,7 +208,7 @@ static int32_t start(struct monitor *monitor, const struct message *message, tha
     close(fcntl(HELPER_CONTROL_FD, F_DUPFD_CLOEXEC, USUAL_DESCRIPTORS - 1));
 
     TRY(jail_begin(&jail, error));
-    TRY(confine_and_build(monitor, message, &jail, error));
+    TRY(confine_and_build(monitor, message, &jail, &facts->jailed_ns, error));
     int64_t sealing_ns = clock_now_ns();
     TRY(jail_seal(&jail, error));
     facts->jail = jail.layers;

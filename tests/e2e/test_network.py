@@ -60,8 +60,6 @@ def inside(tmp_path_factory):
     with contextlib.closing(World(tmp_path_factory.mktemp("world"))) as made:
         wheel = "/tiny-1.0-py3-none-any.whl"
         made.files = {"/simple/tiny/": f'<a href="{wheel}">w</a>'.encode(), wheel: make_wheel()}
-        os.close(made.tap("tap0"))
-        made.ip("address add 192.0.2.1/24 dev tap0", "link set tap0 up")
         with Path("/proc/thread-self/ns/net").open() as outside:
             enter_namespace(f"/proc/{made.pid}/ns/net")
             yield made
@@ -72,6 +70,15 @@ def inside(tmp_path_factory):
 def world(inside):
     inside.forget()
     return inside
+
+
+@pytest.fixture
+def tap(world):
+    """A new tap0 for each test, since a destroyed monitor holds the last one until it has gone."""
+    with os.fdopen(world.tap("tap0")) as device:
+        world.ip("address add 192.0.2.1/24 dev tap0", "link set tap0 up")
+        yield device
+    world.ip("link delete tap0")
 
 
 def rules(world, *allow, secret=False, **more):
@@ -151,17 +158,26 @@ def test_real_clients_through_the_gateway(with_pip, world):
     assert gateways() == []
 
 
-def test_real_clients_through_a_tap_device(with_pip, world):
+def test_downloads_side_by_side_in_a_sandbox_and_its_fork(world, cpus):
+    fetch = f"curl -fsS http://{WWW}/bytes/{DOWNLOAD} -o"
+    with thaw.Sandbox(cpus=cpus, network=rules(world, WWW)) as box, box.fork()[0] as fork:
+        for copy in (box, fork):
+            copy.run(f"{fetch} /tmp/one & {fetch} /tmp/two && wait $!", check=True)
+            assert copy.files.read_bytes("/tmp/one") == pattern(DOWNLOAD)
+            assert copy.files.read_bytes("/tmp/two") == pattern(DOWNLOAD)
+
+
+def test_real_clients_through_a_tap_device(with_pip, world, tap):
+    tap.close()
     with thaw.Sandbox(with_pip, network=thaw.Network(tap="tap0", **TAP)) as box:
         assert gateways() == []
         try_real_clients(box, world)
 
 
-def test_a_tap_device_survives_snapshots_under_traffic(prepared, world):
-    tap = world.tap("tap0")
+def test_a_tap_device_survives_snapshots_under_traffic(prepared, world, tap):
     size = 2_000_000
-    slow = thaw.Network(tap=tap, rate="500K", **TAP)
-    with contextlib.closing(os.fdopen(tap)), contextlib.ExitStack() as stack:
+    slow = thaw.Network(tap=tap.fileno(), rate="500K", **TAP)
+    with contextlib.ExitStack() as stack:
         box = stack.enter_context(thaw.Sandbox(prepared, network=slow))
         began = time.monotonic()
         download = box.start(f"curl -fsS http://{WWW}/bytes/{size} -o /tmp/got", background=True)
