@@ -18,12 +18,17 @@
 #define CONSOLE_LINES_SHOWN 30
 #define CONSOLE_BYTES_SHOWN 3000
 
-static int create_report(void)
+/* The seals keep the monitor from shrinking it, which would make a read of the mapping fault. */
+static int create_report(struct monitor *monitor)
 {
     AUTO_CLOSE int fd = memfd_create("thaw-report", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0 || ftruncate(fd, sizeof(struct monitor_report)) != 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) != 0)
         return -1;
+    void *report = mmap(NULL, sizeof(struct monitor_report), PROT_READ, MAP_SHARED, fd, 0);
+    if (report == MAP_FAILED)
+        return -1;
+    monitor->report = report;
     return take_fd(&fd);
 }
 
@@ -31,7 +36,6 @@ int32_t monitor_start(struct monitor *monitor, const char *support,
                       const struct create_request *create, uint64_t cpu_percent, thaw_error *error)
 {
     *monitor = (struct monitor){.helper = HELPER_NONE,
-                                .report = -1,
                                 .spawned_ns = clock_now_ns(),
                                 .calling = PTHREAD_MUTEX_INITIALIZER};
     AUTO_CLOSE int kvm = -1;
@@ -40,13 +44,13 @@ int32_t monitor_start(struct monitor *monitor, const char *support,
     TRY(helper_spawn(&monitor->helper, support, "thaw-vmm", error));
     if (cpu_percent > 0)
         TRY(cgroup_limit_cpu(&monitor->helper, cpu_percent, error));
-    monitor->report = create_report();
-    if (monitor->report < 0)
+    AUTO_CLOSE int report = create_report(monitor);
+    if (report < 0)
         return fail_errno(error, "cannot make the monitor's report");
 
     struct monitor_request request = {.type = REQUEST_CREATE, .create = *create};
     request.create.wire_version = MONITOR_WIRE_VERSION;
-    int fds[] = {monitor->report, kvm};
+    int fds[] = {report, kvm};
     return monitor_send(monitor, &request, fds, kvm < 0 ? 1 : COUNT_OF(fds), error);
 }
 
@@ -59,14 +63,16 @@ void monitor_kill(struct monitor *monitor)
 void monitor_close(struct monitor *monitor)
 {
     helper_close(&monitor->helper);
-    close_fd(&monitor->report);
+    if (monitor->report)
+        munmap((void *)monitor->report, sizeof *monitor->report);
+    monitor->report = NULL;
 }
 
 struct monitor_facts monitor_facts(const struct monitor *monitor)
 {
-    struct monitor_facts facts;
-    if (!io_read_at(monitor->report, &facts, sizeof facts, 0))
-        return (struct monitor_facts){0};
+    struct monitor_facts facts = monitor->report->facts;
+    /* Keeps the compiler from reading the shared copy again after ours was checked. */
+    __asm__ volatile("" : "+m"(facts));
     facts.end_message[sizeof facts.end_message - 1] = '\0';
     text_make_printable(facts.end_message);
     return facts;
@@ -75,14 +81,12 @@ struct monitor_facts monitor_facts(const struct monitor *monitor)
 size_t monitor_console(const struct monitor *monitor, char *text)
 {
     uint64_t total = monitor_facts(monitor).console_total;
-    size_t ring = offsetof(struct monitor_report, console);
     size_t newer = total % CONSOLE_SIZE;
     size_t older = total < CONSOLE_SIZE ? 0 : CONSOLE_SIZE - newer;
-    bool was_read = io_read_at(monitor->report, text, older, ring + newer) &&
-                    io_read_at(monitor->report, text + older, newer, ring);
-    size_t length = was_read ? older + newer : 0;
-    text[length] = '\0';
-    return length;
+    memcpy(text, monitor->report->console + newer, older);
+    memcpy(text + older, monitor->report->console, newer);
+    text[older + newer] = '\0';
+    return older + newer;
 }
 
 /* Cleans the console up in place, and finds where its last lines start. */

@@ -11,7 +11,7 @@
 
 struct monitor {
     struct helper helper;
-    int report;
+    const struct monitor_report *report; /* mapped; the monitor can change it at any time */
     int64_t spawned_ns;
     atomic_bool was_killed;
     pthread_mutex_t calling; /* held from a request to its acknowledgement */

@@ -11,7 +11,7 @@
 #define POOL_SIZE_MAX 10000
 #define WARMING_TIMEOUT_MS 30000
 #define RETRY_MS 1000
-/* A refill waits this long while others are ready, so that it does not slow the one just taken. */
+/* A full pool waits this long to refill, so that it does not slow the sandbox just taken. */
 #define REFILL_DELAY_MS 2
 /* No guest listens on VMADDR_PORT_ANY. */
 #define UNUSED_PORT UINT32_MAX
@@ -117,7 +117,7 @@ static void *keep_full(void *argument)
             return NULL;
         if (ready_count == pool->size)
             wait_ms = -1;
-        else if (wait_ms < 0 && ready_count > 0)
+        else if (wait_ms < 0)
             wait_ms = REFILL_DELAY_MS;
         else
             wait_ms = refill_one(pool) ? 0 : RETRY_MS;

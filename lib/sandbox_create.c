@@ -55,6 +55,7 @@ static int32_t start_from_image(thaw_store *store, const char *name, const struc
     AUTO_RELEASE struct snapshot *template = NULL;
     AUTO_RELEASE struct snapshot *remade = NULL;
     TRY(template_get(store, name, image, shape, NULL, deadline, &template, error));
+    snapshot_share(&store->in_use, &template);
     int32_t status = sandbox_restore(store, template, limits, deadline, sandbox, error);
     if (status != THAW_E_INCOMPATIBLE)
         return status;
@@ -81,9 +82,10 @@ int32_t sandbox_start(thaw_store *store, const thaw_sandbox_options *options, de
     TRY(sandbox_choose_shape(options, source, &shape, error));
     if (!source || (options->flags & THAW_SANDBOX_COLD))
         return sandbox_boot(store, source, &shape, options, deadline, sandbox, error);
-    if (source->manifest.machine)
-        return restore_named(store, name, source, &limits, deadline, sandbox, error);
-    return start_from_image(store, name, source, &shape, &limits, deadline, sandbox, error);
+    if (!source->manifest.machine)
+        return start_from_image(store, name, source, &shape, &limits, deadline, sandbox, error);
+    snapshot_share(&store->in_use, &source);
+    return restore_named(store, name, source, &limits, deadline, sandbox, error);
 }
 
 static int32_t deliver(thaw_sandbox *started, int32_t status, thaw_sandbox **sandbox)

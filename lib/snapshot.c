@@ -27,13 +27,59 @@ struct snapshot *snapshot_retain(struct snapshot *snapshot)
     return snapshot;
 }
 
+/* Says whether it was the last. */
+static bool drop_reference(struct snapshot *snapshot)
+{
+    struct shared_snapshots *list = snapshot->shared_in;
+    if (!list)
+        return --snapshot->references == 0;
+    pthread_mutex_lock(&list->lock);
+    bool was_last = --snapshot->references == 0;
+    if (was_last) {
+        struct snapshot **place = &list->first;
+        while (*place != snapshot)
+            place = &(*place)->next_shared;
+        *place = snapshot->next_shared;
+    }
+    pthread_mutex_unlock(&list->lock);
+    return was_last;
+}
+
 void snapshot_release(struct snapshot *snapshot)
 {
-    if (!snapshot || --snapshot->references > 0)
+    if (!snapshot || !drop_reference(snapshot))
         return;
     manifest_close(&snapshot->manifest);
     close_fd(&snapshot->state);
     free(snapshot);
+}
+
+/* An id alone would not do, since whoever wrote a file chose it. */
+static bool is_same(const struct snapshot *one, const struct snapshot *other)
+{
+    struct stat its, others;
+    return one->manifest.id == other->manifest.id && fstat(one->state, &its) == 0 &&
+           fstat(other->state, &others) == 0 && its.st_dev == others.st_dev &&
+           its.st_ino == others.st_ino;
+}
+
+void snapshot_share(struct shared_snapshots *list, struct snapshot **snapshot)
+{
+    struct snapshot *opened = *snapshot;
+    pthread_mutex_lock(&list->lock);
+    struct snapshot *found = list->first;
+    while (found && !is_same(found, opened))
+        found = found->next_shared;
+    if (found) {
+        *snapshot = snapshot_retain(found);
+    } else {
+        opened->shared_in = list;
+        opened->next_shared = list->first;
+        list->first = opened;
+    }
+    pthread_mutex_unlock(&list->lock);
+    if (found)
+        snapshot_release(opened);
 }
 
 static int32_t write_manifest(const struct manifest *manifest, int fd, thaw_error *error)

@@ -2,6 +2,7 @@
 #ifndef LIB_SNAPSHOT_H
 #define LIB_SNAPSHOT_H
 
+#include <pthread.h>
 #include <stdatomic.h>
 
 #include "snapshot/commit.h"
@@ -24,6 +25,14 @@ struct snapshot {
     atomic_uint references;
     struct manifest manifest;
     int state; /* the encoded manifest, read-only */
+    struct shared_snapshots *shared_in;
+    struct snapshot *next_shared;
+};
+
+/* Those that are in use. The list holds no reference, and must outlast its members. */
+struct shared_snapshots {
+    pthread_mutex_t lock;
+    struct snapshot *first;
 };
 
 /* Fill in its manifest, then seal it. NULL when memory runs out. */
@@ -32,6 +41,12 @@ int32_t snapshot_seal(struct snapshot *snapshot, thaw_error *error);
 
 struct snapshot *snapshot_retain(struct snapshot *snapshot);
 void snapshot_release(struct snapshot *snapshot);
+
+/*
+ * Swaps one that was just opened for the same that is in use, or else lists it. All its clones then
+ * share one set of descriptors, and each spawn has fewer to copy and close.
+ */
+void snapshot_share(struct shared_snapshots *list, struct snapshot **snapshot);
 
 static inline void snapshot_release_variable(struct snapshot **snapshot)
 {

@@ -52,6 +52,7 @@ int32_t thaw_store_open(const thaw_store_options *options, thaw_store **store, t
     if (!opened)
         return fail_no_memory(error);
     opened->references = 1;
+    pthread_mutex_init(&opened->in_use.lock, NULL);
     opened->path = strdup(path);
     opened->scratch = strdup(setting("THAW_SCRATCH_DIR") ? setting("THAW_SCRATCH_DIR") : path);
     opened->kvm_kind = host_kvm_kind();

@@ -22,6 +22,7 @@ struct thaw_store {
     uint32_t kvm_kind;
     thaw_progress_fn progress;
     void *progress_context;
+    struct shared_snapshots in_use;
     _Atomic uint64_t accepted_state; /* the last manifest whose CPU a monitor found usable */
 };
 

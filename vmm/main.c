@@ -187,7 +187,7 @@ static int32_t confine_and_build(struct monitor *monitor, const struct message *
     pthread_t builder;
     if (request->cpus == 0)
         return jail_finish(jail, request, error);
-    TRY(thread_start(&builder, build_machine, &building, error));
+    TRY(thread_start(&builder, ON_ANOTHER_CPU, build_machine, &building, error));
     int32_t status = jail_finish(jail, request, error);
     *jailed_ns = clock_now_ns();
     pthread_join(builder, NULL);

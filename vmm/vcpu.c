@@ -1,6 +1,7 @@
 /* The monitor's threads, and what they do with a vCPU's exits. */
 #include "vmm/vm.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 
@@ -116,10 +117,24 @@ static void on_kick(int signal)
     (void)signal; /* its only job is to interrupt KVM_RUN */
 }
 
-int32_t thread_start(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error)
+static void avoid_this_cpu(pthread_attr_t *attributes)
+{
+    cpu_set_t others;
+    int this_cpu = sched_getcpu();
+    if (this_cpu < 0 || sched_getaffinity(0, sizeof others, &others) != 0)
+        return;
+    CPU_CLR(this_cpu, &others);
+    if (CPU_COUNT(&others) > 0)
+        pthread_attr_setaffinity_np(attributes, sizeof others, &others);
+}
+
+int32_t thread_start(pthread_t *thread, enum thread_place place, void *(*run)(void *),
+                     void *argument, thaw_error *error)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
+    if (place == ON_ANOTHER_CPU)
+        avoid_this_cpu(&attributes);
     pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
     int failure = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
@@ -134,9 +149,9 @@ int32_t vm_start_threads(struct vm *vm, thaw_error *error)
 
     pthread_t disk_thread;
     if (vm->disk_loop)
-        TRY(thread_start(&disk_thread, run_disks, vm, error));
+        TRY(thread_start(&disk_thread, ON_ANY_CPU, run_disks, vm, error));
     for (uint32_t i = 0; i < vm->cpu_count; i++)
-        TRY(thread_start(&vm->cpus[i].thread, run_vcpu, &vm->cpus[i], error));
+        TRY(thread_start(&vm->cpus[i].thread, ON_ANY_CPU, run_vcpu, &vm->cpus[i], error));
     vcpus_pause(vm); /* waits until they are up */
     return THAW_OK;
 }

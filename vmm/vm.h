@@ -61,7 +61,13 @@ int32_t vm_connect_kicks(struct vm *vm, const struct device *device, thaw_error 
 int32_t vm_register_memory(struct vm *vm, uint64_t bytes, thaw_error *error);
 
 /* The rest is in vcpu.c. */
-int32_t thread_start(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error);
+enum thread_place {
+    ON_ANY_CPU,
+    ON_ANOTHER_CPU, /* Linux often queues a new thread behind its parent, even beside an idle CPU */
+};
+
+int32_t thread_start(pthread_t *thread, enum thread_place place, void *(*run)(void *),
+                     void *argument, thaw_error *error);
 
 /* They live to the end. Once this returns, they make no call that the sealed jail forbids. */
 int32_t vm_start_threads(struct vm *vm, thaw_error *error);

@@ -25,7 +25,7 @@ static void check_outcome(int32_t status, const thaw_error *error)
         require_printable(error->message);
 }
 
-static int make_report(struct script *script)
+static const struct monitor_report *make_report(struct script *script)
 {
     static struct monitor_report report;
     report = (struct monitor_report){0};
@@ -35,7 +35,7 @@ static int make_report(struct script *script)
     struct script text = script_part(script, NEXT(uint16_t, script));
     for (size_t at = 0; text.length > 0 && at < CONSOLE_SIZE; at += text.length)
         memcpy(report.console + at, text.data, MIN(text.length, CONSOLE_SIZE - at));
-    return file_holding(&report, sizeof report);
+    return &report;
 }
 
 /* The process that stands for the monitor has ended: it is no child, and cannot be signalled. */
@@ -51,14 +51,13 @@ static void hear_answers(struct script *script)
     for (int left = NEXT(uint8_t, script) % ANSWERS_MAX; left > 0; left--) {
         uint8_t kind = NEXT(uint8_t, script);
         struct script answer = script_part(script, kind / 2);
-        REQUIRE(io_send_message(pair[1], answer.data, answer.length, &monitor.report, kind % 2, 0));
+        REQUIRE(io_send_message(pair[1], answer.data, answer.length, &monitor.helper.pidfd, kind % 2, 0));
     }
     shutdown(pair[1], SHUT_WR);
 
     check_outcome(monitor_call(&monitor, REQUEST_REPORT, DEADLINE_NEVER, &error), &error);
     check_outcome(monitor_check_after_break(&monitor, &error), &error);
     REQUIRE(monitor_console(&monitor, console) <= CONSOLE_SIZE);
-    close(monitor.report);
     close(monitor.helper.pidfd);
     close(pair[0]);
     close(pair[1]);
