@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raise it with every change, so that a library and a monitor from two builds say so. */
-#define MONITOR_WIRE_VERSION 1
+#define MONITOR_WIRE_VERSION 2
 
 /* Where a helper process finds its control socket. */
 #define HELPER_CONTROL_FD 3
@@ -46,6 +46,14 @@ enum {
     /* Once the host has closed, do not wait for a guest that has stopped reading. */
     STREAM_ABANDON = 1 << 1,
     STREAM_QUIET = 1 << 2, /* does not keep the sandbox from being idle */
+    STREAM_CELL = 1 << 3,  /* brings a cell for the live interpreter */
+};
+
+/* What a clone touches, and when a later one has that faulted in. */
+enum working_set {
+    WORKING_SET_NONE,
+    WORKING_SET_START, /* for a trivial command; before the guest runs */
+    WORKING_SET_CELL,  /* for a trivial cell; before the first STREAM_CELL */
 };
 
 #define STREAM_GREETING 0x06
@@ -65,7 +73,7 @@ struct create_request {
     uint32_t required_jail;
     uint64_t largest_disk_bytes;
     uint64_t disk_bytes_per_second;
-    uint32_t records_working_set;
+    uint32_t recorded_set; /* an enum working_set */
 };
 
 struct monitor_request {

@@ -7,7 +7,7 @@
 #include "lib/channel.h"
 
 #define ENTROPY_SIZE 32
-#define PREPARE_FRAMES_MAX 10000
+#define CELL_FRAMES_MAX 10000
 
 _Static_assert(AGENT_READY_PORT == GUEST_READY_PORT, "both ends agree on the port");
 
@@ -64,15 +64,19 @@ int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_
 }
 
 /* An image with no Python, or with one that cannot run the worker, simply has no interpreter. */
-static int32_t prepare_interpreter(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+int32_t agent_rehearse_cell(thaw_sandbox *sandbox, const char *code, deadline_t deadline,
+                            thaw_error *error)
 {
     AUTO_BUFFER struct guest_buffer request = {0};
     AUTO_CHANNEL struct channel channel = {0};
     guest_begin(&request, GUEST_EVAL);
-    guest_put_number(&request, TAG_PREPARE, true);
+    if (code)
+        guest_put_text(&request, TAG_CODE, code);
+    else
+        guest_put_number(&request, TAG_PREPARE, true);
     TRY(channel_put_setting(&request, sandbox, NULL, NULL, NULL, error));
     TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));
-    for (size_t count = 0; count < PREPARE_FRAMES_MAX; count++) {
+    for (size_t count = 0; count < CELL_FRAMES_MAX; count++) {
         struct guest_frame frame;
         int32_t status = channel_read(&channel, deadline, &frame, error);
         if (channel.refusal.type || (status == THAW_OK && frame.type == GUEST_ENDED))
@@ -90,7 +94,7 @@ int32_t agent_warm_up(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
         {"python3", "-c", "print()"},
         {"true"},
     };
-    TRY(prepare_interpreter(sandbox, deadline, error));
+    TRY(agent_rehearse_cell(sandbox, NULL, deadline, error));
     for (size_t i = 0; i < COUNT_OF(commands); i++)
         TRY(agent_rehearse(sandbox, commands[i], deadline, error));
     return THAW_OK;

@@ -31,6 +31,10 @@ int32_t agent_ping(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error
 int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
                        thaw_error *error);
 
+/* Likewise for a cell. With no `code`, the interpreter is only made ready for a template. */
+int32_t agent_rehearse_cell(thaw_sandbox *sandbox, const char *code, deadline_t deadline,
+                            thaw_error *error);
+
 /*
  * Readies an awake guest to become a template: runs the paths that a clone's first command takes,
  * and starts the live interpreter if the image has Python.

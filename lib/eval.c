@@ -52,7 +52,7 @@ int32_t thaw_eval_start(thaw_sandbox *sandbox, const thaw_eval_options *options,
     started->output_left = sandbox_defaults(sandbox)->max_output_bytes ?: UINT64_MAX;
     overtime_start(&started->overtime, own.timeout_ms, TIMEOUT_GRACE_MS);
     deadline_t deadline = deadline_from_option(own.timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
-    int32_t status = channel_open(&started->channel, sandbox, LINK_CALL, &request, deadline, error);
+    int32_t status = channel_open(&started->channel, sandbox, LINK_CELL, &request, deadline, error);
     if (status == THAW_OK)
         *eval = started;
     else

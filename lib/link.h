@@ -12,6 +12,7 @@ void sandbox_release(thaw_sandbox *sandbox);
 
 enum link_use {
     LINK_CALL,
+    LINK_CELL,
     LINK_QUIET, /* a standing stream of thaw's own, which does not keep the sandbox from idling */
 };
 

@@ -35,9 +35,8 @@ static int create_report(struct monitor *monitor)
 int32_t monitor_start(struct monitor *monitor, const char *support,
                       const struct create_request *create, uint64_t cpu_percent, thaw_error *error)
 {
-    *monitor = (struct monitor){.helper = HELPER_NONE,
-                                .spawned_ns = clock_now_ns(),
-                                .calling = PTHREAD_MUTEX_INITIALIZER};
+    *monitor = (struct monitor){
+        .helper = HELPER_NONE, .spawned_ns = clock_now_ns(), .calling = PTHREAD_MUTEX_INITIALIZER};
     AUTO_CLOSE int kvm = -1;
     if (create->cpus > 0)
         TRY(host_open_kvm(&kvm, error));

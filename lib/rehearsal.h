@@ -4,7 +4,7 @@
 
 #include "lib/store.h"
 
-/* Runs a trivial command in a clone. Nobody else may have `template` yet, since it is changed. */
+/* Runs a trivial command and cell in clones. It changes `template`, so nobody else may have it. */
 int32_t rehearse_template(thaw_store *store, struct snapshot *template, deadline_t deadline,
                           thaw_error *error);
 

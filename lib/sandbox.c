@@ -34,7 +34,7 @@ static int32_t start_monitor(thaw_sandbox *sandbox, const struct manifest *manif
         .eager_memory_bytes = eager_memory(sandbox->store, manifest),
         .disk_count = manifest->volume_count - FIRST_DISK_VOLUME,
         .required_jail = (uint32_t)sandbox->limits.required_jail,
-        .records_working_set = sandbox->limits.records_working_set,
+        .recorded_set = sandbox->limits.recorded_set,
         .disk_bytes_per_second = sandbox->limits.disk_bytes_per_second,
     };
     for (uint32_t i = FIRST_DISK_VOLUME; i < manifest->volume_count; i++)

@@ -23,7 +23,7 @@ struct limits {
     uint64_t idle_ms;
     uint64_t cpu_percent;
     uint64_t required_jail;
-    bool records_working_set; /* no limit, but like them it is fixed as the monitor starts */
+    enum working_set recorded_set; /* no limit, but likewise fixed as the monitor starts */
 };
 
 struct thaw_sandbox {

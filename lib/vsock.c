@@ -25,8 +25,8 @@ int32_t sandbox_link(thaw_sandbox *sandbox, uint32_t port, enum link_use use, in
     if (sandbox->has_own_agent)
         return fail(error, THAW_E_UNSUPPORTED,
                     "this sandbox runs its own agent, which only raw vsock reaches");
-    uint32_t flags = STREAM_ABANDON | (use == LINK_QUIET ? STREAM_QUIET : 0);
-    TRY(open_stream(sandbox, REQUEST_CONNECT, port, flags, fd, error));
+    static const uint32_t flags[] = {[LINK_CELL] = STREAM_CELL, [LINK_QUIET] = STREAM_QUIET};
+    TRY(open_stream(sandbox, REQUEST_CONNECT, port, STREAM_ABANDON | flags[use], fd, error));
     fcntl(*fd, F_SETFL, O_NONBLOCK);
     return THAW_OK;
 }

@@ -64,7 +64,8 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
     pthread_cond_init(&vm->resumed, NULL);
     machine->host = (struct device_host){.memory = &vm->memory, .interrupt = interrupt_for_device};
     machine->disk_account.rate.bytes_per_second = request->disk_bytes_per_second;
-    machine->recorder = request->records_working_set ? working_set_open_recorder() : -1;
+    machine->recorded_set = request->recorded_set;
+    machine->recorder = request->recorded_set ? working_set_open_recorder() : -1;
     if (request->disk_count > 0) {
         if (!loop_open(&machine->disk_loop))
             return fail_errno(error, "cannot make the disks' loop");
@@ -98,6 +99,17 @@ int32_t machine_resume(struct machine *machine, thaw_error *error)
         device_resume(vm->devices[i]);
     vcpus_resume(vm);
     return THAW_OK;
+}
+
+void machine_expect_cell(struct machine *machine)
+{
+    struct vm *vm = &machine->vm;
+    if (machine->cell_set.length == 0 || !vm->is_running)
+        return;
+    vcpus_pause(vm);
+    working_set_fault_in(vm, machine->cell_set);
+    machine->cell_set = (struct decoder){0};
+    vcpus_resume(vm);
 }
 
 static uint32_t disk_count_of(const struct machine *machine)
@@ -160,12 +172,27 @@ static int32_t rebase(struct machine *machine, const int *fds, size_t fd_count, 
         manifest_close(machine->base);
     free(machine->base);
     machine->base = base;
+    machine->cell_set = (struct decoder){0};
     return status;
 }
 
 int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error)
 {
     return rebase(machine, fds, fd_count, REBASE_DROP, error);
+}
+
+static void load_working_sets(struct machine *machine, struct decoder *decoder)
+{
+    struct decoder start_set = working_set_load(WORKING_SET_START, decoder);
+    struct decoder cell_set = working_set_load(WORKING_SET_CELL, decoder);
+    machine->working_sets.length = 0;
+    working_set_save_inherited(WORKING_SET_START, start_set, &machine->working_sets);
+    working_set_save_inherited(WORKING_SET_CELL, cell_set, &machine->working_sets);
+    /* After a reset they are in place already. */
+    if (!machine->vm.has_run) {
+        working_set_fault_in(&machine->vm, start_set);
+        machine->cell_set = cell_set;
+    }
 }
 
 int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, bool cpu_is_checked,
@@ -183,13 +210,9 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
     TRY(serial_load(&vm->serial, &decoder, error));
     for (uint32_t i = 0; i < vm->device_count; i++)
         TRY(device_load(vm->devices[i], &decoder, error));
-    struct decoder working_set = working_set_load(&decoder);
+    load_working_sets(machine, &decoder);
     if (decoder.length > 0)
         return fail(error, THAW_E_INCOMPATIBLE, "the snapshot's machine needs a newer thaw");
-    machine->working_set.length = 0;
-    working_set_save_inherited(working_set, &machine->working_set);
-    if (!vm->has_run)
-        working_set_fault_in(vm, working_set);
     if (!working_set_start_recording(vm, machine->recorder))
         close_fd(&machine->recorder);
     return THAW_OK;
@@ -228,7 +251,7 @@ int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
     serial_save(&vm->serial, &state);
     for (uint32_t i = 0; i < vm->device_count; i++)
         device_save(vm->devices[i], &state);
-    encode_raw(&state, machine->working_set.data, machine->working_set.length);
+    encode_raw(&state, machine->working_sets.data, machine->working_sets.length);
     if (status == THAW_OK && state.failed)
         status = fail_no_memory(error);
     if (status == THAW_OK) {
@@ -244,7 +267,7 @@ int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error
     struct encoder record = {0};
     struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
     if (machine->recorder >= 0)
-        working_set_save_recorded(&machine->vm, &record);
+        working_set_save_recorded(&machine->vm, machine->recorded_set, &record);
     if (!record.failed)
         send_state(&record, &socket.sink, NULL);
     free(record.data);

@@ -19,9 +19,11 @@ struct machine {
     struct loop disk_loop;
     struct disk disks[DISKS_MAX];
     struct disk_account disk_account;
-    struct manifest *base;      /* what the memory and the disks are laid over */
-    struct encoder working_set; /* the record that later snapshots inherit */
-    int recorder;               /* -1 unless a working set is being recorded */
+    struct manifest *base;       /* what the memory and the disks are laid over */
+    struct encoder working_sets; /* the records that later snapshots inherit */
+    struct decoder cell_set;     /* in `base`; empty once it has been faulted in */
+    enum working_set recorded_set;
+    int recorder; /* -1 unless a working set is being recorded */
 };
 
 /* Takes `kvm` and `pagemap`. Starts no thread, and reads nothing that a guest wrote. */
@@ -30,6 +32,9 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
 
 int32_t machine_pause(struct machine *machine, thaw_error *error);
 int32_t machine_resume(struct machine *machine, thaw_error *error);
+
+/* The first time in a clone, faults in the pages that a cell needs. */
+void machine_expect_cell(struct machine *machine);
 
 /* The rest need it paused. These two take the descriptors that REQUEST_REBASE describes. */
 int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error);

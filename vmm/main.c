@@ -101,6 +101,8 @@ static int32_t obey(struct monitor *monitor, struct message *message, thaw_error
     case REQUEST_WORKING_SET:
         return save(machine, message, error);
     case REQUEST_CONNECT:
+        if (request->stream.flags & STREAM_CELL)
+            machine_expect_cell(machine);
         vsock_connect(devices[VSOCK_SLOT], request->stream.port, request->stream.flags,
                       message->fds[0]);
         return THAW_OK;

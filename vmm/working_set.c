@@ -8,10 +8,14 @@
 
 #include "snapshot/private_pages.h"
 
-#define RECORD_NAME "working_set"
 /* Bounds what a snapshot can make a start do. A typical set has a tenth of this. */
 #define BLOCKS_MAX 16384U
 #define FEATURE_WP_ASYNC (1U << 15)
+
+static const char *const record_names[] = {
+    [WORKING_SET_START] = "working_set",
+    [WORKING_SET_CELL] = "cell_working_set",
+};
 
 struct run {
     uint32_t first;
@@ -40,16 +44,16 @@ bool working_set_start_recording(const struct vm *vm, int recorder)
     return recorder >= 0 && ioctl(recorder, UFFDIO_REGISTER, &request) == 0;
 }
 
-static void put_record(struct encoder *encoder, struct encoder *runs)
+static void put_record(enum working_set set, struct encoder *encoder, struct encoder *runs)
 {
     if (runs->length > 0 && !runs->failed) {
-        encode_bytes(encoder, RECORD_NAME, strlen(RECORD_NAME));
+        encode_bytes(encoder, record_names[set], strlen(record_names[set]));
         encode_bytes(encoder, runs->data, runs->length);
     }
     free(runs->data);
 }
 
-void working_set_save_recorded(const struct vm *vm, struct encoder *encoder)
+void working_set_save_recorded(const struct vm *vm, enum working_set set, struct encoder *encoder)
 {
     const struct memory *memory = &vm->memory;
     uint32_t blocks = (uint32_t)(memory->size / VOLUME_BLOCK);
@@ -67,16 +71,16 @@ void working_set_save_recorded(const struct vm *vm, struct encoder *encoder)
     }
     bitmap_close(&touched);
     bitmap_close(&written);
-    put_record(encoder, &runs);
+    put_record(set, encoder, &runs);
 }
 
-struct decoder working_set_load(struct decoder *decoder)
+struct decoder working_set_load(enum working_set set, struct decoder *decoder)
 {
     struct decoder rest = *decoder;
     struct decoder name = decode_bytes(&rest);
     struct decoder runs = decode_bytes(&rest);
-    if (rest.failed || name.length != strlen(RECORD_NAME) ||
-        memcmp(name.data, RECORD_NAME, name.length) != 0)
+    if (rest.failed || name.length != strlen(record_names[set]) ||
+        memcmp(name.data, record_names[set], name.length) != 0)
         return (struct decoder){0};
     *decoder = rest;
     return runs;
@@ -90,7 +94,7 @@ static bool next_run(struct decoder *runs, struct run *run)
     return !runs->failed;
 }
 
-void working_set_save_inherited(struct decoder runs, struct encoder *encoder)
+void working_set_save_inherited(enum working_set set, struct decoder runs, struct encoder *encoder)
 {
     struct encoder kept = {0};
     struct run run;
@@ -99,7 +103,7 @@ void working_set_save_inherited(struct decoder runs, struct encoder *encoder)
         run.is_written = false;
         encode_raw(&kept, &run, sizeof run);
     }
-    put_record(encoder, &kept);
+    put_record(set, encoder, &kept);
 }
 
 /* Fills KVM's own page tables too, so that the guest makes no exit at all. Needs Linux 6.11. */

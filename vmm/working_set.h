@@ -6,6 +6,7 @@
 #ifndef VMM_WORKING_SET_H
 #define VMM_WORKING_SET_H
 
+#include "base/monitor_wire.h"
 #include "vmm/vm.h"
 
 /* Before the jail is sealed. Gives a descriptor for the next call, or -1. */
@@ -14,15 +15,16 @@ int working_set_open_recorder(void);
 /* After the memory is mapped, and before the guest runs. */
 bool working_set_start_recording(const struct vm *vm, int recorder);
 
-/* Encodes the pages that were touched since then, as the record that ends a machine's state. */
-void working_set_save_recorded(const struct vm *vm, struct encoder *encoder);
+/* Encodes the pages that were touched since then, as a record that ends a machine's state. */
+void working_set_save_recorded(const struct vm *vm, enum working_set set, struct encoder *encoder);
 
-/* Takes that record, if there is one. The result points into the decoder's data. */
-struct decoder working_set_load(struct decoder *decoder);
+/* Takes that record, if it comes next. The result points into the decoder's data. */
+struct decoder working_set_load(enum working_set set, struct decoder *decoder);
 
 /* Hands a loaded one on to a later snapshot. */
-void working_set_save_inherited(struct decoder runs, struct encoder *encoder);
+void working_set_save_inherited(enum working_set set, struct decoder runs, struct encoder *encoder);
 
+/* The vCPUs must be paused. */
 void working_set_fault_in(const struct vm *vm, struct decoder runs);
 
 /* For the system-call filter. Older headers lack it. */

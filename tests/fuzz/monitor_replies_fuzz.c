@@ -51,7 +51,8 @@ static void hear_answers(struct script *script)
     for (int left = NEXT(uint8_t, script) % ANSWERS_MAX; left > 0; left--) {
         uint8_t kind = NEXT(uint8_t, script);
         struct script answer = script_part(script, kind / 2);
-        REQUIRE(io_send_message(pair[1], answer.data, answer.length, &monitor.helper.pidfd, kind % 2, 0));
+        REQUIRE(io_send_message(pair[1], answer.data, answer.length, &monitor.helper.pidfd,
+                                kind % 2, 0));
     }
     shutdown(pair[1], SHUT_WR);
 

@@ -11,6 +11,7 @@
 
 /* The probe's 32 packet buffers, and its rings, variables and stacks. */
 #define OWN_PAGES 40
+#define DESCRIPTORS_PER_CLONE 2
 #define TIMER_CYCLES 1000000
 
 static thaw_sandbox *next_generation(thaw_sandbox *sandbox)
@@ -32,6 +33,26 @@ START_TEST(clones_share_a_past_and_nothing_else)
     ck_assert_uint_eq(probe_ask(other, PROBE_READ, 0, 200).value, 100);
     thaw_sandbox_destroy(one);
     thaw_sandbox_destroy(other);
+}
+END_TEST
+
+START_TEST(clones_share_descriptors_but_not_with_a_new_snapshot_of_the_same_name)
+{
+    probe_store_snapshot("base", 100);
+    thaw_sandbox *first = probe_restore("base");
+    size_t descriptors = count_entries("/proc/self/fd");
+    thaw_sandbox *second = probe_restore("base");
+    ck_assert_uint_le(count_entries("/proc/self/fd"), descriptors + DESCRIPTORS_PER_CLONE);
+    thaw_sandbox_destroy(first);
+
+    assert_ok(thaw_store_remove(store, "base", 0, &error));
+    probe_store_snapshot("base", 7);
+    thaw_sandbox *third = probe_restore("base");
+    ck_assert_uint_eq(probe_ask(third, PROBE_READ, 0, 200).value, 7);
+    assert_ok(thaw_sandbox_reset(second, NULL, PATIENCE_MS, &error));
+    ck_assert_uint_eq(probe_ask(second, PROBE_READ, 0, 200).value, 100);
+    thaw_sandbox_destroy(second);
+    thaw_sandbox_destroy(third);
 }
 END_TEST
 
@@ -258,6 +279,7 @@ Suite *test_suite(void)
     TCase *tests;
     Suite *suite = probe_suite("snapshot", &tests);
     tcase_add_test(tests, clones_share_a_past_and_nothing_else);
+    tcase_add_test(tests, clones_share_descriptors_but_not_with_a_new_snapshot_of_the_same_name);
     tcase_add_test(tests, reading_a_restored_page_does_not_copy_it);
     tcase_add_test(tests, memory_above_4_gib_is_saved_in_its_place);
     /* Their loops count vCPUs. */

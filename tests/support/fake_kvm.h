@@ -56,15 +56,16 @@ int ioctl(int fd, unsigned long request, ...)
 }
 
 /* In place of vmm/vcpu.c: there are no threads. */
-int32_t thread_start(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error)
+int32_t thread_start(pthread_t *thread, enum thread_place place, void *(*run)(void *),
+                     void *argument, thaw_error *error)
 {
-    (void)thread, (void)run, (void)argument;
+    (void)thread, (void)place, (void)run, (void)argument;
     return fail(error, THAW_E_UNSUPPORTED, "the fake KVM runs nothing");
 }
 
 int32_t vm_start_threads(struct vm *vm, thaw_error *error)
 {
-    return thread_start(NULL, NULL, vm, error);
+    return thread_start(NULL, ON_ANY_CPU, NULL, vm, error);
 }
 
 void vcpus_pause(struct vm *vm)
@@ -93,5 +94,5 @@ static inline void destroy_machine(struct machine *machine)
     free(machine->base);
     close(machine->vm.fd);
     close(machine->disk_loop.epoll);
-    free(machine->working_set.data);
+    free(machine->working_sets.data);
 }

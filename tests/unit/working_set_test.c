@@ -1,0 +1,79 @@
+/* The records of what a clone touches first, and when they are faulted in. */
+#include "tests/support/fake_kvm.h"
+#include "tests/support/suite.h"
+#include "vmm/working_set.h"
+
+#define LAST_BLOCK ((uint32_t)(MEMORY_MIN / VOLUME_BLOCK) - 1)
+
+static struct machine machine;
+static uint64_t mapped_bytes;
+
+static void note_mapping(unsigned long request, const void *argument)
+{
+    if (_IOC_NR(request) == KVM_PRE_FAULT_NUMBER) {
+        ck_assert(!machine.vm.is_running);
+        mapped_bytes += ((const uint64_t *)argument)[1];
+    }
+}
+
+static void set_up(void)
+{
+    REQUIRE_OK(memory_open(&machine.vm.memory, MEMORY_MIN, &platform.memory, -1, error));
+    watch_kvm = note_mapping;
+}
+
+static void tear_down(void)
+{
+    memory_close(&machine.vm.memory);
+}
+
+/* Each run is its first block, its count, and whether it was written. */
+#define RUNS(...)                                                                                  \
+    ((struct decoder){.data = (const uint8_t *)(uint32_t[]){__VA_ARGS__},                          \
+                      .length = sizeof((uint32_t[]){__VA_ARGS__})})
+
+START_TEST(either_record_may_be_missing_and_descendants_only_read)
+{
+    struct encoder state = {0};
+    working_set_save_inherited(WORKING_SET_CELL, RUNS(7, 2, true), &state);
+    struct decoder rest = {.data = state.data, .length = state.length};
+    ck_assert_uint_eq(working_set_load(WORKING_SET_START, &rest).length, 0);
+    struct decoder loaded = working_set_load(WORKING_SET_CELL, &rest);
+    struct decoder expected = RUNS(7, 2, false);
+    ck_assert_uint_eq(loaded.length, expected.length);
+    ck_assert_mem_eq(loaded.data, expected.data, expected.length);
+    ck_assert(rest.length == 0 && !rest.failed);
+    free(state.data);
+}
+END_TEST
+
+START_TEST(a_run_outside_the_memory_ends_the_set)
+{
+    working_set_fault_in(&machine.vm, RUNS(LAST_BLOCK, 1, true, LAST_BLOCK, 2, true, 0, 1, true));
+    ck_assert_uint_eq(mapped_bytes, VOLUME_BLOCK);
+}
+END_TEST
+
+START_TEST(only_the_first_cell_faults_in_and_a_paused_guest_stays_paused)
+{
+    machine.cell_set = RUNS(0, 3, true);
+    machine_expect_cell(&machine);
+    ck_assert(mapped_bytes == 0 && !machine.vm.is_running);
+    machine.vm.is_running = true;
+    machine_expect_cell(&machine);
+    machine_expect_cell(&machine);
+    ck_assert(mapped_bytes == 3 * VOLUME_BLOCK && machine.vm.is_running);
+}
+END_TEST
+
+Suite *test_suite(void)
+{
+    Suite *suite = suite_create("working set");
+    TCase *tests = tcase_create("working set");
+    tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, either_record_may_be_missing_and_descendants_only_read);
+    tcase_add_test(tests, a_run_outside_the_memory_ends_the_set);
+    tcase_add_test(tests, only_the_first_cell_faults_in_and_a_paused_guest_stays_paused);
+    suite_add_tcase(suite, tests);
+    return suite;
+}
