@@ -290,6 +290,9 @@ int32_t volume_commit(struct volume *next, const struct volume *base, struct sou
     commit.buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
     int32_t status = commit.buffer ? run_commit(&commit, next, changes, extents_max, error)
                                    : fail_no_memory(error);
+    /* The room comes back before the guest resumes: on tmpfs, touching a hole needs some. */
+    if (status != THAW_OK && commit.layer.fd >= 0)
+        (void)!ftruncate(commit.layer.fd, 0);
     close_fd(&commit.layer.fd);
     extents_free(&commit.actual);
     extents_free(&commit.planned);
