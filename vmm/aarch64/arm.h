@@ -2,8 +2,8 @@
 #ifndef VMM_AARCH64_ARM_H
 #define VMM_AARCH64_ARM_H
 
+#include "vmm/aarch64/kernel.h"
 #include "vmm/arch.h"
-#include "vmm/loader.h"
 
 #define DISTRIBUTOR_ADDRESS 0x08000000ULL
 #define REDISTRIBUTORS_ADDRESS 0x08100000ULL
@@ -33,10 +33,6 @@ int32_t cpu_load(const struct vcpu *cpu, struct decoder *decoder, thaw_error *er
 int32_t gic_create(struct vm *vm, thaw_error *error);
 int32_t gic_save(const struct vm *vm, struct encoder *encoder, thaw_error *error);
 int32_t gic_load(const struct vm *vm, struct decoder *decoder, thaw_error *error);
-
-/* kernel.c: an Image, plain or gzipped, or a bare-metal ELF program. */
-int32_t load_kernel(const struct memory *memory, int fd, uint64_t lowest,
-                    struct loaded_kernel *kernel, thaw_error *error);
 
 /* device_tree.c */
 #define DEVICE_TREE_SIZE_MAX (64 * KIB)

@@ -1,5 +1,5 @@
 /* The kernel's Image, as Documentation/arch/arm64/booting.rst describes it. */
-#include "vmm/aarch64/arm.h"
+#include "vmm/aarch64/kernel.h"
 
 #include <string.h>
 #include <zlib.h>
@@ -56,7 +56,7 @@ static int32_t load_file(const struct memory *memory, uint64_t address, int fd, 
     if (magic != GZIP_MAGIC)
         return load_range(memory, address, fd, 0, *length, "kernel", error);
 
-    uint64_t room = MIN(RAM_ADDRESS + memory->size - address, UINT32_MAX);
+    uint64_t room = MIN(memory->layout.low_address + memory->size - address, UINT32_MAX);
     z_stream stream = {.next_out = memory_at(memory, address, room), .avail_out = (uInt)room};
     if (!stream.next_out)
         return too_large(error);
