@@ -102,7 +102,7 @@ def test_an_odd_port_never_widens_a_rule(cli, write):
     events = [host("connect", host="a.test", port=port) for port in (443.0, "80", None)]
     result = cli("audit", write(events), status=0)
     assert result.stdout.endswith("sufficed\n  --allow a.test:443\n")
-    assert "left out 2 lines" in result.stderr
+    assert "not events: 2, starting at line" in result.stderr
 
 
 @pytest.mark.parametrize(

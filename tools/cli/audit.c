@@ -70,7 +70,8 @@ static void print_proposal(const char *title, char *options, const char *otherwi
 static void print_profile(json_t *profile)
 {
     json_int_t sandboxes = figure(profile, "sandboxes");
-    printf("%lld events of %lld sandbox%s\n", figure(profile, "events"), sandboxes,
+    long long events = figure(profile, "events");
+    printf("%lld event%s of %lld sandbox%s\n", events, events == 1 ? "" : "s", sandboxes,
            sandboxes == 1 ? "" : "es");
     if (figure(profile, "dropped"))
         printf("Incomplete: at least %lld events were dropped.\n", figure(profile, "dropped"));

@@ -250,7 +250,7 @@ static int32_t read_events(FILE *file, const char *path, json_t *profile, thaw_e
             first_bad);
     /* A writer that was killed leaves a line unfinished, and the rest is still worth reading. */
     if (first_bad)
-        notice("%s: left out %lld lines that are not events, the first being line %zu", path,
+        notice("%s: left out lines that are not events: %lld, starting at line %zu", path,
                number_of(profile, "unreadable"), first_bad);
     return THAW_OK;
 }
