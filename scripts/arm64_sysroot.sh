@@ -10,7 +10,7 @@ source "$here/../tools/lab/debian.sh"
 
 mapfile -t packages < <(grep -E '^(lib|musl|zlib).*-dev$' "$here/packages.txt" | grep -v clang)
 packages+=(check ca-certificates curl device-tree-compiler e2fsprogs iproute2 openssl procps python3)
-packages+=(umoci)
+packages+=(mount umoci)
 
 build() {
     say "arm64: fetching libraries and a user space"

@@ -16,8 +16,14 @@ add_accounts() {
     cp usr/share/base-passwd/group.master etc/group
     echo 'user:*:1000:1000::/home/user:/bin/bash' >>etc/passwd
     echo 'user:*:1000:' >>etc/group
+    (umask 077 && sed 's/:.*/:*:::::::/' etc/passwd >etc/shadow)
     cp usr/share/base-files/profile usr/share/libc-bin/nsswitch.conf etc/
     mkdir -p root/.cache home/user mnt opt srv usr/local/{bin,lib,sbin} var/log
+}
+
+# Python looks there only if the folder exists when it starts.
+make_room_for_pip() {
+    mkdir -p "usr/local/lib/$(readlink usr/bin/python3)/dist-packages"
 }
 
 choose_alternatives() {
@@ -36,8 +42,8 @@ trust_certificates() {
 
 umask 022
 trap 'rm -rf "$tree"' EXIT
-unpack_system "$tree" "$1" apt "${@:3}"
-(cd "$tree" && add_accounts && choose_alternatives && trust_certificates)
+unpack_system "$tree" "$1" apt '?priority(required)' "${@:3}"
+(cd "$tree" && add_accounts && make_room_for_pip && choose_alternatives && trust_certificates)
 chmod 1777 "$tree"/{,var/}tmp
 tar -cf "$2" -C "$tree" --owner=0 --group=0 --exclude=./home/user .
 tar -rf "$2" -C "$tree" --owner=1000 --group=1000 ./home/user

@@ -95,7 +95,7 @@ def test_a_log_that_was_edited_or_cut_short(cli, write):
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes() + b'{"source":"ho')
     result = cli("audit", "-", input=path.read_bytes(), status=0)
     assert result.stdout.decode() == expected
-    assert b"the first being line 23" in result.stderr
+    assert b"starting at line 23" in result.stderr
 
 
 def test_an_odd_port_never_widens_a_rule(cli, write):

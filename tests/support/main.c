@@ -8,7 +8,7 @@
 
 /* A watchdog against hangs, which a busy machine must not trip. */
 #define WATCHDOG_SECONDS "120"
-#define SOAK_WATCHDOG_SECONDS "1800"
+#define LONG_WATCHDOG_SECONDS "1800" /* for a soak's counts, or the lab's emulated CPU */
 
 /* Test programs are in BUILD/tests/TIER, where the library would not look for BUILD/lib/thaw. */
 static void use_support_folder_of_this_build(void)
@@ -27,7 +27,8 @@ static void use_support_folder_of_this_build(void)
 int main(void)
 {
     use_support_folder_of_this_build();
-    setenv("CK_DEFAULT_TIMEOUT", soaking() ? SOAK_WATCHDOG_SECONDS : WATCHDOG_SECONDS, false);
+    bool takes_long = soaking() || getenv("THAW_IN_LAB");
+    setenv("CK_DEFAULT_TIMEOUT", takes_long ? LONG_WATCHDOG_SECONDS : WATCHDOG_SECONDS, false);
 
     SRunner *runner = srunner_create(test_suite());
     srunner_run_all(runner, CK_ENV);
