@@ -177,8 +177,9 @@ int32_t disk_put_changes(const struct disk *disk, struct sink *sink, thaw_error 
 void disk_rebase(struct disk *disk, const struct volume *base)
 {
     disk->base = base;
+    /* Only whole host pages are given back, and they may be larger than blocks. */
     if (disk->written.used > 0)
-        punch_hole(disk, 0, disk->written.used * VOLUME_BLOCK);
+        punch_hole(disk, 0, round_up(disk->written.used * VOLUME_BLOCK, (uint64_t)getpagesize()));
     bitmap_clear(&disk->written);
     bitmap_clear(&disk->zeroed);
     disk->written_blocks = 0;
