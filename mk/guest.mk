@@ -42,7 +42,7 @@ $(OBJ)/kernel-source: FORCE
 
 ROOT_IMAGE := $(SUPPORT)/python.ext4
 $(ROOT_IMAGE): $(OBJ)/root.stamp ;
-$(OBJ)/root.stamp: scripts/build_root.sh scripts/pack_root.sh $(call unless_present,$(ROOT_IMAGE))
+$(OBJ)/root.stamp: $(wildcard scripts/*_root.sh) $(call unless_present,$(ROOT_IMAGE))
 	$(call show,ROOT,$(ROOT_IMAGE)) scripts/build_root.sh $(ARCH) $(ROOT_IMAGE) && touch $@
 
 all: $(KERNELS) $(ROOT_IMAGE) $(if $(wildcard guest-init/main.c),$(SUPPORT)/initrd.cpio)

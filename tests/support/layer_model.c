@@ -29,12 +29,13 @@ static uint64_t blocks_owned(const struct volume *volume, uint64_t id)
 /* But for the first, a layer's file is at most twice what is live in it, and a trailer. */
 static void check_space(const struct volume *volume)
 {
+    /* In a memory file, a block that stands alone takes a whole host page. */
+    uint64_t page = (uint64_t)getpagesize();
     for (uint32_t i = 0; i < volume->layer_count; i++) {
         struct stat file;
         uint64_t owned = blocks_owned(volume, volume->layers[i].id);
         REQUIRE(owned > 0 && fstat(volume->layers[i].fd, &file) == 0);
-        REQUIRE(i == 0 || (uint64_t)file.st_blocks * STAT_BLOCK <=
-                              2 * owned * VOLUME_BLOCK + 2 * (uint64_t)getpagesize());
+        REQUIRE(i == 0 || (uint64_t)file.st_blocks * STAT_BLOCK <= 2 * (owned + 1) * page);
     }
 }
 
