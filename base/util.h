@@ -18,6 +18,18 @@
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
 
+/* The C library's evaluate an argument twice, and a clock may not say the same again. */
+#undef MIN
+#undef MAX
+#define MIN(a, b) CHOOSE(a, <, b, __COUNTER__)
+#define MAX(a, b) CHOOSE(a, >, b, __COUNTER__)
+#define CHOOSE(a, beats, b, unique) CHOOSE_ONCE(a, beats, b, unique)
+#define CHOOSE_ONCE(a, beats, b, unique)                                                           \
+    ({                                                                                             \
+        typeof((a) + (b)) first_##unique = (a), second_##unique = (b);                             \
+        first_##unique beats second_##unique ? first_##unique : second_##unique;                   \
+    })
+
 static inline uint64_t round_down(uint64_t value, uint64_t unit)
 {
     return value - value % unit;
