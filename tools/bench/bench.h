@@ -32,6 +32,7 @@ enum {
     ROW_LONG = 1 << 1,   /* takes so long that it gets no rehearsal, and ignores --samples */
     ROW_PHASES = 1 << 2, /* also records the parts of its time, or a peer's memory */
     ROW_COLD = 1 << 3,   /* boots */
+    ROW_EVICTS = 1 << 4, /* empties the page cache for the others too, so it runs after them */
 };
 
 /* One contender at one job. Rows whose names agree up to the slash are interleaved. */

@@ -89,24 +89,29 @@ static void interleave(struct progress *group, size_t count)
     }
 }
 
-static void run_group(const struct row *const *rows, size_t count)
+static void run_short_rows(const struct row *const *rows, size_t count, bool evicting)
 {
     struct progress *group = allocated(calloc(count, sizeof *group));
-    size_t short_rows = 0;
+    size_t chosen = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!(rows[i]->flags & ROW_LONG))
-            group[short_rows++] =
+        if (!(rows[i]->flags & ROW_LONG) && (bool)(rows[i]->flags & ROW_EVICTS) == evicting)
+            group[chosen++] =
                 (struct progress){rows[i], bench.samples ? bench.samples : rows[i]->samples, 0};
     }
-    interleave(group, short_rows);
+    interleave(group, chosen);
     free(group);
+}
 
-    /* These come last, since they leave the host busy. */
+static void run_group(const struct row *const *rows, size_t count)
+{
+    run_short_rows(rows, count, false);
+    /* These come later, since they leave the host busy. */
     for (size_t i = 0; i < count; i++) {
         struct progress alone = {rows[i], rows[i]->samples, 0};
         while ((rows[i]->flags & ROW_LONG) && alone.taken < alone.wanted && !stop_signal)
             take_sample(&alone, false);
     }
+    run_short_rows(rows, count, true);
 }
 
 static void run_groups(const struct row *const *rows)
