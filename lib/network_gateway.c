@@ -120,10 +120,10 @@ int32_t gateway_configure(struct gateway *gateway, const struct plan *plan,
     return call(gateway, &request, reply, deadline, error);
 }
 
+/* By its socket, which hangs up a moment before the process has ended, and which a call sees. */
 bool gateway_is_running(const struct gateway *gateway)
 {
-    siginfo_t how;
-    return gateway->helper.pidfd >= 0 && !helper_has_ended(&gateway->helper, &how);
+    return gateway->helper.pidfd >= 0 && !io_wait(gateway->helper.control, 0, clock_now_ns());
 }
 
 void gateway_stop(struct gateway *gateway)

@@ -121,11 +121,11 @@ def failure(box, code):
 
 def gateways():
     """Those that are our children."""
-    children = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/children"))
     found = []
-    for pid in children.split():
-        with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/cmdline").read_bytes() == b"thaw-gateway\0":
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):  # it has gone meanwhile
+            is_ours = f"\nPPid:\t{os.getpid()}\n" in Path(f"/proc/{pid}/status").read_text()
+            if is_ours and Path(f"/proc/{pid}/cmdline").read_bytes() == b"thaw-gateway\0":
                 found.append(int(pid))
     return found
 
