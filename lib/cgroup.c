@@ -68,25 +68,29 @@ static void collect_leftovers(const char *parent)
     strings_free(names);
 }
 
-int32_t cgroup_limit_cpu(struct helper *helper, uint64_t percent, thaw_error *error)
+int32_t cgroup_create(uint64_t cpu_percent, char **path, thaw_error *error)
 {
     const char *parent;
-    path_t path;
+    path_t folder;
     char quota[TEXT_MAX];
-    char pid[TEXT_MAX];
     TRY(find_parent(&parent, error));
     collect_leftovers(parent);
-    snprintf(quota, sizeof quota, "%" PRIu64 " %d", percent * PERIOD_US / WHOLE_CPU_PERCENT,
+    snprintf(quota, sizeof quota, "%" PRIu64 " %d", cpu_percent * PERIOD_US / WHOLE_CPU_PERCENT,
              PERIOD_US);
-    snprintf(pid, sizeof pid, "%d", helper->pid);
-    helper->cgroup = strdup(path_format(path, "%s/" PREFIX "%lld-%" PRIx64, parent,
-                                        (long long)time(NULL), random_id()));
+    path_format(folder, "%s/" PREFIX "%lld-%" PRIx64, parent, (long long)time(NULL), random_id());
 
     bool has_controller = lists_cpu(parent, "cgroup.subtree_control") ||
                           write_setting(parent, "cgroup.subtree_control", "+cpu");
-    if (!has_controller || mkdir(path, S_IRWXU) != 0 || !write_setting(path, "cpu.max", quota) ||
-        !write_setting(path, "cgroup.procs", pid))
+    if (!has_controller || mkdir(folder, S_IRWXU) != 0 ||
+        !write_setting(folder, "cpu.max", quota)) {
+        const char *cause = strerrordesc_np(errno);
+        rmdir(folder);
         return fail(error, THAW_E_UNSUPPORTED, "cannot set a CPU limit below %s: %s", parent,
-                    strerrordesc_np(errno));
-    return THAW_OK;
+                    cause);
+    }
+    *path = strdup(folder);
+    if (*path)
+        return THAW_OK;
+    rmdir(folder);
+    return fail_no_memory(error);
 }

@@ -2,11 +2,11 @@
 #ifndef LIB_CGROUP_H
 #define LIB_CGROUP_H
 
-#include "lib/helper.h"
+#include "base/error.h"
 
 int32_t cgroup_check(thaw_error *error);
 
-/* Moves the helper to a cgroup of its own, which is removed after it. */
-int32_t cgroup_limit_cpu(struct helper *helper, uint64_t percent, thaw_error *error);
+/* Makes a cgroup for one helper. The caller removes the folder `path`, and frees that text. */
+int32_t cgroup_create(uint64_t cpu_percent, char **path, thaw_error *error);
 
 #endif

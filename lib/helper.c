@@ -1,73 +1,55 @@
 #include "lib/helper.h"
 
-#include <fcntl.h>
-#include <spawn.h>
-#include <string.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "base/monitor_wire.h"
+#include "lib/helper_exec.h"
 #include "lib/host_files.h"
 #include "lib/threads.h"
 
-#ifdef __SANITIZE_THREAD__
-#define LAST_SILENCED_FD STDOUT_FILENO /* the sanitizer's reports must be seen */
-#else
-#define LAST_SILENCED_FD STDERR_FILENO
-#endif
-
-static int spawn(pid_t *pid, const char *path, const char *name, int control)
+static void remove_cgroup(struct helper *helper)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int failure = posix_spawn_file_actions_adddup2(&actions, control, HELPER_CONTROL_FD);
-    if (!failure)
-        failure = posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
-    for (int fd = STDOUT_FILENO; fd <= LAST_SILENCED_FD && !failure; fd++)
-        failure = posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, fd);
+    if (helper->cgroup)
+        rmdir(helper->cgroup);
+    free(TAKE_POINTER(helper->cgroup));
+}
 
-    /* Its own session keeps a terminal's Ctrl-C from it. */
-    posix_spawnattr_t attributes;
-    sigset_t none;
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setsigmask(&attributes, &none);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+static int32_t start(struct helper *helper, const char *support, const char *name,
+                     thaw_error *error)
+{
+    path_t path;
+    int pair[2];
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
+        return fail_errno(error, "cannot start %s", name);
+    AUTO_CLOSE int ours = pair[0];
+    AUTO_CLOSE int theirs = pair[1];
+    struct helper_program program = {
+        .path = path_format(path, "%s/%s", support, name),
+        .name = name,
+        .control = theirs,
+        .cgroup = helper->cgroup,
+    };
+    TRY(helper_exec(&program, &helper->pid, &helper->pidfd, error));
+    helper->control = take_fd(&ours);
+    return THAW_OK;
+}
 
-    char *const arguments[] = {(char *)name, NULL};
-    char *const environment[] = {NULL};
-    if (!failure)
-        failure = posix_spawn(pid, path, &actions, &attributes, arguments, environment);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
+int32_t helper_spawn_in(struct helper *helper, const char *support, const char *name, char *cgroup,
+                        thaw_error *error)
+{
+    *helper = HELPER_NONE;
+    helper->cgroup = cgroup;
+    int32_t status = start(helper, support, name, error);
+    if (status != THAW_OK)
+        remove_cgroup(helper);
+    return status;
 }
 
 int32_t helper_spawn(struct helper *helper, const char *support, const char *name,
                      thaw_error *error)
 {
-    path_t path;
-    int pair[2];
-    *helper = HELPER_NONE;
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) != 0)
-        return fail_errno(error, "cannot start %s", name);
-    AUTO_CLOSE int ours = pair[0];
-    AUTO_CLOSE int theirs = pair[1];
-    errno = spawn(&helper->pid, path_format(path, "%s/%s", support, name), name, theirs);
-    if (errno != 0)
-        return fail(error, THAW_E_SYSTEM, "cannot start %s: %s", path, strerrordesc_np(errno));
-
-    /* It waits for its first message, so the id is still its own. */
-    helper->pidfd = (int)syscall(SYS_pidfd_open, helper->pid, 0);
-    if (helper->pidfd < 0) {
-        int32_t status = fail_errno(error, "cannot watch %s", name);
-        kill(helper->pid, SIGKILL);
-        TEMP_FAILURE_RETRY(waitpid(helper->pid, NULL, 0));
-        return status;
-    }
-    helper->control = take_fd(&ours);
-    return THAW_OK;
+    return helper_spawn_in(helper, support, name, NULL, error);
 }
 
 void helper_kill(const struct helper *helper)
@@ -89,9 +71,7 @@ static void reap(struct helper *helper)
     siginfo_t how;
     TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)helper->pidfd, &how, WEXITED));
     close_fd(&helper->pidfd);
-    if (helper->cgroup)
-        rmdir(helper->cgroup);
-    free(helper->cgroup);
+    remove_cgroup(helper);
 }
 
 static void *reap_and_free(void *helper)

@@ -20,6 +20,11 @@ struct helper {
 int32_t helper_spawn(struct helper *helper, const char *support, const char *name,
                      thaw_error *error);
 
+/* The same, in the cgroup at `cgroup`. That is removed and freed after it, or if it fails to start.
+ */
+int32_t helper_spawn_in(struct helper *helper, const char *support, const char *name, char *cgroup,
+                        thaw_error *error);
+
 /* Any thread may call these two. The second says how it ended, if it has. */
 void helper_kill(const struct helper *helper);
 bool helper_has_ended(const struct helper *helper, siginfo_t *how);

@@ -40,9 +40,10 @@ int32_t monitor_start(struct monitor *monitor, const char *support,
     AUTO_CLOSE int kvm = -1;
     if (create->cpus > 0)
         TRY(host_open_kvm(&kvm, error));
-    TRY(helper_spawn(&monitor->helper, support, "thaw-vmm", error));
+    char *cgroup = NULL;
     if (cpu_percent > 0)
-        TRY(cgroup_limit_cpu(&monitor->helper, cpu_percent, error));
+        TRY(cgroup_create(cpu_percent, &cgroup, error));
+    TRY(helper_spawn_in(&monitor->helper, support, "thaw-vmm", cgroup, error));
     AUTO_CLOSE int report = create_report(monitor);
     if (report < 0)
         return fail_errno(error, "cannot make the monitor's report");
