@@ -107,3 +107,23 @@ bool confine_limit(int resource, uint64_t limit)
     limits.rlim_cur = limits.rlim_max = MIN(limit, limits.rlim_max);
     return setrlimit(resource, &limits) == 0;
 }
+
+int32_t confine_check_required(const char *whose, uint32_t missing, thaw_error *error)
+{
+    static const struct {
+        uint32_t layer;
+        const char *lack;
+    } lacks[] = {
+        {THAW_JAIL_UNPRIVILEGED, "unprivileged (it cannot leave uid 0)"},
+        {THAW_JAIL_RESOURCE_LIMITS, "resource limits (it cannot set them)"},
+        {THAW_JAIL_NAMESPACES, "namespaces (this host does not let it take a root of its own)"},
+        {THAW_JAIL_LANDLOCK, "Landlock (this host has it switched off)"},
+        {THAW_JAIL_SECCOMP, "seccomp (its filter is not loaded)"},
+    };
+    for (size_t i = 0; i < COUNT_OF(lacks); i++) {
+        if (missing & lacks[i].layer)
+            return fail(error, THAW_E_UNSUPPORTED, "%s jail lacks a required layer: %s", whose,
+                        lacks[i].lack);
+    }
+    return THAW_OK;
+}

@@ -8,6 +8,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/error.h"
+
 /* Closes every descriptor from `first` on, and empties the environment. */
 void confine_inheritance(int first);
 
@@ -28,5 +30,8 @@ bool confine_files(const char *const *readable, bool keep_network);
 
 /* Lowers a resource limit for good. */
 bool confine_limit(int resource, uint64_t limit);
+
+/* Fails if any THAW_JAIL_ layer is `missing`, and names it. `whose` is such as "the gateway's". */
+int32_t confine_check_required(const char *whose, uint32_t missing, thaw_error *error);
 
 #endif

@@ -24,7 +24,8 @@
 enum gateway_request {
     /*
      * version=, seed= (in hex, of the CA's key), names= (from an earlier gateway). Descriptors: the
-     * frames, then a stream for lines of base/audit_record.h if the log is on.
+     * frames, then a stream for lines of base/audit_record.h if the log is on. The reply has jail=
+     * (the THAW_JAIL_ layers that are up, in decimal).
      */
     GATEWAY_START = 1,
     /*

@@ -55,11 +55,32 @@ static bool is_root_in_name_only(void)
     return strtoul(line, &rest, 10) == 0 && strtoul(rest, NULL, 10) != 0;
 }
 
+static bool limit_resources(void)
+{
+    bool limited = confine_limit(RLIMIT_NOFILE, OPEN_FILES_MAX);
+    limited &= confine_limit(RLIMIT_CORE, 0);
+    limited &= confine_limit(RLIMIT_FSIZE, 0);
+    limited &= confine_limit(RLIMIT_DATA, MEMORY_MAX);
+    return limited;
+}
+
 /*
  * The root becomes the folder of our own descriptors. Neither Landlock nor seccomp can keep
  * libslirp's one Unix socket apart from the host's, but then those have no path.
  */
-static int32_t give_up_rights(thaw_error *error)
+static int32_t change_root(uint32_t *layers, thaw_error *error)
+{
+    /* Where user namespaces are barred, an ordinary user goes without this layer. */
+    if (geteuid() != 0 && unshare(CLONE_NEWUSER) != 0)
+        return THAW_OK;
+    if (chroot(".") == 0)
+        *layers |= THAW_JAIL_NAMESPACES;
+    else if (errno != EPERM)
+        return fail_errno(error, "cannot change the gateway's root");
+    return THAW_OK;
+}
+
+static int32_t give_up_rights(uint32_t *layers, thaw_error *error)
 {
     bool may_stay = is_root_in_name_only();
     if (chdir("/proc/self/fd") < 0)
@@ -68,20 +89,18 @@ static int32_t give_up_rights(thaw_error *error)
     snprintf(hosts_name, sizeof hosts_name, "%d", open(HOSTS_FILE, O_PATH | O_CLOEXEC));
     setenv("CARES_HOSTS", hosts_name, true);
 
-    /* Where user namespaces are barred, an ordinary user goes without this layer. */
-    if ((geteuid() == 0 || unshare(CLONE_NEWUSER) == 0) && chroot(".") < 0 && errno != EPERM)
-        return fail_errno(error, "cannot change the gateway's root");
-    if (!confine_leave_root() && !may_stay)
+    TRY(change_root(layers, error));
+    if (confine_leave_root())
+        *layers |= THAW_JAIL_UNPRIVILEGED;
+    else if (!may_stay)
         return fail_errno(error,
                           "the gateway does not run as root, and cannot become another user");
     if (!confine_privileges())
         return fail_errno(error, "cannot drop the gateway's privileges");
-    confine_files((const char *[]){hosts_name, NULL}, true);
-
-    confine_limit(RLIMIT_NOFILE, OPEN_FILES_MAX);
-    confine_limit(RLIMIT_CORE, 0);
-    confine_limit(RLIMIT_FSIZE, 0);
-    confine_limit(RLIMIT_DATA, MEMORY_MAX);
+    if (confine_files((const char *[]){hosts_name, NULL}, true))
+        *layers |= THAW_JAIL_LANDLOCK;
+    if (limit_resources())
+        *layers |= THAW_JAIL_RESOURCE_LIMITS;
     return THAW_OK;
 }
 
@@ -123,16 +142,18 @@ static bool load_filter(void)
     return built;
 }
 
-int32_t gateway_jail_enter(int *listener, const char **path, thaw_error *error)
+int32_t gateway_jail_enter(int *listener, const char **path, uint32_t *layers, thaw_error *error)
 {
     static char socket_name[FD_NAME_SIZE];
     int handle = -1;
     TRY(open_listener(listener, &handle, error));
     snprintf(socket_name, sizeof socket_name, "%d", handle);
     *path = socket_name;
-    TRY(give_up_rights(error));
+    *layers = 0;
+    TRY(give_up_rights(layers, error));
     if (!load_filter())
         return fail(error, THAW_E_UNSUPPORTED,
                     "cannot load the gateway's seccomp filter, which is not optional");
+    *layers |= THAW_JAIL_SECCOMP;
     return THAW_OK;
 }

@@ -25,7 +25,12 @@
 /* What the policy's strings point into. */
 static char **policy_entries;
 
-static int32_t start(struct gateway_message *request, thaw_error *error)
+static int32_t add_entry(char ***reply, const char *key, const char *value, thaw_error *error)
+{
+    return strings_set(reply, key, value) ? THAW_OK : fail_no_memory(error);
+}
+
+static int32_t start(struct gateway_message *request, char ***reply, thaw_error *error)
 {
     const char *const *entries = CONST_STRINGS(request->entries);
     if (request->code != GATEWAY_START || request->fd_count == 0 ||
@@ -38,15 +43,14 @@ static int32_t start(struct gateway_message *request, thaw_error *error)
 
     int listener;
     const char *path;
+    uint32_t layers;
+    char layers_text[sizeof "4294967295"];
     TRY(resolver_open(error));
-    TRY(gateway_jail_enter(&listener, &path, error));
+    TRY(gateway_jail_enter(&listener, &path, &layers, error));
+    snprintf(layers_text, sizeof layers_text, "%u", layers);
+    TRY(add_entry(reply, "jail", layers_text, error));
     names_load(strings_get(entries, "names") ?: "");
     return stack_open(listener, path, tcp_flows_from_stack, error);
-}
-
-static int32_t add_entry(char ***reply, const char *key, const char *value, thaw_error *error)
-{
-    return strings_set(reply, key, value) ? THAW_OK : fail_no_memory(error);
 }
 
 static int32_t prepare_policy(const struct net_policy *wanted, char ***reply, thaw_error *error)
@@ -129,7 +133,7 @@ static bool answer_request(bool first)
         return false;
     thaw_error error;
     struct gateway_message reply = {.serial = request.serial};
-    reply.code = first ? start(&request, &error) : serve(&request, &reply.entries, &error);
+    reply.code = (first ? start : serve)(&request, &reply.entries, &error);
     if (reply.code != THAW_OK) {
         strings_free(TAKE_POINTER(reply.entries));
         strings_add(&reply.entries, error.message);

@@ -134,13 +134,17 @@ static int32_t prepare_gateway(struct network *network, const struct plan *plan,
 {
     struct gateway *gateway = &network->gateway;
     if (!gateway_is_running(gateway)) {
-        int events;
+        struct gateway_setup setup = {
+            .support = network->sandbox->store->support,
+            .seed = network->seed,
+            .names = state_get(network, KEY_NAMES),
+            .required_jail = (uint32_t)network->sandbox->limits.required_jail,
+        };
         gateway = &change->gateway;
         if (!network->seed[0])
             TRY(make_seed(network->seed, error));
-        TRY(audit_open_gateway(sandbox_audit(network->sandbox), &events, error));
-        TRY(gateway_start(gateway, network->sandbox->store->support, network->seed,
-                          state_get(network, KEY_NAMES), events, &change->card, deadline, error));
+        TRY(audit_open_gateway(sandbox_audit(network->sandbox), &setup.events, error));
+        TRY(gateway_start(gateway, &setup, &change->card, deadline, error));
     }
     return gateway_configure(gateway, plan, &change->reply, deadline, error);
 }

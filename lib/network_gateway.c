@@ -5,7 +5,9 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/confine.h"
 #include "base/io.h"
+#include "base/net_rule.h"
 #include "base/string_list.h"
 
 /* However long the caller would wait, so that a stuck gateway cannot hold a sandbox for ever. */
@@ -54,7 +56,8 @@ int32_t gateway_ask(struct gateway *gateway, enum gateway_request code,
 
 /* Sends the names and one end of a new card, which comes first among the descriptors. */
 static int32_t give_card(struct gateway *gateway, struct gateway_message *request,
-                         const char *names, int *card, deadline_t deadline, thaw_error *error)
+                         const char *names, int *card, struct gateway_message *reply,
+                         deadline_t deadline, thaw_error *error)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -66,30 +69,41 @@ static int32_t give_card(struct gateway *gateway, struct gateway_message *reques
         setsockopt(pair[i], SOL_SOCKET, SO_SNDBUF, &(int){CARD_BUFFER_BYTES}, sizeof(int));
     if (!strings_set(&request->entries, "names", names))
         return fail_no_memory(error);
-    AUTO_MESSAGE struct gateway_message reply = {0};
-    TRY(call(gateway, request, &reply, deadline, error));
+    TRY(call(gateway, request, reply, deadline, error));
     *card = take_fd(&ours);
     return THAW_OK;
 }
 
-int32_t gateway_start(struct gateway *gateway, const char *support, const char *seed,
-                      const char *names, int events, int *card, deadline_t deadline,
-                      thaw_error *error)
+/* The gateway has read no frame yet, so its word can be taken. */
+static int32_t check_jail(const struct gateway_message *reply, uint32_t required, thaw_error *error)
+{
+    const char *text = strings_get(CONST_STRINGS(reply->entries), "jail") ?: "";
+    uint32_t layers;
+    if (!net_number_parse(text, strlen(text), THAW_JAIL_ALL, &layers))
+        return fail(error, THAW_E_INCOMPATIBLE, "thaw-gateway is from another version of thaw");
+    return confine_check_required("the gateway's", required & ~layers, error);
+}
+
+int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup, int *card,
+                      deadline_t deadline, thaw_error *error)
 {
     AUTO_MESSAGE struct gateway_message request = {
-        .code = GATEWAY_START, .fds = {-1, events}, .fd_count = events < 0 ? 0 : 2};
+        .code = GATEWAY_START, .fds = {-1, setup->events}, .fd_count = setup->events < 0 ? 0 : 2};
+    AUTO_MESSAGE struct gateway_message reply = {0};
     if (!strings_set(&request.entries, "version", GATEWAY_VERSION) ||
-        !strings_set(&request.entries, "seed", seed))
+        !strings_set(&request.entries, "seed", setup->seed))
         return fail_no_memory(error);
-    TRY(helper_spawn(&gateway->helper, support, "thaw-gateway", error));
-    return give_card(gateway, &request, names, card, deadline, error);
+    TRY(helper_spawn(&gateway->helper, setup->support, "thaw-gateway", error));
+    TRY(give_card(gateway, &request, setup->names, card, &reply, deadline, error));
+    return check_jail(&reply, setup->required_jail, error);
 }
 
 int32_t gateway_rewind(struct gateway *gateway, const char *names, int *card, deadline_t deadline,
                        thaw_error *error)
 {
     AUTO_MESSAGE struct gateway_message request = {.code = GATEWAY_REWIND};
-    return give_card(gateway, &request, names, card, deadline, error);
+    AUTO_MESSAGE struct gateway_message reply = {0};
+    return give_card(gateway, &request, names, card, &reply, deadline, error);
 }
 
 static int open_host_bundle(void)

@@ -14,10 +14,17 @@ struct gateway {
 #define GATEWAY_NONE ((struct gateway){.helper = HELPER_NONE})
 #define AUTO_MESSAGE __attribute__((cleanup(gateway_message_clear)))
 
-/* `card` is the socket for the monitor. It takes `events`, which may be -1. */
-int32_t gateway_start(struct gateway *gateway, const char *support, const char *seed,
-                      const char *names, int events, int *card, deadline_t deadline,
-                      thaw_error *error);
+struct gateway_setup {
+    const char *support;
+    const char *seed;
+    const char *names;      /* may be NULL */
+    int events;             /* is taken; may be -1 */
+    uint32_t required_jail; /* THAW_JAIL_ layers without which the start fails */
+};
+
+/* `card` is the socket for the monitor. After a failure too, close it and stop the gateway. */
+int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup, int *card,
+                      deadline_t deadline, thaw_error *error);
 int32_t gateway_rewind(struct gateway *gateway, const char *names, int *card, deadline_t deadline,
                        thaw_error *error);
 int32_t gateway_configure(struct gateway *gateway, const struct plan *plan,
