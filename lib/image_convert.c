@@ -26,15 +26,30 @@ static bool has_entry(int directory, const char *name)
     return faccessat(directory, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+/* `docker save` leaves out "repositories" for an image with no tag. */
+static bool has_saved_layers(int directory)
+{
+    path_t layer;
+    bool found = has_entry(directory, "repositories") || has_entry(directory, "blobs");
+    char **names = list_directory(directory, ".");
+    for (size_t i = 0; !found && names && names[i]; i++)
+        found = has_entry(directory, path_format(layer, "%s/layer.tar", names[i]));
+    strings_free(names);
+    return found;
+}
+
+bool image_directory_is_layout(int directory)
+{
+    return has_entry(directory, "oci-layout") ||
+           (has_entry(directory, "index.json") && has_entry(directory, "blobs")) ||
+           (has_entry(directory, "manifest.json") && has_saved_layers(directory));
+}
+
 static int32_t classify_directory(int directory, uint32_t *kind, thaw_error *error)
 {
-    bool has_manifest = has_entry(directory, "manifest.json");
-    if (has_manifest && has_entry(directory, "version"))
+    if (has_entry(directory, "manifest.json") && has_entry(directory, "version"))
         return fail(error, THAW_E_INVALID, "it is in skopeo's own format, so put dir: before it");
-    bool is_layout = has_entry(directory, "oci-layout") ||
-                     (has_entry(directory, "index.json") && has_entry(directory, "blobs")) ||
-                     (has_manifest && has_entry(directory, "repositories"));
-    *kind = is_layout ? IMAGE_FROM_LAYOUT : IMAGE_FROM_TREE;
+    *kind = image_directory_is_layout(directory) ? IMAGE_FROM_LAYOUT : IMAGE_FROM_TREE;
     return THAW_OK;
 }
 

@@ -31,7 +31,10 @@ struct image_import {
 int32_t image_convert(struct image_import *import, const struct image_source *source, int *root,
                       thaw_error *error);
 
-/* image_pull.c. The same for a reference. */
+/* image_convert.c. Whether it holds images, as opposed to a root file system. */
+bool image_directory_is_layout(int directory);
+
+/* image_pull.c. As image_convert, for a reference. */
 int32_t image_pull(struct image_import *import, const char *reference, int *root,
                    thaw_error *error);
 

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "lib/image/artifact.h"
 #include "lib/image/layout.h"
 
 #define OCI_MARKER "oci-layout"
@@ -29,8 +30,9 @@ static bool suits_this_host(struct search *search, const json_t *platform)
 {
     char word[WORD_SIZE];
     const char *system = text_at(platform, "os"), *architecture = text_at(platform, "architecture");
-    if ((!*system || strcmp(system, "linux") == 0) &&
-        (!*architecture || strcmp(architecture, OWN_ARCHITECTURE) == 0))
+    if ((!*system || strcasecmp(system, "linux") == 0) &&
+        (!*architecture || strcasecmp(architecture, OWN_ARCHITECTURE) == 0 ||
+         strcasecmp(architecture, OWN_MACHINE) == 0))
         return true;
     snprintf(word, sizeof word, "%.100s/%.100s", system, architecture);
     /* Attestations are listed as images for "unknown". */
@@ -52,10 +54,11 @@ static int32_t consider_image(struct search *search, const json_t *config_descri
     json_auto_t *config = NULL;
     if (!config_descriptor)
         return fail(error, THAW_E_CORRUPT, "a manifest names no configuration");
+    if (manifest_is_artifact(config_descriptor, layers))
+        return THAW_OK;
     TRY(error_prefix(error,
                      layout_follow_and_read(search->layout, config_descriptor, &config, error),
                      "the configuration"));
-    /* A signature or another artifact has no root file system. */
     if (json_object_get(config, "rootfs") && suits_this_host(search, config))
         *search->image = (struct chosen_image){json_incref(config), json_incref(layers)};
     return THAW_OK;
@@ -66,7 +69,8 @@ static int32_t search_list(struct search *search, const json_t *entries, thaw_er
 static int32_t consider(struct search *search, const json_t *entry, thaw_error *error)
 {
     json_auto_t *document = NULL;
-    if (!suits_this_host(search, json_object_get(entry, "platform")))
+    const json_t *platform = json_object_get(entry, "platform");
+    if (entry_is_artifact(entry) || !suits_this_host(search, platform))
         return THAW_OK;
     if (++search->documents_read > DOCUMENTS_MAX)
         return fail(error, THAW_E_LIMIT, "it has more than %d manifests to search", DOCUMENTS_MAX);
@@ -74,7 +78,7 @@ static int32_t consider(struct search *search, const json_t *entry, thaw_error *
         return consider_image(search, json_object_get(entry, "Config"),
                               json_object_get(entry, "Layers"), error);
     TRY(error_prefix(error, layout_follow_and_read(search->layout, entry, &document, error),
-                     "a manifest"));
+                     platform ? "its linux/" OWN_ARCHITECTURE " manifest" : "a manifest"));
     if (json_object_get(document, "manifests"))
         return search_list(search, json_object_get(document, "manifests"), error);
     return consider_image(search, json_object_get(document, "config"),
@@ -90,6 +94,24 @@ static int32_t search_list(struct search *search, const json_t *entries, thaw_er
         }
     }
     return THAW_OK;
+}
+
+/* Leaves out what holds no image for any platform. A damaged entry stays, to be reported. */
+static json_t *without_artifacts(const struct layout *layout, const json_t *entries)
+{
+    json_t *images = must_have(json_array());
+    struct search search = {.layout = layout};
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+        struct chosen_image image = {0};
+        search.image = &image;
+        search.other_platforms[0] = '\0';
+        if (consider(&search, entry, NULL) != THAW_OK || image.config || *search.other_platforms)
+            json_array_append(images, entry);
+        json_decref(image.config);
+        json_decref(image.layers);
+    }
+    return images;
 }
 
 /* An entry's names, the fullest first, or NULL past the last. */
@@ -115,7 +137,7 @@ static bool has_tag(const json_t *entry, const char *tag, bool exactly)
             (start == 0 || (!exactly && strchr("/:", name[start - 1]))))
             return true;
     }
-    return !*tag;
+    return !*tag || strcmp(tag, text_at(entry, "digest")) == 0;
 }
 
 static json_t *select_by_tag(const json_t *entries, const char *tag)
@@ -151,10 +173,11 @@ static int32_t check_selection(const json_t *entries, const json_t *selected, co
 {
     char names[LIST_SIZE] = "";
     if (json_array_size(entries) == 0)
-        return fail(error, THAW_E_NOT_FOUND, "it holds no image");
+        return fail(error, THAW_E_NOT_FOUND, "it holds no image with a root file system");
     for (size_t i = 0; i < json_array_size(entries); i++) {
-        const char *name = name_of(json_array_get(entries, i), 0);
-        list_add(names, name ? name : "one with no tag");
+        const json_t *entry = json_array_get(entries, i);
+        const char *name = name_of(entry, 0) ?: text_at(entry, "digest");
+        list_add(names, *name ? name : "one with no tag");
     }
     if (json_array_size(selected) == 0)
         return fail(error, THAW_E_NOT_FOUND, "it has no image tagged '%s', only: %s", tag, names);
@@ -198,8 +221,9 @@ bool layout_holds_images(const struct layout *layout)
 int32_t layout_choose(const struct layout *layout, struct chosen_image *image, thaw_error *error)
 {
     const char *tag = layout->job->request.tag;
-    json_auto_t *entries = NULL;
-    TRY(read_entries(layout, &entries, error));
+    json_auto_t *listed = NULL;
+    TRY(read_entries(layout, &listed, error));
+    json_auto_t *entries = without_artifacts(layout, listed);
     json_auto_t *selected = select_by_tag(entries, tag);
     TRY(check_selection(entries, selected, tag, error));
 

@@ -3,6 +3,7 @@
 
 #include "lib/image/ext4.h"
 #include "lib/image/layout.h"
+#include "lib/image/root.h"
 #include "lib/image/unpack.h"
 
 static int32_t apply_layer(const struct layout *layout, struct tree *tree, const json_t *descriptor,
@@ -21,8 +22,12 @@ static int32_t apply_layer(const struct layout *layout, struct tree *tree, const
 static int32_t apply_layers(const struct layout *layout, struct tree *tree,
                             const struct chosen_image *image, thaw_error *error)
 {
-    const json_t *digests = json_object_get(json_object_get(image->config, "rootfs"), "diff_ids");
+    const json_t *rootfs = json_object_get(image->config, "rootfs");
+    const json_t *digests = json_object_get(rootfs, "diff_ids");
     size_t count = json_array_size(image->layers);
+    if (json_object_get(rootfs, "type") && strcmp(text_at(rootfs, "type"), "layers") != 0)
+        return fail(error, THAW_E_UNSUPPORTED, "its rootfs.type is '%.100s', and not 'layers'",
+                    text_at(rootfs, "type"));
     if (json_array_size(digests) != count)
         return fail(error, THAW_E_CORRUPT, "its manifest has %zu layers, and its configuration %zu",
                     count, json_array_size(digests));
@@ -58,26 +63,32 @@ static int32_t finish(struct job *job, struct tree *tree, thaw_error *error)
     return ext4_write(job, tree, error);
 }
 
-/* A user that was passed over for its type would leave commands running as root. */
-static int32_t check_type(const json_t *settings, const char *key, json_type type,
-                          thaw_error *error)
+/* A user that was passed over for its type, or cut short, could leave commands running as root. */
+static int32_t check_setting(const json_t *value, const char *name, json_type type,
+                             thaw_error *error)
 {
-    const json_t *value = json_object_get(settings, key);
+    static const char *const type_names[] = {
+        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "an array", [JSON_STRING] = "a string"};
     if (value && !json_is_null(value) && json_typeof(value) != type)
-        return fail(error, THAW_E_CORRUPT, "its configuration's %s is not %s", key,
-                    type == JSON_ARRAY ? "an array" : "a string");
+        return fail(error, THAW_E_CORRUPT, "its configuration's %s is not %s", name,
+                    type_names[type]);
+    if (json_is_string(value) && strlen(json_string_value(value)) != json_string_length(value))
+        return fail(error, THAW_E_CORRUPT, "its configuration's %s holds a NUL character", name);
     return THAW_OK;
 }
 
 static int32_t apply_settings(struct job *job, struct tree *tree, const json_t *settings,
                               thaw_error *error)
 {
-    TRY(check_type(settings, "Env", JSON_ARRAY, error));
-    TRY(check_type(settings, "User", JSON_STRING, error));
-    TRY(check_type(settings, "WorkingDir", JSON_STRING, error));
     const json_t *variables = json_object_get(settings, "Env");
+    TRY(check_setting(settings, "config", JSON_OBJECT, error));
+    TRY(check_setting(variables, "Env", JSON_ARRAY, error));
+    TRY(check_setting(json_object_get(settings, "User"), "User", JSON_STRING, error));
+    TRY(check_setting(json_object_get(settings, "WorkingDir"), "WorkingDir", JSON_STRING, error));
     for (size_t i = 0; i < json_array_size(variables); i++) {
-        const char *pair = json_string_value(json_array_get(variables, i));
+        const json_t *variable = json_array_get(variables, i);
+        const char *pair = json_string_value(variable);
+        TRY(check_setting(variable, "Env entry", JSON_STRING, error));
         /* Docker records a variable that was unset as its name alone. */
         if (pair && pair[0] != '=' && strchr(pair, '='))
             TRY(report_setting(job, IMAGE_ENV, pair, error));
@@ -107,8 +118,7 @@ static int32_t convert_root(struct job *job, struct tree *tree, thaw_error *erro
 {
     if (*job->request.tag)
         return fail(error, THAW_E_INVALID, "it is a root file system, which has no tags");
-    if (tree->root->name_count == 0)
-        return fail(error, THAW_E_INVALID, "it is empty");
+    TRY(root_check(job, tree, error));
     return finish(job, tree, error);
 }
 

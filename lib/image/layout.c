@@ -91,7 +91,7 @@ static int32_t parse(struct blob blob, json_t **document, thaw_error *error)
     if (strncmp(text, BYTE_ORDER_MARK, start) != 0)
         start = 0;
     json_error_t problem;
-    *document = json_loadb(text + start, blob.length - start, 0, &problem);
+    *document = json_loadb(text + start, blob.length - start, JSON_ALLOW_NUL, &problem);
     if (!*document)
         return fail(error, THAW_E_CORRUPT, "it is not JSON in UTF-8: line %d: %s", problem.line,
                     problem.text);

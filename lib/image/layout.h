@@ -7,10 +7,13 @@
 #include "lib/image/blob.h"
 #include "lib/image/tree.h"
 
+/* As the specification calls it, and as uname and some builders do. */
 #ifdef __aarch64__
 #define OWN_ARCHITECTURE "arm64"
+#define OWN_MACHINE "aarch64"
 #else
 #define OWN_ARCHITECTURE "amd64"
+#define OWN_MACHINE "x86_64"
 #endif
 
 struct layout {

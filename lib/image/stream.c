@@ -75,6 +75,11 @@ static int32_t explain(const struct stream *stream, struct archive *archive, tha
     const char *cause = archive_error_string(archive);
     if (stream->failure.code != THAW_OK)
         return fail(error, stream->failure.code, "%s", stream->failure.message);
+    /* libarchive keeps zstd's default limit, and passes on only the text of its errors. */
+    if (cause && strstr(cause, "Frame requires too much memory"))
+        return fail(error, THAW_E_LIMIT,
+                    "it was compressed with a zstd window above 128 MiB; decompress it with "
+                    "'zstd -d --long=31', or compress it with at most --long=27");
     return fail(error, THAW_E_CORRUPT, "the archive is damaged or truncated: %s",
                 cause ? cause : "it cannot be decompressed");
 }

@@ -192,6 +192,8 @@ def test_docker_save_in_its_older_form_and_unpacked(home, tmp_path):
     (tmp_path / "saved").mkdir()
     run("tar", "-xC", tmp_path / "saved", input=saved(layer, config))
     assert home.add(tmp_path / "saved").names() == {"a"}
+    (tmp_path / "saved/repositories").unlink()  # as for an image with no tag
+    assert home.add(tmp_path / "saved").names() == {"a"}
 
 
 def zstd(data):
@@ -236,6 +238,39 @@ def test_a_flipped_bit_in_a_root_file_systems_gzip_is_found(home):
     archive = bytearray(gzip.compress(tar(file("a", os.urandom(9000))), compresslevel=0))
     archive[5000] ^= 1
     assert "gzip data is damaged" in home.refuse(bytes(archive))
+
+
+def test_a_zstd_window_past_the_limit_is_not_called_damage(home):
+    archive = tar(file("a"))
+    assert home.add(run("zstd", "--long=27", input=archive)).names() == {"a"}
+    assert "zstd window above 128 MiB" in home.refuse(run("zstd", "--long=28", input=archive))
+
+
+@pytest.mark.parametrize(
+    ("names", "cause"),
+    [
+        (["Dockerfile", "bin/run", "lib/a.py"], "project with a Dockerfile"),
+        (["containerfile"], "project with a containerfile"),
+        (["docker-compose.yml", "app/Dockerfile"], "project with a docker-compose.yml"),
+        (["app-1.0/Dockerfile.dev", "app-1.0/a.py"], "project with a Dockerfile.dev"),
+        (["debian/bin/sh"], "root file system is inside the folder 'debian'"),
+        (["config.json", "rootfs/bin/sh"], "root file system is inside the folder 'rootfs'"),
+        (["saved/oci-layout"], "image is inside the folder 'saved'"),
+    ],
+)
+def test_what_is_no_root_file_system_is_refused(home, tmp_path, names, cause):
+    archive = tar(*map(file, names))
+    (tmp_path / "folder").mkdir()
+    run("tar", "-xC", tmp_path / "folder", input=archive)
+    assert cause in home.refuse(archive)
+    assert cause in home.refuse(tmp_path / "folder")
+
+
+def test_a_root_may_hold_a_dockerfile_and_needs_no_system(home):
+    assert "Dockerfile" in home.add(tar(file("Dockerfile"), file("usr/bin/a"))).names()
+    assert "holds no program" in home.progress
+    assert home.add(tar(file("app/server", mode=0o755))).names() == {"app"}
+    assert "holds no program" not in home.progress
 
 
 def test_a_root_file_system_as_a_directory(home, tmp_path):
@@ -396,6 +431,51 @@ def test_the_platform_is_picked_from_nested_indexes(home, tmp_path):
     assert "more than 256 manifests" in home.refuse(layout)
 
 
+def test_artifacts_beside_an_image_are_passed_over(home, layout):
+    (image,) = layout.index
+    manifest = layout.manifest
+    untagged = {"mediaType": image["mediaType"]}
+    absent = {**untagged, "digest": digest_of(b"absent"), "size": 6}
+    statement = layout.put(b"{}", {"mediaType": "application/vnd.dev.cosign.simplesigning.v1+json"})
+    chart = layout.put(b"not JSON", {"mediaType": "application/vnd.example.chart"})
+    artifacts = [
+        {**absent, "annotations": {"io.containerd.manifest.subject": image["digest"]}},
+        {**absent, "annotations": {"vnd.docker.reference.type": "attestation-manifest"}},
+        {**absent, "mediaType": "application/xml"},
+        layout.put({**manifest, "layers": [statement]}, untagged),
+        layout.put({**manifest, "config": chart}, untagged),
+    ]
+    nested = layout.put({"manifests": [*artifacts, image]}, {"mediaType": INDEX_TYPE})
+    for index in [*artifacts, image], [nested, *artifacts]:
+        layout.index = index
+        assert home.add(run("tar", "-cC", layout, ".")).names() == {"a", "c"}
+    layout.index = artifacts
+    assert "no image with a root file system" in home.refuse(layout)
+
+
+def test_a_digest_picks_an_image_with_no_tag(home, layout):
+    layout.add_image("v2", tar(file("newer")))
+    first, second = layout.index
+    layout.index = [first, {**second, "annotations": {}}]
+    assert f"one of: latest, {second['digest']}" in home.refuse(layout)
+    assert home.add(f"{layout}:{second['digest']}").names() == {"newer"}
+
+
+def test_a_configuration_is_read_as_the_specification_says(home, layout):
+    layout.change_config(history=[{"created_by": "printf '\0'"}], architecture=os.uname().machine)
+    assert home.add(layout).names() == {"a", "c"}
+    for settings, cause in [
+        ({"User": "root\0less"}, "User holds a NUL"),
+        ({"Env": ["A=1\0"]}, "Env entry holds a NUL"),
+        ({"Env": [{"A": "1"}]}, "Env entry is not a string"),
+        ([{"User": "web"}], "config is not an object"),
+    ]:
+        layout.change_config(config=settings)
+        assert cause in home.refuse(layout)
+    layout.change_config(rootfs={"type": "layers+base"})
+    assert "rootfs.type is 'layers+base'" in home.refuse(layout)
+
+
 def test_an_image_for_another_platform(home, layout):
     run("umoci", "config", "--image", f"{layout}:latest", "--architecture", "riscv64")
     assert "it is for linux/riscv64" in home.refuse(layout)
@@ -445,6 +525,7 @@ def test_bad_flags(home, flags, cause):
 def test_bad_sources_and_names(home, tmp_path):
     assert "not a tar archive" in home.refuse(b"FROM debian\n")
     assert "it is empty" in home.refuse(b"")
+    assert "it is a URL" in home.refuse("https://a.invalid/b:1", env={"PATH": tmp_path})
     home.add(tar(file("a")))
     assert "is taken" in home.call("image0", tar(file("b")), status=125)
     assert "is taken" in home.call("python", tar(file("b")), status=125)
@@ -456,11 +537,23 @@ def test_bad_sources_and_names(home, tmp_path):
 @pytest.mark.parametrize(
     ("source", "is_reference"),
     [(text, True) for text in ("app:1", "a.invalid/b", "docker://app", "app@sha256:0")]
+    + [(text, True) for text in ("app.target:1", "localhost/app", "folder:1", "program:1")]
+    + [(text, False) for text in ("app:1.0.tar.gz", "a.d/app.TGZ")]
     + [(text, False) for text in ("rootfs", "build/rootfs", "./a:1", "app.tar:1", "oci:a:1")],
 )
 def test_a_mistyped_path_is_never_pulled(home, tmp_path, source, is_reference):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "program").write_text("#!/bin/sh\n")
     line = home.refuse(source, env={"PATH": tmp_path}, cwd=tmp_path)
     assert ("pulling needs skopeo" if is_reference else "no such file") in line
+
+
+def test_a_layout_or_an_archive_wins_over_a_reference(home, layout, tmp_path):
+    layout.path.rename(tmp_path / "folder")
+    run("tar", "-cf", "plain", "-C", "folder", ".", cwd=tmp_path)
+    run("tar", "-czf", "packed", "-C", "folder", ".", cwd=tmp_path)
+    for source in "folder:latest", "plain:latest", "packed:latest":
+        assert home.add(source, env={"PATH": tmp_path}, cwd=tmp_path).names() == {"a", "c"}
 
 
 @pytest.fixture
@@ -495,6 +588,13 @@ def test_a_registry_reference_goes_through_skopeo(home, registry):
     assert list((home.path / "staging").iterdir()) == []
     assert re.search("skopeo failed: .*manifest", home.refuse(f"{reference}:absent", env=env))
     assert "size limit" in home.refuse(f"docker://{reference}", "--max-size", "4K", env=env)
+
+
+def test_a_digest_wins_over_the_tag_before_it(home, layout, registry):
+    reference, env = registry
+    digest = layout.index[0]["digest"]
+    for name in reference, f"{reference}:absent", f"docker://{reference}:absent":
+        assert home.add(f"{name}@{digest}", env=env).names() == {"a", "c"}
 
 
 def wait_for(condition):

@@ -63,12 +63,14 @@ static const struct flag setup_options[] = {
     {0},
 };
 
-/* Whether the source is "PATH" or "PATH:TAG" of this host, a stored image, or stdin. */
+/* Whether the source is surely "PATH" or "PATH:TAG" of this host, a stored image, or stdin. */
 static bool is_at_hand(const char *source)
 {
     static const char *const prefixes[] = {"oci", "oci-archive", "docker-archive", "dir", "thaw"};
     char *first = allocated(strndup(source, strcspn(source, ":")));
-    bool found = !strpbrk(source, ":/") || access(first, F_OK) == 0;
+    /* "nginx:1.27" may be pulled even beside a folder "nginx". */
+    bool is_plain_path = source[0] == '.' || source[0] == '/' || !strchr(source, ':');
+    bool found = !strpbrk(source, ":/") || (is_plain_path && access(first, F_OK) == 0);
     for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
         found |= strcmp(first, prefixes[i]) == 0;
     free(first);
