@@ -32,8 +32,9 @@ def test_every_row_has_its_samples_and_percentiles(cli, probe_run):
         assert len(row["samples"]) == counts.get(name, 2)
         assert 0 < row["p50"] <= row["p90"] <= row["p99"] <= row["max"] == max(row["samples"])
         assert row["where"] == results["hosts"][0]["where"]
+        assert row["clock"] == results["hosts"][0]["clock"] == "wall"
         assert re.search(
-            rf"^{name}( +[\d.]+){{4}} +{row['unit']} +\d+ +{row['where']}$", table, re.M
+            rf"^{name}( +[\d.]+){{4}} +{row['unit']} +\d+ +{row['where']} +wall$", table, re.M
         )
 
 
@@ -89,6 +90,8 @@ def test_all_of_thaws_own_rows_run(cli):
     [
         (["probe/tepid"], "no row is named"),
         (["--samples=0"], "--samples"),
+        (["--clock=sundial"], "sundial"),
+        (["--clock=instructions"], "thaw lab --clock instructions"),
         (["--transfer=1T"], "out of range"),
         (["--firecracker=/no/such/program"], "not a program"),
         (["--svg=/no/such/folder/chart.svg"], "cannot write"),

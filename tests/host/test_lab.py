@@ -232,6 +232,22 @@ def test_the_machine(cli):
     assert second["unshare"] == 0
 
 
+def test_another_kernel(cli):
+    assert cli("lab", "--kernel", "6.1", "--", "uname", "-r", status=0).stdout.startswith("6.1.")
+
+
+def test_the_benchmark_can_count_instructions(cli):
+    arguments = ("bench", "--json", "--clock=instructions", "--samples=1", "probe/warm")
+    results = json.loads(cli(*arguments, env={"THAW_LAB": None}, status=0).stdout)
+    places = {(item["where"], item["clock"]) for item in results["hosts"] + results["rows"]}
+    assert places == {("lab", "instructions")}
+
+
+def test_only_removals_of_cpu_features_reach_the_emulator(cli):
+    result = cli("lab", "--", "true", env={"THAW_LAB_CPU": "-avx2 -monitor"}, status=125)
+    assert "THAW_LAB_CPU" in result.stderr
+
+
 def test_a_forwarded_port(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
@@ -271,6 +287,9 @@ client.sendall(client.makefile("rb").read()[::-1])
         (["--user", "-1", "true"], "no user"),
         (["--forward", "65536", "true"], "not a port"),
         (["--arch", "vax", "true"], "vax"),
+        (["--kernel", "2.6", "true"], "6.1"),
+        (["--clock", "sundial", "true"], "instructions"),
+        (["--cpus", "0", "true"], "1 to 8"),
     ],
 )
 def test_bad_input(cli, arguments, cause):

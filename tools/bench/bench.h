@@ -55,6 +55,7 @@ struct bench {
     const char *peers[PEER_COUNT]; /* their programs, or NULL */
 
     const char *where;
+    const char *clock; /* its name, as the lab has it */
     char *support;
     char folder[PATH_MAX]; /* everything that the run makes is in here */
     thaw_store *store;

@@ -88,8 +88,9 @@ static void draw_bar(FILE *file, const struct chart *chart, const struct bar *ba
     int baseline = bar->top + BASELINE;
     double ms = series_figure(bar->series, "p50"), end = place_of(chart, ms);
     if (bar->leads_group)
-        fprintf(file, "<text x='%d' y='%d' font-weight='bold'>%.*s (%s)</text>\n", MARGIN,
-                baseline - LINE, group_length, name, series_text(bar->series, "where"));
+        fprintf(file, "<text x='%d' y='%d' font-weight='bold'>%.*s (%s; clock: %s)</text>\n",
+                MARGIN, baseline - LINE, group_length, name, series_text(bar->series, "where"),
+                series_text(bar->series, "clock"));
     fprintf(file, "<text x='%d' y='%d' text-anchor='end'>%s%s</text>\n", PLOT_LEFT - GAP, baseline,
             bar->row->peer ? "" : "thaw-", name + group_length + 1);
     fprintf(file, "<rect x='%d' y='%d' width='%.1f' height='%d' fill='%s' opacity='%g'/>\n",

@@ -20,12 +20,20 @@
 struct bench bench = {.pages = 1, .burst = 100, .clones = 1000, .transfer_bytes = 64 * MIB};
 
 static bool wants_all, wants_list;
+static enum lab_clock wanted_clock;
 static const char *json_path, *chart_path, *parent_folder;
 
 static int32_t set_program(const struct flag *flag, const char *text, thaw_error *error)
 {
     const char *path = find_program(text);
     return path ? set_text(flag, path, error) : cli_refuse(error, "'%s' is not a program", text);
+}
+
+static int32_t set_clock(const struct flag *flag, const char *text, thaw_error *error)
+{
+    if (!lab_clock_from_name(text, flag->target))
+        return cli_refuse(error, "'%s' is neither wall nor instructions", text);
+    return THAW_OK;
 }
 
 #define AS_PEER(peer) .set = set_program, .target = &bench.peers[peer]
@@ -42,6 +50,8 @@ static const struct flag bench_options[] = {
      AS_COUNT(bench.clones, 1, CROWD_MAX)},
     {"--transfer", "SIZE", "what a row on throughput moves, in whole MiB (default 64M)",
      AS_SIZE(bench.transfer_bytes, MIB, TRANSFER_MAX)},
+    {"--clock", "CLOCK", "wall, or instructions to count them in the lab (default wall)",
+     .set = set_clock, .target = &wanted_clock},
     {"--firecracker", "PROGRAM", "Firecracker (default: from PATH)", AS_PEER(FIRECRACKER)},
     {"--qemu", "PROGRAM", "qemu-system-x86_64; needs root, and uses the host's vsock",
      AS_PEER(QEMU)},
@@ -121,7 +131,10 @@ __attribute__((format(printf, 2, 3))) static void add_word_as(struct word_list *
 static struct word_list lab_command(const char *program, const struct row *const *rows)
 {
     struct word_list words = {0};
-    const char *const start[] = {program, "lab", LAB_MEMORY, "--", program, "bench", "--json"};
+    const char *const start[] = {
+        program, "lab",   LAB_MEMORY, "--clock", lab_clock_name(wanted_clock),
+        "--",    program, "bench",    "--json",
+    };
     for (size_t i = 0; i < COUNT_OF(start); i++)
         word_list_add(&words, start[i]);
     if (cli.quiet)
@@ -188,6 +201,13 @@ static int32_t measure(thaw_error *error)
     CLI_TRY(thaw_host_probe(&host, error));
     CLI_TRY(choose_lab(&linux_moves, error));
     bool probe_moves = linux_moves && (!host.kvm_accessible || is_set_to("THAW_LAB", "always"));
+    bench.clock = getenv("THAW_IN_LAB") ? getenv(LAB_CLOCK_VARIABLE) : NULL;
+    bench.clock = bench.clock ? bench.clock : lab_clock_name(LAB_CLOCK_WALL);
+    if (wanted_clock != LAB_CLOCK_WALL && strcmp(bench.clock, lab_clock_name(wanted_clock)) != 0) {
+        if (is_set_to("THAW_IN_LAB", "1") || is_set_to("THAW_LAB", "never"))
+            return cli_refuse(error, "only 'thaw lab --clock instructions' counts instructions");
+        linux_moves = probe_moves = true;
+    }
     bench.where = is_set_to("THAW_IN_LAB", "1")   ? "lab"
                   : host.kvm == THAW_KVM_HARDWARE ? "hardware KVM"
                                                   : "software KVM";

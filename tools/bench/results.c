@@ -55,8 +55,8 @@ void record(const struct row *row, const char *part, const char *unit, double va
     snprintf(name, sizeof name, "%s%s%s", row->name, part ? ":" : "", part ? part : "");
     json_t *series = find_series(name);
     if (!series) {
-        series = allocated(json_pack("{s:s, s:s, s:s, s:[]}", "name", name, "where", bench.where,
-                                     "unit", unit, "samples"));
+        series = allocated(json_pack("{s:s, s:s, s:s, s:s, s:[]}", "name", name, "where",
+                                     bench.where, "clock", bench.clock, "unit", unit, "samples"));
         json_array_append_new(list("rows"), series);
     }
     json_array_append_new(json_object_get(series, "samples"), json_real(value));
@@ -106,8 +106,9 @@ void describe_host(void)
     }
     char *cpu = proc_text("/proc/cpuinfo", "model name");
     json_array_append_new(list("hosts"),
-                          json_pack("{s:s, s:o, s:i, s:I, s:o, s:f, s:o}", "where", bench.where,
-                                    "cpu", json_from_text(cpu ? cpu : system.machine), "cpus",
+                          json_pack("{s:s, s:s, s:o, s:i, s:I, s:o, s:f, s:o}", "where",
+                                    bench.where, "clock", bench.clock, "cpu",
+                                    json_from_text(cpu ? cpu : system.machine), "cpus",
                                     (int)sysconf(_SC_NPROCESSORS_ONLN), "memory_bytes",
                                     (json_int_t)(proc_number("/proc/meminfo", "MemTotal") * KIB),
                                     "kernel", json_from_text(system.release), "load",

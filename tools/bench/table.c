@@ -33,8 +33,9 @@ static void print_series(const json_t *series)
         printf("%-*s", NAME_COLUMNS, name);
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         print_figure(series_figure(series, figures[i]));
-    printf("  %-6s%5zu  %s\n", series_text(series, "unit"),
-           json_array_size(json_object_get(series, "samples")), series_text(series, "where"));
+    printf("  %-6s%5zu  %-14s%s\n", series_text(series, "unit"),
+           json_array_size(json_object_get(series, "samples")), series_text(series, "where"),
+           series_text(series, "clock"));
 }
 
 static void print_target(const json_t *target)
@@ -85,7 +86,7 @@ void print_table(void)
     printf("%-*s", NAME_COLUMNS, "row");
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         printf("%*s", FIGURE_COLUMNS, figures[i]);
-    puts("  unit      n  where");
+    puts("  unit      n  where         clock");
     print_list("rows", NULL, print_series);
     print_list("targets", "Ratios and targets", print_target);
     print_list("absent", "Not measured", print_absence);

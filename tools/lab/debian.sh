@@ -27,7 +27,7 @@ private_apt() {
         -c "$apt_dir/no-hooks.conf" "$@"
 }
 
-# apt_begin FOLDER ARCH STATUS [backports]: STATUS lists the packages that need no download.
+# apt_begin FOLDER ARCH STATUS [SUITE [backports]]: STATUS lists the packages that need no download.
 apt_begin() {
     command -v apt-get >/dev/null || die "needs apt, to fetch Debian's packages"
     apt_dir=$1/apt apt_arch=$2 apt_status=$3
@@ -38,8 +38,8 @@ apt_begin() {
     sources=$(debian_sources) || true
     [[ $sources ]] || die "needs Debian 12 or later: apt has no Debian source for '$suite'"
     {
-        echo "$sources"
-        [[ -z ${4:-} ]] || sed -n "s/ $suite main$/ $suite-backports main/p" <<<"$sources"
+        echo "${sources// $suite/ ${4:-$suite}}"
+        [[ -z ${5:-} ]] || sed -n "s/ $suite main$/ $suite-backports main/p" <<<"$sources"
     } >"$apt_dir/sources.list"
     apt_or_die update
 }

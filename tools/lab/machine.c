@@ -73,14 +73,24 @@ static int run_script(pid_t *pid, const struct lab_options *options, const int p
         abort();
     thaw_free(support);
 
-    char memory[NUMBER_SIZE], user[NUMBER_SIZE];
+    char memory[NUMBER_SIZE], user[NUMBER_SIZE], cpus[NUMBER_SIZE];
     unsigned long long mib = options->memory_bytes >> MIB_SHIFT;
     snprintf(memory, sizeof memory, "%llu", mib ? mib : DEFAULT_MEMORY_MIB);
     snprintf(user, sizeof user, "%u", options->switch_user ? options->user : geteuid());
-    char *arch = (char *)(options->arch ? options->arch : LAB_OWN_ARCH);
-    char *argv[] = {script, arch, memory, options->network ? "online" : "offline", user, NULL};
+    snprintf(cpus, sizeof cpus, "%u", options->cpus ? options->cpus : 1);
+    const char *argv[] = {
+        script,
+        options->arch ? options->arch : LAB_OWN_ARCH,
+        memory,
+        options->network ? "online" : "offline",
+        user,
+        cpus,
+        lab_clock_name(options->clock),
+        options->kernel,
+        NULL,
+    };
 
-    int failure = spawn_script(pid, argv, passed);
+    int failure = spawn_script(pid, (char *const *)argv, passed);
     if (failure)
         lab_fail("cannot run %s: %s", script, strerror(failure));
     free(script);

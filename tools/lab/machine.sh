@@ -1,10 +1,10 @@
 #!/bin/bash
 # Becomes the lab's QEMU. The machine is booted once and saved; every lab resumes from that.
-# usage: machine.sh ARCH MEMORY_MIB online|offline USER
+# usage: machine.sh ARCH MEMORY_MIB online|offline USER CPUS wall|instructions [KERNEL_SERIES]
 # From machine.c come descriptors 3 (the link), 4 (the lifeline), 5 (the log) and 6 (memory).
 set -Eeuo pipefail
 here=${0%/*}
-arch=$1 memory_mib=$2 network=$3 user=$4
+arch=$1 memory_mib=$2 network=$3 user=$4 cpus=$5 clock=$6 kernel_series=${7:-}
 PATH=$PATH:/usr/sbin:/sbin
 
 # However the caller ends, this whole process group ends with it.
@@ -23,6 +23,10 @@ source "$here/debian.sh"
 source "$here/parts.sh"
 
 scratch_size=256G
+instructions_per_ms=1000000
+cpu_changes=${THAW_LAB_CPU:+,$THAW_LAB_CPU}
+[[ $cpu_changes =~ ^(,-[a-z0-9._-]+)*$ ]] ||
+    die "THAW_LAB_CPU is '$THAW_LAB_CPU', but must list features to remove, such as -avx2,-rdrand"
 boot_limit_s=600
 # Memory is copied as a sparse file instead: QEMU would touch every page.
 without_memory='migrate_set_capability x-ignore-shared on'
@@ -43,19 +47,24 @@ measure_tsc() {
 choose_amd64() {
     qemu_package=qemu-system-x86 qemu_program=qemu-system-x86_64 kernel_flavour=cloud-amd64
     # Bytewise string instructions and five levels of page tables are slow to emulate.
-    hardware=(-machine "q35,sata=off,smm=off,i8042=off" -cpu "max,-erms,-fsrm,-fsrs,-fzrm,-la57")
+    hardware=(-machine "q35,sata=off,smm=off,i8042=off" -cpu "max,-erms,-fsrm,-fsrs,-fzrm,-la57$cpu_changes")
     # Snapshots outlive a lab, and its KVM cannot scale the TSC. So the rate is measured once for
     # this host's CPU, and the kernel's own refinement of it is left out.
-    cached lab-tsc "$(grep -m2 -E '^(model name|stepping|CPU part)' /proc/cpuinfo | digest)" measure_tsc
-    command_line+=" console=ttyS0 reboot=t no_timer_check tsc=reliable tsc_early_khz=$(<"$entry/khz")"
+    local khz=$instructions_per_ms
+    if [[ $clock == wall ]]; then
+        cached lab-tsc "$(grep -m2 -E '^(model name|stepping|CPU part)' /proc/cpuinfo | digest)" measure_tsc
+        khz=$(<"$entry/khz")
+    fi
+    command_line+=" console=ttyS0 reboot=t no_timer_check tsc=reliable tsc_early_khz=$khz"
     command_line+=" initcall_blacklist=init_tsc_clocksource"
 }
 
 choose_arm64() {
     qemu_package=qemu-system-arm qemu_program=qemu-system-aarch64
     kernel_flavour=arm64-16k # so that tests catch code that takes pages to be 4 KiB
+    [[ $kernel_series != 6.1 ]] || kernel_flavour=arm64 # it was never built for larger ones
     # Vectors as long as a Graviton3's. What is turned off is slow to emulate.
-    hardware=(-machine "virt,virtualization=on,gic-version=3" -cpu "max,sve256=on,sme=off,pauth=off,lpa2=off")
+    hardware=(-machine "virt,virtualization=on,gic-version=3" -cpu "max,sve256=on,sme=off,pauth=off,lpa2=off$cpu_changes")
     command_line+=" console=ttyAMA0"
 }
 
@@ -65,7 +74,7 @@ start_qemu() {
     ((user == EUID)) || mapfile -t revealed < <(realpath -m "$PWD" "$HOME" "$cache" "$here")
     [[ $network == offline ]] || card=(-netdev "user,id=net" -device "virtio-net-pci,netdev=net,romfile=")
     exec "$here/share" "$store" "${user_space:-/usr}" "$user" "${revealed[@]}" -- "${qemu[@]}" \
-        -nodefaults -no-user-config -display none -no-reboot -accel tcg -smp 1 "${hardware[@]}" \
+        -nodefaults -no-user-config -display none -no-reboot -accel tcg -smp "$cpus" "${hardware[@]}" \
         -object "memory-backend-file,id=ram,size=${memory_mib}M,mem-path=$1,share=on" \
         -m "$memory_mib" -machine memory-backend=ram -monitor stdio \
         -drive "if=none,id=scratch,format=raw,cache=unsafe,discard=unmap,file.locking=off,file=$2" \
@@ -121,9 +130,10 @@ use_cross_build() {
 mkdir -p "$cache" 2>/dev/null || die "cannot make the cache, $cache: set THAW_CACHE"
 cache=$(realpath "$cache")
 "choose_$arch"
+[[ $clock == wall ]] || hardware+=(-icount "shift=0,sleep=on")
 find_qemu
 find_kernel
-key=$({ cat "$0" "$init" && echo "$qemu_identity $kernel_dir $command_line"; } | digest)
+key=$({ cat "$0" "$init" && echo "$qemu_identity $kernel_dir $command_line $cpus ${hardware[*]}"; } | digest)
 cached lab-machine "$arch-$memory_mib-$network-$key" boot_and_save
 
 scratch=$(mktemp -p "$cache" 2>/dev/null || mktemp -p /var/tmp)

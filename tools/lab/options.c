@@ -11,6 +11,7 @@
 
 #define MIN_MEMORY (256ULL << 20)
 #define MAX_MEMORY (128ULL << 30)
+#define MAX_CPUS 8
 
 static const char usage[] =
     "Usage: thaw lab [OPTIONS] -- CMD...\n"
@@ -24,9 +25,13 @@ static const char usage[] =
     "  --forward PORT   lead this TCP port on the host's loopback to the lab's; may be repeated\n"
     "  --network        add a network card; without one, nothing leaves the lab\n"
     "  --arch ARCH      amd64 or arm64 (default: " LAB_OWN_ARCH ")\n"
+    "  --kernel SERIES  6.1 for the stock kernel of Debian 12, or 6.12\n"
+    "  --clock CLOCK    wall, or instructions to count a nanosecond for each (default: wall)\n"
+    "  --cpus N         emulated CPUs, from 1 to 8; more than one is unreliable (default: 1)\n"
     "\n"
     "Examples:\n"
     "  thaw lab -- thaw doctor\n"
+    "  thaw lab --kernel 6.1 --clock instructions -- thaw bench true/warm\n"
     "  thaw lab --forward 8000 -- python3 -m http.server 8000\n";
 
 static bool read_number(const char *text, unsigned long max, unsigned long *number)
@@ -82,6 +87,42 @@ static int set_arch(struct lab_options *options, const char *text)
     return 0;
 }
 
+static int set_kernel(struct lab_options *options, const char *text)
+{
+    if (strcmp(text, "6.1") != 0 && strcmp(text, "6.12") != 0)
+        return lab_fail("--kernel: '%s' is neither 6.1 nor 6.12", text);
+    options->kernel = text;
+    return 0;
+}
+
+const char *lab_clock_name(enum lab_clock clock)
+{
+    return clock == LAB_CLOCK_INSTRUCTIONS ? "instructions" : "wall";
+}
+
+bool lab_clock_from_name(const char *name, enum lab_clock *clock)
+{
+    bool counts = strcasecmp(name, lab_clock_name(LAB_CLOCK_INSTRUCTIONS)) == 0;
+    *clock = counts ? LAB_CLOCK_INSTRUCTIONS : LAB_CLOCK_WALL;
+    return strcasecmp(name, lab_clock_name(*clock)) == 0;
+}
+
+static int set_clock(struct lab_options *options, const char *text)
+{
+    if (!lab_clock_from_name(text, &options->clock))
+        return lab_fail("--clock: '%s' is neither wall nor instructions", text);
+    return 0;
+}
+
+static int set_cpus(struct lab_options *options, const char *text)
+{
+    unsigned long count;
+    if (!read_number(text, MAX_CPUS, &count) || count == 0)
+        return lab_fail("--cpus: '%s' is not a number from 1 to %d", text, MAX_CPUS);
+    options->cpus = count;
+    return 0;
+}
+
 static int apply_option(struct lab_options *options, int letter, const char *word)
 {
     switch (letter) {
@@ -93,6 +134,12 @@ static int apply_option(struct lab_options *options, int letter, const char *wor
         return add_forward(options, optarg);
     case 'a':
         return set_arch(options, optarg);
+    case 'k':
+        return set_kernel(options, optarg);
+    case 't':
+        return set_clock(options, optarg);
+    case 'c':
+        return set_cpus(options, optarg);
     case 'n':
         options->network = true;
         return 0;
@@ -106,13 +153,11 @@ static int apply_option(struct lab_options *options, int letter, const char *wor
 int lab_main(int argc, char **argv)
 {
     static const struct option known[] = {
-        {"memory", required_argument, NULL, 'm'},
-        {"user", required_argument, NULL, 'u'},
-        {"forward", required_argument, NULL, 'f'},
-        {"arch", required_argument, NULL, 'a'},
-        {"network", no_argument, NULL, 'n'},
-        {"help", no_argument, NULL, 'h'},
-        {0},
+        {"memory", required_argument, NULL, 'm'},  {"user", required_argument, NULL, 'u'},
+        {"forward", required_argument, NULL, 'f'}, {"arch", required_argument, NULL, 'a'},
+        {"kernel", required_argument, NULL, 'k'},  {"clock", required_argument, NULL, 't'},
+        {"cpus", required_argument, NULL, 'c'},    {"network", no_argument, NULL, 'n'},
+        {"help", no_argument, NULL, 'h'},          {0},
     };
     struct lab_options options = {0};
     optind = 1;

@@ -6,7 +6,7 @@ oldest_qemu=10 # older ones hang or panic under nested guests
 
 fetch_qemu() {
     say "thaw lab: fetching QEMU into $cache (once)"
-    apt_begin "$1" "$(dpkg --print-architecture)" /dev/null backports
+    apt_begin "$1" "$(dpkg --print-architecture)" /dev/null "$suite" backports
     apt_unpack "$1" --target-release "$suite-backports" "$qemu_package"
     # The host's C library has to stay with the host's loader.
     rm -rf "$1"/{,usr/}lib/*-linux-gnu/{ld-linux*,lib{c,m,resolv,pthread,dl,rt}.so.*,gconv}
@@ -41,10 +41,10 @@ cpio_entry() {
 # pack_module TREE NAME: that module after those that it needs, unless it is built in.
 pack_module() {
     local file needed
-    file=$(find "$1" -name "${2//[-_]/[-_]}.ko.xz")
+    file=$(find "$1" -name "${2//[-_]/[-_]}.ko*")
     [[ $file && -z ${packed[$2]:-} ]] || return 0
     packed[$2]=yes
-    xz --decompress "$file"
+    [[ $file == *.ko ]] || xz --decompress "$file"
     for needed in $(tr '\0' '\n' <"${file%.xz}" | sed -n 's/^depends=//p' | tr , ' '); do
         pack_module "$1" "$needed"
     done
@@ -52,10 +52,10 @@ pack_module() {
 }
 
 fetch_kernel() {
-    say "thaw lab: fetching Debian's $arch kernel into $cache (once)"
-    apt_begin "$1" "$arch" /dev/null
+    say "thaw lab: fetching Debian's $arch kernel ${kernel_series:+$kernel_series }into $cache (once)"
+    apt_begin "$1" "$arch" /dev/null "$kernel_suite"
     local meta=linux-image-$kernel_flavour package module module_number=10
-    [[ $suite != bookworm ]] || meta=linux-image-6.12-$kernel_flavour
+    [[ $kernel_series != 6.12 ]] || meta=linux-image-6.12-$kernel_flavour
     package=$(private_apt cache depends "$meta" | awk '/Depends: linux-image/ {print $2}')
     [[ $package ]] || die "the mirror has no $meta"
     (cd "$apt_dir/archives" && apt_or_die download "$package")
@@ -72,6 +72,10 @@ find_kernel() {
     modules=(virtio_pci virtio_console virtio_blk virtiofs virtio_net ext4 crc32c_generic loop tun
         kvm-amd veth overlay)
     [[ $arch != amd64 ]] || modules+=(vhost_vsock) # for QEMU as a peer in thaw bench
-    cached lab-kernel "$kernel_flavour-$suite-$(digest <<<"${modules[*]}")" fetch_kernel
+    # Both series come from Debian 12. Where none is named, a later Debian has its own kernel.
+    kernel_suite=$suite
+    [[ $suite != bookworm ]] || kernel_series=${kernel_series:-6.12}
+    [[ -z $kernel_series ]] || kernel_suite=bookworm
+    cached lab-kernel "$kernel_flavour-${kernel_series:-$suite}-$(digest <<<"${modules[*]}")" fetch_kernel
     kernel_dir=$entry
 }

@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
@@ -236,6 +237,7 @@ int lab_run(const struct lab_options *options, char *const argv[])
     sigaddset(&blocked, SIGTTIN);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
     open_missing_stdio();
+    setenv(LAB_CLOCK_VARIABLE, lab_clock_name(options->clock), true);
 
     struct session session = {
         .options = options,
