@@ -4,6 +4,7 @@
 #include <linux/virtio_net.h>
 #include <string.h>
 
+#include "devices/net_offload.h"
 #include "devices/rate.h"
 
 enum {
@@ -13,19 +14,24 @@ enum {
 };
 
 #define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
-/* The largest offloaded IP packet, with room for its Ethernet and IPv6 headers. */
-#define FRAME_SIZE_MAX (64 * KIB + 128)
 #define FRAMES_PER_TURN 64
 
 struct net {
     struct device device;
     int fd;
     struct rate rate; /* of both directions together */
+    struct held_frame held;
 };
 
 static void open_net(struct device *device)
 {
     ((struct net *)device)->fd = -1;
+}
+
+static void drop_held_frame(struct device *device)
+{
+    struct held_frame *held = &((struct net *)device)->held;
+    held->length = held->delivered = 0;
 }
 
 static void close_net(struct device *device)
@@ -34,6 +40,7 @@ static void close_net(struct device *device)
     if (net->fd >= 0)
         loop_remove(device->loop, net->fd);
     close_fd(&net->fd);
+    drop_held_frame(device);
 }
 
 void net_attach(struct device *device, int fd, uint64_t bytes_per_second)
@@ -64,7 +71,7 @@ static bool transmit_frame(struct net *net)
         return false;
     const struct spans *frame = &chain.readable;
     if (net->fd >= 0 && frame->length > HEADER_SIZE &&
-        frame->length <= HEADER_SIZE + FRAME_SIZE_MAX) {
+        frame->length <= HEADER_SIZE + NET_FRAME_SIZE_MAX) {
         if (writev(net->fd, frame->parts, frame->count) < 0 && errno == EAGAIN) {
             virtqueue_unpop(queue);
             return false;
@@ -73,6 +80,32 @@ static bool transmit_frame(struct net *net)
     }
     virtqueue_push(queue, &chain, 0);
     return true;
+}
+
+/* These two return how much they wrote: 0 for a frame that was dropped, and -1 if there is none. */
+
+static ssize_t read_directly(struct net *net, struct spans *room)
+{
+    ssize_t length = readv(net->fd, room->parts, room->count);
+    if (length <= (ssize_t)HEADER_SIZE)
+        return length > 0 ? 0 : -1;
+    uint16_t buffer_count = 1;
+    spans_skip(room, offsetof(struct virtio_net_hdr_v1, num_buffers));
+    spans_put(room, &buffer_count, sizeof buffer_count);
+    return length;
+}
+
+static ssize_t read_without_offloads(struct net *net, struct spans *room)
+{
+    struct held_frame *held = &net->held;
+    if (held->length == 0) {
+        struct iovec parts[] = {{&held->header, HEADER_SIZE}, {held->data, sizeof held->data}};
+        ssize_t length = readv(net->fd, parts, COUNT_OF(parts));
+        if (length <= (ssize_t)HEADER_SIZE)
+            return length > 0 ? 0 : -1;
+        held->length = MIN((size_t)length - HEADER_SIZE, sizeof held->data);
+    }
+    return (ssize_t)held_frame_deliver(held, net->device.transport.driver_features, room);
 }
 
 static bool receive_frame(struct net *net)
@@ -86,14 +119,12 @@ static bool receive_frame(struct net *net)
         queue->is_broken = true;
         return false;
     }
-    ssize_t length = readv(net->fd, room->parts, room->count);
-    if (length <= (ssize_t)HEADER_SIZE) {
+    uint64_t refused = NET_RECEIVE_OFFLOADS & ~net->device.transport.driver_features;
+    ssize_t length = refused ? read_without_offloads(net, room) : read_directly(net, room);
+    if (length <= 0) {
         virtqueue_unpop(queue);
-        return length > 0;
+        return length == 0;
     }
-    uint16_t buffer_count = 1;
-    spans_skip(room, offsetof(struct virtio_net_hdr_v1, num_buffers));
-    spans_put(room, &buffer_count, sizeof buffer_count);
     virtqueue_push(queue, &chain, (size_t)length);
     rate_charge(&net->rate, (uint32_t)length);
     return true;
@@ -113,13 +144,13 @@ static bool serve(struct device *device)
 const struct device_type net_type = {
     .virtio_id = VIRTIO_ID_NET,
     .features = FEATURE(VIRTIO_NET_F_MAC) | FEATURE(VIRTIO_NET_F_CSUM) |
-                FEATURE(VIRTIO_NET_F_GUEST_CSUM) | FEATURE(VIRTIO_NET_F_HOST_TSO4) |
-                FEATURE(VIRTIO_NET_F_HOST_TSO6) | FEATURE(VIRTIO_NET_F_GUEST_TSO4) |
-                FEATURE(VIRTIO_NET_F_GUEST_TSO6),
+                FEATURE(VIRTIO_NET_F_HOST_TSO4) | FEATURE(VIRTIO_NET_F_HOST_TSO6) |
+                NET_RECEIVE_OFFLOADS,
     .queue_count = QUEUE_COUNT,
     .size = sizeof(struct net),
     .open = open_net,
     .close = close_net,
     .read_config = read_config,
     .serve = serve,
+    .reset = drop_held_frame,
 };

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/net_checksum.h"
 #include "base/util.h"
 #include "gateway/buffer.h"
 #include "gateway/poller.h"
@@ -74,8 +75,7 @@ bool card_receive(struct packet *packet)
     size_t length = received - sizeof header;
     /* A segment that was left for the device to cut up is simply taken whole. */
     if (!(header.flags & VIRTIO_NET_HDR_F_NEEDS_CSUM) ||
-        packet_finish_checksum(frame, length, le16toh(header.csum_start),
-                               le16toh(header.csum_offset)))
+        net_checksum_finish(frame, length, le16toh(header.csum_start), le16toh(header.csum_offset)))
         *packet = packet_parse(frame, length);
     return true;
 }

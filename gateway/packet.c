@@ -7,6 +7,7 @@
 #include <netinet/udp.h>
 #include <string.h>
 
+#include "base/net_checksum.h"
 #include "base/util.h"
 
 #define WORD 4
@@ -101,31 +102,6 @@ struct packet packet_parse(const uint8_t *frame, size_t length)
     return packet;
 }
 
-/* The Internet checksum is the same in either byte order, so this sums native words. */
-static uint16_t checksum(uint64_t sum, const void *data, size_t length)
-{
-    const uint8_t *bytes = data;
-    uint32_t word;
-    for (; length >= sizeof word; bytes += sizeof word, length -= sizeof word) {
-        memcpy(&word, bytes, sizeof word);
-        sum += word;
-    }
-    word = 0;
-    memcpy(&word, bytes, length);
-    for (sum += word; sum > UINT16_MAX;)
-        sum = (sum & UINT16_MAX) + (sum >> 16);
-    return (uint16_t)~sum;
-}
-
-bool packet_finish_checksum(uint8_t *frame, size_t length, size_t start, size_t offset)
-{
-    if (!range_fits(start + offset, sizeof(uint16_t), length))
-        return false;
-    uint16_t sum = checksum(0, frame + start, length - start);
-    memcpy(frame + start + offset, &sum, sizeof sum);
-    return true;
-}
-
 void packet_address_to_guest(uint8_t *frame)
 {
     memcpy(frame, guest_mac, ETH_ALEN);
@@ -167,11 +143,12 @@ static size_t finish_ip(uint8_t *frame, uint8_t protocol, uint32_t from, uint32_
                     .ip_p = protocol,
                     .ip_src = {htonl(from)},
                     .ip_dst = {htonl(to)}};
-    ip.ip_sum = checksum(0, &ip, sizeof ip);
+    ip.ip_sum = net_checksum(0, &ip, sizeof ip);
     memcpy(start_frame(frame, ETHERTYPE_IP), &ip, sizeof ip);
 
     uint64_t pseudo_header = (uint64_t)htonl(from) + htonl(to) + htons(protocol) + htons(length);
-    uint16_t sum = checksum(protocol == IPPROTO_ICMP ? 0 : pseudo_header, PAYLOAD(frame), length);
+    uint16_t sum =
+        net_checksum(protocol == IPPROTO_ICMP ? 0 : pseudo_header, PAYLOAD(frame), length);
     memcpy(PAYLOAD(frame) + checksum_offset, &sum, sizeof sum);
     return ETHER_HDR_LEN + sizeof ip + length;
 }

@@ -49,9 +49,6 @@ struct packet {
 
 struct packet packet_parse(const uint8_t *frame, size_t length);
 
-/* Completes a checksum that the guest left to its device. False if the offsets are not sound. */
-bool packet_finish_checksum(uint8_t *frame, size_t length, size_t start, size_t offset);
-
 /* Each of these fills `frame` and returns its length. */
 size_t packet_build_arp_reply(uint8_t *frame, uint32_t owner, uint32_t asker);
 size_t packet_build_tcp(uint8_t *frame, const struct packet *segment);

@@ -1,6 +1,7 @@
 /* A frame from the guest: its headers, its checksum's offsets, and the DNS query in it. */
 #include <string.h>
 
+#include "base/net_checksum.h"
 #include "base/util.h"
 #include "gateway/dns_message.h"
 #include "gateway/packet.h"
@@ -38,7 +39,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         answer_query(&packet);
     if (packet.kind == PACKET_OTHER_IP)
         packet_build_unreachable(reply, &packet, 0);
-    packet_finish_checksum(frame, size, data[0], data[1]);
+    net_checksum_finish(frame, size, data[0], data[1]);
     free(frame);
     return 0;
 }
