@@ -104,7 +104,7 @@ void dial_run(struct dial *dial)
     if (dial->state != DIAL_PENDING || lookup == LOOKUP_PENDING)
         return;
     if (lookup != LOOKUP_FOUND) {
-        dial->failure = lookup == LOOKUP_NOT_FOUND ? "No such name" : "The resolver failed";
+        dial->failure = lookup == LOOKUP_FAILED ? "The resolver failed" : "No such name";
         give_up(dial);
     } else if (dial->fd < 0) {
         try_next_address(dial);

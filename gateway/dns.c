@@ -67,6 +67,9 @@ static void answer(const struct question *question, enum lookup_state state)
     if (state == LOOKUP_FOUND) {
         report_query(query, "found");
         reply(question, ns_r_noerror, names_address_of(query->name), NULL);
+    } else if (state == LOOKUP_NO_ADDRESS) {
+        report_query(query, "not_found");
+        reply(question, ns_r_noerror, 0, NULL);
     } else if (state == LOOKUP_NOT_FOUND) {
         report_query(query, "not_found");
         reply(question, ns_r_nxdomain, 0, NULL);

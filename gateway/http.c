@@ -106,6 +106,22 @@ static bool parse_framing(struct http_head *head)
     return digits > 0 && digits <= LENGTH_DIGITS_MAX && !length[digits];
 }
 
+/* Splits a whole URL into its authority and the rest, and takes the other forms as they are. */
+static bool parse_target(const char *target, struct http_head *head)
+{
+    static const char *const schemes[] = {"http://", "https://"};
+    head->target = target;
+    head->authority = NULL;
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        if (strncasecmp(target, schemes[i], strlen(schemes[i])) == 0) {
+            head->authority = target + strlen(schemes[i]);
+            head->target = head->authority + strcspn(head->authority, "/?");
+        }
+    }
+    return (head->authority || target[0] == '/' || strcmp(target, "*") == 0) &&
+           !strchr(target, '\t');
+}
+
 enum http_result http_read_request(struct buffer *in, struct http_head *head)
 {
     while (in->length >= strlen(CRLF) && memcmp(in->data, CRLF, strlen(CRLF)) == 0)
@@ -116,13 +132,11 @@ enum http_result http_read_request(struct buffer *in, struct http_head *head)
     char *rest = head->text;
     char *line = next_line(&rest);
     head->method = strsep(&line, " ");
-    head->target = strsep(&line, " ");
+    const char *target = strsep(&line, " ");
     head->version = line;
     head->body = (struct http_body){0};
-    /* A whole URL as the target would name a host beside the Host header. */
     bool sound = is_version(head->version) && net_is_token(head->method, strlen(head->method)) &&
-                 (head->target[0] == '/' || strcmp(head->target, "*") == 0) &&
-                 !strchr(head->target, '\t') && parse_headers(rest, head) &&
+                 parse_target(target, head) && parse_headers(rest, head) &&
                  count_headers(head, "Host") <= 1 && parse_framing(head);
     return sound ? HTTP_DONE : HTTP_BAD;
 }
@@ -191,22 +205,37 @@ enum http_result http_read_body(struct buffer *in, struct http_body *body, struc
     }
 }
 
+/* "HOST", "HOST:" or "HOST:PORT". The first two leave `port` as it is. */
+static bool parse_authority(const char *text, size_t length, char host[NET_NAME_SIZE],
+                            unsigned *port)
+{
+    size_t host_length = MIN(strcspn(text, ":"), length);
+    size_t port_start = MIN(host_length + 1, length);
+    if (host_length >= NET_NAME_SIZE ||
+        (port_start < length &&
+         !net_number_parse(text + port_start, length - port_start, UINT16_MAX, port)))
+        return false;
+    if (net_name_normalize(text, host_length, host))
+        return true;
+    struct in6_addr address;
+    *(char *)mempcpy(host, text, host_length) = '\0';
+    return net_address_parse(host, &address);
+}
+
 bool http_host(const struct http_head *head, char host[NET_NAME_SIZE])
 {
     const char *value = http_header(head, "Host");
-    if (!value)
-        return false;
-    size_t length = strcspn(value, ":");
     unsigned port;
-    if (length >= NET_NAME_SIZE ||
-        (value[length] &&
-         !net_number_parse(value + length + 1, strlen(value + length + 1), UINT16_MAX, &port)))
-        return false;
-    if (net_name_normalize(value, length, host))
-        return true;
-    struct in6_addr address;
-    *(char *)mempcpy(host, value, length) = '\0';
-    return net_address_parse(host, &address);
+    return value && parse_authority(value, strlen(value), host, &port);
+}
+
+bool http_target_is_on(const struct http_head *head, const char *host, unsigned port)
+{
+    char named_host[NET_NAME_SIZE];
+    unsigned named_port = port;
+    return !head->authority || (parse_authority(head->authority, head->target - head->authority,
+                                                named_host, &named_port) &&
+                                strcmp(named_host, host) == 0 && named_port == port);
 }
 
 void http_write_text(struct buffer *out, unsigned status, const char *text, size_t length)

@@ -44,9 +44,10 @@ struct http_body {
 
 struct http_head {
     const char *version;
-    const char *method; /* of a request */
-    const char *target;
-    unsigned status; /* of a response */
+    const char *method;    /* of a request */
+    const char *authority; /* reaches up to `target` if that was a whole URL; otherwise NULL */
+    const char *target;    /* of a URL, only the path and the query, which may be empty */
+    unsigned status;       /* of a response */
     const char *phrase;
     struct http_header headers[HTTP_HEADERS_MAX];
     size_t count;
@@ -67,6 +68,9 @@ const char *http_header(const struct http_head *head, const char *name);
 
 /* The Host header without its port: a normalized name, or an address as thaw writes it. */
 bool http_host(const struct http_head *head, char host[NET_NAME_SIZE]);
+
+/* False if the target is a whole URL that names another host or port. */
+bool http_target_is_on(const struct http_head *head, const char *host, unsigned port);
 
 /* A whole response of the gateway's own, after which the connection closes. */
 void http_write_text(struct buffer *out, unsigned status, const char *text, size_t length);

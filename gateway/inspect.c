@@ -11,7 +11,6 @@
 #define HTTPS_PORT 443
 #define METHOD_MAX 32
 #define SSH_BANNER "SSH-"
-#define SWITCHED "HTTP/1.1 101 "
 
 static bool check_name(const char *name, const struct destination *to, struct reason *reason)
 {
@@ -89,6 +88,9 @@ static bool check_head(const struct http_head *head, const struct destination *t
                        struct reason *reason)
 {
     char name[NET_NAME_SIZE];
+    if (!http_target_is_on(head, to->name, to->port))
+        return refuse(reason, "other_host", "the connection to %s asked for another's URL",
+                      to->name);
     if (http_host(head, name))
         return check_name(name, to, reason);
     return !http_header(head, "Host") || refuse(reason, "malformed", "the Host is malformed");
@@ -112,8 +114,7 @@ static bool check_requests(struct inspector *inspector, const struct destination
         if (!check_head(&head, to, reason))
             return false;
         inspector->body = head.body;
-        /* Only with the first request do we know where the server's answer starts. */
-        inspector->may_upgrade = inspector->requests++ == 0 && http_header(&head, "Upgrade");
+        upgrade_note_request(&inspector->upgrade, &head);
     }
 }
 
@@ -138,7 +139,7 @@ bool inspect_from_guest(struct inspector *inspector, const struct destination *t
     struct reason reason;
     if (check(inspector, to, &reason)) {
         if (inspector->stage == INSPECT_NOTHING)
-            buffer_free(&inspector->seen);
+            inspector_clear(inspector);
         return true;
     }
     report_denial(inspector->stage == INSPECT_HELLO ? "tls" : "http", to, &reason);
@@ -151,8 +152,15 @@ bool inspect_from_guest(struct inspector *inspector, const struct destination *t
 
 void inspect_from_server(struct inspector *inspector, const uint8_t *data, size_t length)
 {
-    if (inspector->may_upgrade && length >= strlen(SWITCHED) &&
-        memcmp(data, SWITCHED, strlen(SWITCHED)) == 0)
-        inspector->stage = INSPECT_NOTHING;
-    inspector->may_upgrade = false;
+    if (inspector->stage == INSPECT_NOTHING ||
+        !upgrade_note_response(&inspector->upgrade, data, length))
+        return;
+    inspector->stage = INSPECT_NOTHING;
+    inspector_clear(inspector);
+}
+
+void inspector_clear(struct inspector *inspector)
+{
+    buffer_free(&inspector->seen);
+    buffer_free(&inspector->upgrade.seen);
 }

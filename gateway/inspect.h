@@ -8,6 +8,7 @@
 
 #include "gateway/http.h"
 #include "gateway/policy.h"
+#include "gateway/upgrade.h"
 
 struct inspector {
     enum {
@@ -19,8 +20,7 @@ struct inspector {
     } stage;
     struct buffer seen;
     struct http_body body;
-    uint64_t requests;
-    bool may_upgrade;
+    struct upgrade_watch upgrade;
 };
 
 /* On false, none of `data` may be passed on, and `answer` has a refusal in the client's protocol.
@@ -28,5 +28,8 @@ struct inspector {
 bool inspect_from_guest(struct inspector *inspector, const struct destination *to,
                         const uint8_t *data, size_t length, struct buffer *answer);
 void inspect_from_server(struct inspector *inspector, const uint8_t *data, size_t length);
+
+/* Frees what it holds. */
+void inspector_clear(struct inspector *inspector);
 
 #endif

@@ -68,11 +68,18 @@ static bool is_withheld(const struct proxy *proxy, const char *name)
     return strcasecmp(name, "Upgrade") == 0 && !proxy->wants_websocket;
 }
 
+/* A whole URL is passed on as its path, which it may lack. */
+static const char *missing_slash(void)
+{
+    return head.authority && head.target[0] != '/' ? "/" : "";
+}
+
 static void write_request(struct proxy *proxy)
 {
     const char *upgrade = http_header(&head, "Upgrade");
     proxy->wants_websocket = upgrade && strcasecmp(upgrade, "websocket") == 0;
-    buffer_print(proxy->to_server, "%s %s %s\r\n", head.method, head.target, head.version);
+    buffer_print(proxy->to_server, "%s %s%s %s\r\n", head.method, missing_slash(), head.target,
+                 head.version);
     for (size_t i = 0; i < head.count; i++) {
         if (!is_withheld(proxy, head.headers[i].name))
             inject_header(proxy->to, &head.headers[i], proxy->to_server);
@@ -89,6 +96,8 @@ static bool check_host(const struct proxy *proxy, struct reason *reason)
     const char *host = destination_host(proxy->to, text);
     if (!http_host(&head, asked))
         return refuse(reason, "malformed", "the request has no well-formed Host");
+    if (!http_target_is_on(&head, host, proxy->to->port))
+        return refuse(reason, "other_host", "the connection to %s asked for another's URL", host);
     return strcmp(asked, host) == 0 ||
            refuse(reason, "other_host", "the connection to %s asked for %s", host, asked);
 }

@@ -31,7 +31,7 @@ void relay_free(struct relay *relay)
     proxy_clear(&relay->proxy);
     side_close(&relay->guest);
     side_close(&relay->server);
-    buffer_free(&relay->inspector.seen);
+    inspector_clear(&relay->inspector);
     free(relay);
 }
 

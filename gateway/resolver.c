@@ -95,13 +95,15 @@ static void resolved(void *context, int status, int timeouts, struct ares_addrin
         take_addresses(lookup, result, AF_INET6);
         ares_freeaddrinfo(result);
     }
-    bool answered = status == ARES_SUCCESS || status == ARES_ENOTFOUND || status == ARES_ENODATA;
     if (lookup->count > 0) {
         lookup->state = LOOKUP_FOUND;
-    } else {
-        lookup->state = answered ? LOOKUP_NOT_FOUND : LOOKUP_FAILED;
-        lookup->expires = 0;
+        return;
     }
+    lookup->expires = 0;
+    if (status == ARES_SUCCESS || status == ARES_ENODATA)
+        lookup->state = LOOKUP_NO_ADDRESS;
+    else
+        lookup->state = status == ARES_ENOTFOUND ? LOOKUP_NOT_FOUND : LOOKUP_FAILED;
 }
 
 /* Frees what nobody uses, if it is stale or the cache is half full. */

@@ -12,6 +12,7 @@
 enum lookup_state {
     LOOKUP_PENDING,
     LOOKUP_FOUND,
+    LOOKUP_NO_ADDRESS, /* the name exists, with records of other types or names below it */
     LOOKUP_NOT_FOUND,
     LOOKUP_FAILED,
 };

@@ -37,6 +37,7 @@ ZONE = {
     "forged.example.org": [OTHER_PUBLIC],  # which is not in the servers' certificate
     "alias.example.com": "second.example.net",
     "second.example.net": "www.example.com",
+    "_ldap._tcp.example.com": [],  # which has records of other types only
     "six.example.com": [PUBLIC_IPV6],
     "mixed.example.com": [PRIVATE, "203.0.113.99", PUBLIC],
     "private.example.com": [PRIVATE],
@@ -47,7 +48,7 @@ ZONE = {
     "nat64.example.com": [f"64:ff9b::{METADATA}"],
     "loopback6.example.com": ["::1"],
 }
-TYPE_A, TYPE_CNAME, TYPE_AAAA = 1, 5, 28
+TYPE_A, TYPE_CNAME, TYPE_AAAA, TYPE_SRV = 1, 5, 28, 33
 NO_SUCH_NAME = 3
 
 
@@ -142,6 +143,10 @@ class Site(http.server.BaseHTTPRequestHandler):
     def page_stream(self):
         self.reply_in_chunks(iter(self.server.stream.get, None))
 
+    def page_counted(self):
+        self.reply(None, Content_Length=self.argument.strip("/"))
+        self.wfile.write(self.server.stream.get())
+
     def page_gzip(self):
         self.reply(gzip.compress(self.credential.encode()), Content_Encoding="gzip")
 
@@ -152,6 +157,9 @@ class Site(http.server.BaseHTTPRequestHandler):
     def page_cut(self):
         self.reply(None, Content_Length=100, Connection="close")
         self.wfile.write(b"only this")
+
+    def page_mirror(self):
+        self.reply_in_chunks([self.body])
 
     def page_digest(self):
         self.reply(hashlib.sha256(self.body).hexdigest().encode())

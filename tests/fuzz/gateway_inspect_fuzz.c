@@ -13,9 +13,23 @@ static bool passes(uint16_t port, const uint8_t *data, size_t size, size_t step)
         passed = inspect_from_guest(&inspector, &to, data + at, MIN(step, size - at), &answer);
     if (passed != (answer.length == 0))
         abort();
-    buffer_free(&inspector.seen);
+    inspector_clear(&inspector);
     buffer_free(&answer);
     return passed;
+}
+
+/* The same bytes as a server's answers, to a HEAD request and a GET that asks for no upgrade. */
+static void check_stays_watchful(const uint8_t *data, size_t size)
+{
+    static const char requests[] = "HEAD / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\n\r\n";
+    struct destination to = {.name = "a.test", .port = 80};
+    struct inspector inspector = {0};
+    inspect_from_guest(&inspector, &to, (const uint8_t *)requests, sizeof requests - 1, NULL);
+    inspect_from_server(&inspector, data, size / 2);
+    inspect_from_server(&inspector, data + size / 2, size - size / 2);
+    if (inspector.stage == INSPECT_NOTHING)
+        abort();
+    inspector_clear(&inspector);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -25,5 +39,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         if (!passes(port, data, size, size) && passes(port, data, size, 1 + size / 16))
             abort();
     }
+    check_stays_watchful(data, size);
     return 0;
 }

@@ -23,7 +23,9 @@ from world import (
     PUBLIC,
     RESET_PORT,
     RESOLVER,
+    TYPE_A,
     TYPE_AAAA,
+    TYPE_SRV,
     pattern,
 )
 
@@ -71,6 +73,14 @@ def test_aliases_with_no_lifetime_connect_and_missing_names_fail(gateway):
     assert gateway.get("alias.example.com").body == b"hello\n"
     assert gateway.resolve("missing.example.com") is None
     assert [event["result"] for event in gateway.events("dns")] == ["found", "not_found"]
+
+
+def test_a_name_with_no_address_gets_an_empty_answer(gateway):
+    gateway.configure("allow=*.example.com")
+    for kind in TYPE_SRV, TYPE_A:
+        reply = gateway.query("_ldap._tcp.example.com", kind)
+        code, answer_count = reply[3] & 15, reply[7]
+        assert (code, answer_count) == (0, 0)
 
 
 def test_ports_are_part_of_a_rule(gateway, world):
@@ -160,6 +170,10 @@ def test_another_host_is_denied_on_a_kept_connection(gateway, world):
     "request_text",
     [
         f"GET http://evil.test/ HTTP/1.1\r\nHost: {WWW}\r\n\r\n",
+        f"GET http://{WWW}@evil.test/ HTTP/1.1\r\nHost: {WWW}\r\n\r\n",
+        f"GET http://{WWW}:80@evil.test/ HTTP/1.1\r\nHost: {WWW}\r\n\r\n",
+        f"GET http://{WWW}:22/ HTTP/1.1\r\nHost: {WWW}\r\n\r\n",
+        f"GET http://{WWW}/ HTTP/1.1\r\nHost: evil.test\r\n\r\n",
         f"GET / HTTP/1.1\r\nHost: {WWW}\r\nHost: evil.test\r\n\r\n",
         "\r\nget / http/1.1\r\nHost: evil.test\r\n\r\n",
         "GET / HTTP/1.1\nHost: evil.test\n\n",
@@ -174,13 +188,60 @@ def test_a_request_that_does_not_parse_is_refused(gateway, world, request_text):
     assert world.requests == []
 
 
-def test_a_plain_websocket_is_passed_on(gateway):
+def test_a_whole_url_of_the_same_host_and_an_empty_port_are_valid(gateway):
+    client = gateway.configure(f"allow={WWW}").client(WWW, 80)
+    for url in f"http://{WWW}/a", f"HTTP://{WWW.upper()}:80/?q":
+        assert fetch(client, url, Host=f"{WWW}:").body == b"hello\n"
+
+
+def request_for(path, *headers, method="GET", body=""):
+    lines = [f"{method} {path} HTTP/1.1", f"Host: {WWW}", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([*lines, "", body]).encode()
+
+
+def read_until(connection, end):
+    received = b""
+    while end not in received:
+        data = connection.recv(65536)
+        assert data, received[-200:]
+        received += data
+
+
+# Each with how its response ends.
+EARLIER_REQUESTS = [
+    (request_for("/bytes/99", method="HEAD"), b"\r\n\r\n"),
+    (request_for("/bytes/200000"), pattern(200_000)),
+    (request_for("/mirror", "Expect: 100-continue", method="POST", body="x"), b"0\r\n\r\n"),
+    (request_for("/", "Upgrade: refused"), b"hello\n"),
+]
+
+
+@pytest.mark.parametrize("earlier", ["none", "answered", "pipelined"])
+def test_a_plain_websocket_is_passed_on(gateway, earlier):
     gateway.configure(f"allow={WWW}")
     with gateway.connect(WWW, 80) as connection:
-        connection.sendall(f"GET /socket HTTP/1.1\r\nHost: {WWW}\r\nUpgrade: a\r\n\r\n".encode())
-        assert b" 101 " in connection.recv(4096)
+        for request, end in EARLIER_REQUESTS if earlier != "none" else []:
+            connection.sendall(request)
+            if earlier == "answered":
+                read_until(connection, end)
+        connection.sendall(request_for("/socket", "Upgrade: websocket"))
+        read_until(connection, b"Connection: Upgrade\r\n\r\n")
         connection.sendall(b"\x81\x00")
         assert connection.recv(10) == b"\x81\x00"
+
+
+def test_a_body_cannot_pose_as_a_switch_of_protocols(gateway, world):
+    forged = b"HTTP/1.1 101 Switching Protocols\r\n\r\n"
+    gateway.configure(f"allow={WWW}")
+    with gateway.connect(WWW, 80) as connection:
+        connection.sendall(
+            request_for(f"/counted/{len(forged)}") + request_for("/", "Upgrade: websocket")
+        )
+        read_until(connection, b"\r\n\r\n")
+        world.stream.put(forged)
+        read_until(connection, b"hello\n")
+        connection.sendall(b"GET / HTTP/1.1\r\nHost: evil.test\r\n\r\n")
+        assert read_all(connection).startswith(b"HTTP/1.1 403 ")
 
 
 def test_nobody_is_kept_waiting_for_a_host_name(gateway):

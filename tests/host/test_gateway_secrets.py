@@ -101,6 +101,13 @@ def test_never_to_a_server_that_fails_its_check(gateway, world, host, trusting, 
     assert (world.requests, gateway.events("secret")) == ([], [])
 
 
+def test_a_whole_url_is_passed_on_as_its_path_if_it_names_the_host(api, world):
+    for url in f"https://{API}/v1", f"https://{API}:443?q":
+        assert fetch(api, url, Host=f"{API}:").status == 200
+    assert fetch(api, "https://www.example.com/", Host=API).status == 403
+    assert [request["path"] for request in world.requests] == ["/v1", "/?q"]
+
+
 def test_host_must_equal_the_tls_name(gateway, world):
     gateway.configure(*secret(), "allow=www.example.com")
     response = gateway.get(API, Authorization=BEARER, Host="www.example.com")
