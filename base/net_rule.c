@@ -205,9 +205,12 @@ int32_t net_rule_parse(const char *text, struct net_rule *rule, thaw_error *erro
     if (!problem)
         return THAW_OK;
     memcpy(copy, text, strlen(text) + 1);
-    text_make_printable(copy);
-    copy[strcspn(copy, "\n")] = '\0';
-    return fail(error, THAW_E_INVALID, "cannot understand the network rule '%s': %s", copy,
+    char *start = copy + strspn(copy, BLANKS), *line_end = start + strcspn(start, "\r\n");
+    if (line_end[strspn(line_end, BLANKS)])
+        problem = "a line break and more text follow it, but a rule names one host";
+    *line_end = '\0';
+    text_make_printable(start);
+    return fail(error, THAW_E_INVALID, "cannot understand the network rule '%s': %s", start,
                 problem);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "tools/cli/network_rules.h"
 #include "tools/cli/profile.h"
 
 #define SECRETS_MAX 64
@@ -22,15 +23,6 @@ static size_t secret_count;
 static uint32_t tap_fd;
 static bool no_network;
 static bool shows_allow_list;
-
-static int32_t add_rules(const struct flag *flag, const char *text, thaw_error *error)
-{
-    if (strstr(text, "://") || !strchr(text, ','))
-        return add_word(flag, text, error);
-    for (char *rest = allocated(strdup(text)); rest;)
-        word_list_add(flag->target, strsep(&rest, ","));
-    return THAW_OK;
-}
 
 static int32_t add_secret(const struct flag *flag, const char *text, thaw_error *error)
 {
@@ -53,6 +45,8 @@ static int32_t add_secret(const struct flag *flag, const char *text, thaw_error 
 const struct flag network_options[] = {
     {"--allow", "HOST[:PORT]", "reach a name, *.name, address or range (repeatable)",
      .set = add_rules, .target = &allowed},
+    {"--allow-file", "FILE", "the same, for each line of FILE (repeatable)",
+     .set = add_rules_from_file, .target = &allowed},
     {"--secret", "NAME@HOST[=HEADER]", "send $NAME to HOST, unseen by the guest (repeatable)",
      .set = add_secret},
     {"--publish", "[HOST_PORT:]PORT", "lead a port of 127.0.0.1 into the guest (repeatable)",
