@@ -11,6 +11,7 @@
 #include "lib/channel.h"
 #include "lib/network_gateway.h"
 #include "lib/network_tap.h"
+#include "lib/network_trust.h"
 #include "lib/sandbox.h"
 #include "lib/threads.h"
 
@@ -22,11 +23,12 @@
 #define KEY_SEED "network.seed"
 
 #define SEED_SIZE (2 * GATEWAY_SEED_BYTES + 1)
+#define DROPPED_LIST_SIZE 256
 
 struct network {
     thaw_sandbox *sandbox;
 
-    pthread_mutex_t lock; /* over all that follows, but `env` */
+    pthread_mutex_t lock; /* over all that follows, up to `env_lock` */
     struct plan plan;
     struct gateway gateway;
     char **configured; /* the gateway's last reply to a plan */
@@ -37,6 +39,7 @@ struct network {
 
     pthread_mutex_t env_lock;
     char **env;
+    char *certificate; /* of the gateway's CA, while there are secrets */
 };
 
 static void unlock(struct network **network)
@@ -76,6 +79,7 @@ void network_free(struct network *network)
     strings_free(network->configured);
     strings_free(network->state);
     strings_free(network->env);
+    free(network->certificate);
     free(network);
 }
 
@@ -109,6 +113,7 @@ struct change {
     struct gateway_message reply;
     int card; /* if there is a new one */
     char **env;
+    char *certificate;
 };
 
 static void change_clear(struct change *change)
@@ -117,6 +122,7 @@ static void change_clear(struct change *change)
     gateway_message_clear(&change->reply);
     close_fd(&change->card);
     strings_free(change->env);
+    free(change->certificate);
 }
 
 static int32_t make_seed(char seed[SEED_SIZE], thaw_error *error)
@@ -146,7 +152,10 @@ static int32_t prepare_gateway(struct network *network, const struct plan *plan,
         TRY(audit_open_gateway(sandbox_audit(network->sandbox), &setup.events, error));
         TRY(gateway_start(gateway, &setup, &change->card, deadline, error));
     }
-    return gateway_configure(gateway, plan, &change->reply, deadline, error);
+    TRY(gateway_configure(gateway, plan, &change->reply, deadline, error));
+    const char *certificate = strings_get(CONST_STRINGS(change->reply.entries), "ca");
+    change->certificate = certificate ? strdup(certificate) : NULL;
+    return certificate && !change->certificate ? fail_no_memory(error) : THAW_OK;
 }
 
 static int32_t prepare_tap(const struct network *network, const struct plan *plan,
@@ -209,6 +218,7 @@ static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_n
     SWAP(network->configured, change.reply.entries);
     pthread_mutex_lock(&network->env_lock);
     SWAP(network->env, change.env);
+    SWAP(network->certificate, change.certificate);
     pthread_mutex_unlock(&network->env_lock);
     return attach_card(network, error);
 }
@@ -240,8 +250,7 @@ static int32_t tell_guest(struct network *network, bool abort_connections, struc
     AUTO_BUFFER struct guest_buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
     guest_put_number(&request, TAG_ABORT, abort_connections);
-    guest_put_text(&request, TAG_CERTIFICATE,
-                   strings_get(CONST_STRINGS(network->configured), "ca"));
+    guest_put_text(&request, TAG_CERTIFICATE, network->certificate);
     plan_describe_card(&network->plan, &request);
     return channel_open(channel, network->sandbox, LINK_CALL, &request, deadline, error);
 }
@@ -267,7 +276,14 @@ int32_t network_start(struct network *network, const thaw_network_options *optio
     AUTO_PLAN struct plan plan = {0};
     TRY(options ? plan_from_options(&plan, options, error)
                 : plan_from_settings(&plan, settings, error));
-    return start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error);
+    char dropped[DROPPED_LIST_SIZE];
+    bool has_dropped = options && plan_list_dropped(&plan, settings, dropped, sizeof dropped);
+    TRY(start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error));
+    if (has_dropped)
+        store_progress(network->sandbox->store,
+                       "network options replace all that the sandbox had kept, so it loses %s",
+                       dropped);
+    return THAW_OK;
 }
 
 static int32_t inherit(struct network *parent, struct plan *plan, char seed[SEED_SIZE],
@@ -323,7 +339,12 @@ bool network_add_env(thaw_sandbox *sandbox, char ***env)
     struct network *network = sandbox_network(sandbox);
     pthread_mutex_lock(&network->env_lock);
     bool added = strings_merge(env, CONST_STRINGS(network->env));
+    bool has_secrets = network->certificate;
+    char *certificate = has_secrets ? strdup(network->certificate) : NULL;
     pthread_mutex_unlock(&network->env_lock);
+    if (added && has_secrets)
+        added = certificate && trust_add_env(sandbox, certificate, env);
+    free(certificate);
     return added;
 }
 

@@ -42,7 +42,10 @@ int32_t network_save(struct network *network, char ***state, char ***settings, d
 /* When the sandbox ends, before audit_stop. Any number of times, from any thread. */
 void network_stop(struct network *network);
 
-/* Lays placeholders and CA variables over the defaults for one command, which never store them. */
+/*
+ * Lays placeholders and CA variables over the defaults for one command, which never store them.
+ * It may make file calls to the guest; see network_trust.h.
+ */
 bool network_add_env(thaw_sandbox *sandbox, char ***env);
 
 /* Has the gateway, if there is one, write out its events. */

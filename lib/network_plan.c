@@ -185,18 +185,49 @@ int32_t thaw_network_check(const thaw_network_options *options, thaw_error *erro
     return options ? plan_from_options(&plan, options, error) : THAW_OK;
 }
 
+static const char *stored_entry(const char *const *settings, size_t index)
+{
+    char key[sizeof SETTING_PREFIX + NUMBER_SIZE];
+    snprintf(key, sizeof key, SETTING_PREFIX "%zu", index);
+    return strings_get(settings, key);
+}
+
 int32_t plan_from_settings(struct plan *plan, const char *const *settings, thaw_error *error)
 {
-    for (size_t i = 0;; i++) {
-        char key[sizeof SETTING_PREFIX + NUMBER_SIZE];
-        snprintf(key, sizeof key, SETTING_PREFIX "%zu", i);
-        const char *entry = strings_get(settings, key);
-        if (!entry)
-            return plan->entries ? check(plan, error) : THAW_OK;
+    const char *entry;
+    for (size_t i = 0; (entry = stored_entry(settings, i)); i++) {
         const char *secret = net_entry_value(entry, "secret");
         if (!strings_add(&plan->entries, entry) || (secret && !add(plan, "value", getenv(secret))))
             return fail_no_memory(error);
     }
+    return plan->entries ? check(plan, error) : THAW_OK;
+}
+
+static bool has_entry(const struct plan *plan, const char *wanted)
+{
+    for (char **entry = plan->entries; entry && *entry; entry++) {
+        if (strcmp(*entry, wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool plan_list_dropped(const struct plan *plan, const char *const *settings, char *text,
+                       size_t size)
+{
+    const char *entry;
+    size_t used = 0, unlisted = 0;
+    for (size_t i = 0; (entry = stored_entry(settings, i)); i++) {
+        if (has_entry(plan, entry))
+            continue;
+        if (used + strlen(entry) + sizeof ", (and more)" + NUMBER_SIZE < size)
+            used += snprintf(text + used, size - used, "%s%s", used ? ", " : "", entry);
+        else
+            unlisted++;
+    }
+    if (unlisted)
+        snprintf(text + used, size - used, " (and %zu more)", unlisted);
+    return used || unlisted;
 }
 
 bool plan_store(const struct plan *plan, char ***settings)
@@ -233,13 +264,8 @@ int32_t plan_for_fork(struct plan *plan, const struct plan *parent, thaw_error *
 
 bool plan_make_env(const struct plan *plan, char ***env)
 {
-    /* Many clients bring a list of CAs of their own. */
-    static const char *const trust[] = {
-        "SSL_CERT_FILE=" GUEST_CA_BUNDLE, "REQUESTS_CA_BUNDLE=" GUEST_CA_BUNDLE,
-        "CURL_CA_BUNDLE=" GUEST_CA_BUNDLE, "NODE_EXTRA_CA_CERTS=" GUEST_CA_FILE, NULL};
     struct net_policy policy;
-    bool made = net_policy_parse(CONST_STRINGS(plan->entries), &policy, NULL) == THAW_OK &&
-                (policy.secret_count == 0 || strings_merge(env, trust));
+    bool made = net_policy_parse(CONST_STRINGS(plan->entries), &policy, NULL) == THAW_OK;
     for (size_t i = 0; made && i < policy.secret_count; i++) {
         const struct net_secret *secret = &policy.secrets[i];
         char placeholder[NET_PLACEHOLDER_SIZE];

@@ -34,7 +34,11 @@ const char *plan_get(const struct plan *plan, const char *key);
 /* Leaves out the values of secrets. */
 bool plan_store(const struct plan *plan, char ***settings);
 
-/* The placeholders, and the variables that make clients trust the gateway's CA. */
+/* Lists what `settings` had kept and `plan` lacks, as far as it fits. False if there is nothing. */
+bool plan_list_dropped(const struct plan *plan, const char *const *settings, char *text,
+                       size_t size);
+
+/* The placeholders of its secrets. */
 bool plan_make_env(const struct plan *plan, char ***env);
 
 /* Adds eth0's settings to a GUEST_NETWORK request. */

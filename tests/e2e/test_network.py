@@ -288,6 +288,20 @@ def test_a_secret_is_used_and_stored_nowhere(prepared, world, tmp_path, monkeypa
             assert not [word for word in ("KEY=", "SSL_CERT", "gateway") if word in left]
 
 
+def test_a_secret_adds_to_the_sandboxs_own_cas(prepared, world):
+    own = {"SSL_CERT_FILE": "/own.pem", "GIT_SSL_CAINFO": "/own.pem", "PIP_CERT": "/absent.pem"}
+    key = (world.ca_file.parent / "ca.key").read_text()
+    with thaw.Sandbox(prepared, env=own, network=rules(world, WWW, secret=True)) as box:
+        box.files.write("/own.pem", key + world.ca_file.read_text())
+        both = f'curl -fsS -H "Authorization: $KEY" https://{WWW}/ https://{API}/'
+        assert box.run(both, check=True).stdout == "hello\nhello\n"
+        sent = [request["headers"]["Authorization"] for request in world.requests]
+        assert sent == [PLACEHOLDER, VALUE]
+        shown = box.run('echo "$PIP_CERT $REQUESTS_CA_BUNDLE"; cat "$GIT_SSL_CAINFO"').stdout
+        assert shown.startswith("/absent.pem /etc/ssl/certs/ca-certificates.crt\n")
+        assert (shown.count("BEGIN CERTIFICATE"), "PRIVATE KEY" in shown) == (2, False)
+
+
 def test_the_stream_of_events(prepared, world):
     audit = thaw.Audit(stream=True)
     with thaw.Sandbox(prepared, network=rules(world, WWW), audit=audit) as box:
@@ -352,9 +366,11 @@ def test_the_command_line(cli, world, tmp_path):
     assert f"thaw: denied {WWW}: no rule allows this name" in run(*secret, status=6).stderr
     assert " ".join(proposal) in run(*secret, "--observe").stderr
 
-    cli("create", "network-cli", *site, "--allow", f"{API},{WWW}:80", status=0)
+    (tmp_path / "rules.txt").write_text(f"\ufeff{API}\r\n\r\n{WWW}:80  # the site\r\n")
+    cli("create", "network-cli", *site, "--allow-file", tmp_path / "rules.txt", status=0)
     assert cli("exec", "network-cli", "--", "curl", "-fsS", WWW, status=0).stdout == "hello\n"
-    cli("exec", "network-cli", "--no-network", "--", "curl", "-sS", WWW, status=6)
+    unplugged = cli("exec", "network-cli", "--no-network", "--", "curl", "-sS", WWW, status=6)
+    assert f"it loses allow={API}, allow={WWW}:80, resolver=" in unplugged.stderr
 
 
 def test_mcp_obeys_the_operators_rules_and_tells_the_model(cli, world):

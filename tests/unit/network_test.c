@@ -77,6 +77,7 @@ static const char *const bad_rules[][2] = {
     {".example.com", "wildcard"},
     {"example.com/path", "no path"},
     {"a.com b.com", "one host"},
+    {"a.com\r\nb.com\r\n", "'a.com': a line break"},
     {"a..com", "neither"},
     {"b\303\274cher.de", "ASCII"},
     {"127.1", "neither"},
@@ -162,6 +163,22 @@ START_TEST(settings_keep_names_and_never_values)
     strings_free(settings);
 }
 
+START_TEST(what_new_options_drop_is_listed_as_far_as_it_fits)
+{
+    struct plan kept = {(char *[]){"allow=a.test", "allow=b.test", "secret=K", "value=hush", NULL},
+                        BACKEND_GATEWAY};
+    struct plan next = {(char *[]){"allow=c.test", "allow=a.test", NULL}, BACKEND_GATEWAY};
+    char **settings = NULL;
+    char text[KIB];
+    ck_assert(plan_store(&kept, &settings));
+    ck_assert(!plan_list_dropped(&kept, CONST_STRINGS(settings), text, sizeof text));
+    ck_assert(plan_list_dropped(&next, CONST_STRINGS(settings), text, sizeof text));
+    ck_assert_str_eq(text, "allow=b.test, secret=K");
+    ck_assert(plan_list_dropped(&next, CONST_STRINGS(settings), text, 50));
+    ck_assert_str_eq(text, "allow=b.test (and 1 more)");
+    strings_free(settings);
+}
+
 START_TEST(masking_does_not_depend_on_how_a_stream_is_cut)
 {
     const char *text = "aab aabaabc-xyz aabaa";
@@ -237,6 +254,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(all, a_rule_that_is_not_understood_is_an_error, 0, COUNT_OF(bad_rules));
     tcase_add_test(all, bad_options_are_refused);
     tcase_add_test(all, settings_keep_names_and_never_values);
+    tcase_add_test(all, what_new_options_drop_is_listed_as_far_as_it_fits);
     tcase_add_loop_test(all, masking_does_not_depend_on_how_a_stream_is_cut, 1, 12);
     tcase_add_test(all, a_name_in_use_outlasts_a_flood_of_others);
     tcase_add_test(all, records_stay_json_whatever_goes_in);

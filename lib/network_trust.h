@@ -1,0 +1,15 @@
+/* Makes the guest's clients trust the gateway's CA, beside the CAs that they trusted before. */
+#ifndef LIB_NETWORK_TRUST_H
+#define LIB_NETWORK_TRUST_H
+
+#include <stdbool.h>
+
+#include "thaw.h"
+
+/*
+ * Sets the variables for one command. It talks to the guest, for a bounded time, only if the
+ * sandbox's own variables name a CA file. False when memory runs out.
+ */
+bool trust_add_env(thaw_sandbox *sandbox, const char *gateway_certificate, char ***env);
+
+#endif
