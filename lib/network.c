@@ -15,6 +15,7 @@
 #include "lib/sandbox.h"
 #include "lib/threads.h"
 
+#define KEY_PREFIX "network."
 /* In the state: what the guest's eth0 is set up for, and the addresses that it may remember. */
 #define KEY_CARD "network.card"
 #define KEY_NAMES "network.names"
@@ -36,6 +37,8 @@ struct network {
     char **state;
     char seed[SEED_SIZE];
     bool stopped;
+    bool is_offline; /* it could not get its kept options, which `kept` holds for the next save */
+    char **kept;
 
     pthread_mutex_t env_lock;
     char **env;
@@ -78,6 +81,7 @@ void network_free(struct network *network)
     plan_clear(&network->plan);
     strings_free(network->configured);
     strings_free(network->state);
+    strings_free(network->kept);
     strings_free(network->env);
     free(network->certificate);
     free(network);
@@ -215,6 +219,7 @@ static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_n
         SWAP(network->gateway, change.gateway);
     }
     SWAP(network->plan, *plan);
+    network->is_offline = false;
     SWAP(network->configured, change.reply.entries);
     pthread_mutex_lock(&network->env_lock);
     SWAP(network->env, change.env);
@@ -269,15 +274,49 @@ static int32_t start(struct network *network, struct plan *plan, const char *con
     return tell_guest(network, !connections_survive(network), &channel, deadline, error);
 }
 
+/* The guest is told nothing, so to it the cable is out until the next resume. */
+static int32_t go_offline(struct network *network, const char *const *state,
+                          const char *const *settings, thaw_error *error)
+{
+    LOCK(network);
+    network->is_offline = true;
+    bool is_whole = copy_state(&network->state, state) &&
+                    metadata_select(&network->kept, settings, KEY_PREFIX, KEY_PREFIX);
+    return is_whole ? THAW_OK : fail_no_memory(error);
+}
+
+static int32_t start_as_kept(struct network *network, const char *const *state,
+                             const char *const *settings, deadline_t deadline, thaw_error *error)
+{
+    AUTO_PLAN struct plan plan = {0};
+    TRY(plan_from_settings(&plan, settings, error));
+    return start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error);
+}
+
+static int32_t start_if_possible(struct network *network, const char *const *state,
+                                 const char *const *settings, deadline_t deadline,
+                                 thaw_error *error)
+{
+    thaw_error cause;
+    if (start_as_kept(network, state, settings, deadline, &cause) == THAW_OK)
+        return THAW_OK;
+    store_progress(network->sandbox->store,
+                   "the sandbox keeps its rules, but has no network for now: %s", cause.message);
+    return go_offline(network, state, settings, error);
+}
+
 int32_t network_start(struct network *network, const thaw_network_options *options,
                       const char *const *state, const char *const *settings, deadline_t deadline,
                       thaw_error *error)
 {
     AUTO_PLAN struct plan plan = {0};
-    TRY(options ? plan_from_options(&plan, options, error)
-                : plan_from_settings(&plan, settings, error));
+    if (!options)
+        return start_as_kept(network, state, settings, deadline, error);
+    TRY(plan_from_options(&plan, options, error));
+    if (plan.is_optional)
+        return start_if_possible(network, state, settings, deadline, error);
     char dropped[DROPPED_LIST_SIZE];
-    bool has_dropped = options && plan_list_dropped(&plan, settings, dropped, sizeof dropped);
+    bool has_dropped = plan_list_dropped(&plan, settings, dropped, sizeof dropped);
     TRY(start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error));
     if (has_dropped)
         store_progress(network->sandbox->store,
@@ -326,7 +365,9 @@ int32_t network_save(struct network *network, char ***state, char ***settings, d
     LOCK(network);
     TRY(remember_names(network, deadline, error));
     bool saved = copy_state(state, CONST_STRINGS(network->state));
-    if (saved && settings)
+    if (saved && settings && network->is_offline)
+        saved = strings_merge(settings, CONST_STRINGS(network->kept));
+    else if (saved && settings)
         saved = plan_store(&network->plan, settings) &&
                 strings_set(settings, KEY_SEED, network->seed[0] ? network->seed : NULL);
     return saved ? THAW_OK : fail_no_memory(error);
@@ -365,6 +406,8 @@ int32_t thaw_network_set(thaw_sandbox *sandbox, const thaw_network_options *opti
     AUTO_PLAN struct plan plan = {0};
     AUTO_CHANNEL struct channel channel = {0};
     TRY(plan_from_options(&plan, options, error));
+    if (plan.is_optional)
+        return fail(error, THAW_E_INVALID, "THAW_NETWORK_OPTIONAL is only for opening a sandbox");
     audit_call(sandbox, "network_set", NULL, NULL);
     /* So that a snapshot sees the guest and its state on the same side of the change. */
     TRY(sandbox_begin(sandbox, deadline, error));

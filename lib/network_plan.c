@@ -11,7 +11,7 @@
 #include "base/string_list.h"
 #include "lib/api.h"
 
-#define KNOWN_FLAGS (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD)
+#define KNOWN_FLAGS (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD | THAW_NETWORK_OPTIONAL)
 #define SETTING_PREFIX "network.rule."
 #define NUMBER_SIZE sizeof "18446744073709551615"
 /* Leaves the gateway's message room for its header. */
@@ -176,6 +176,10 @@ int32_t plan_from_options(struct plan *plan, const thaw_network_options *options
         TRY(add_ca_file(plan, own.ca_file, error));
     for (; own.secrets && *own.secrets; own.secrets++)
         TRY(add_secret(plan, *own.secrets, error));
+    plan->is_optional = own.flags & THAW_NETWORK_OPTIONAL;
+    if (plan->is_optional && plan->entries)
+        return fail(error, THAW_E_INVALID,
+                    "THAW_NETWORK_OPTIONAL goes with no other network option");
     return check(plan, error);
 }
 

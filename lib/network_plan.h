@@ -17,6 +17,7 @@ enum backend {
 struct plan {
     char **entries;
     enum backend backend;
+    bool is_optional; /* THAW_NETWORK_OPTIONAL: it is empty, and stands for the one that is kept */
 };
 
 #define AUTO_PLAN __attribute__((cleanup(plan_clear)))

@@ -700,6 +700,11 @@ enum {
     THAW_NETWORK_OBSERVE = 1 << 0,
     /* Use `tap_fd`. */
     THAW_NETWORK_TAP_FD = 1 << 1,
+    /*
+     * For thaw_sandbox_open, with no other network option. Use the options that the sandbox has
+     * kept or, if that fails, as for an unset secret, run with no network and go on keeping them.
+     */
+    THAW_NETWORK_OPTIONAL = 1 << 2,
 };
 
 /*

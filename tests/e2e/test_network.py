@@ -258,7 +258,9 @@ def data_written(since, *folders):
                 yield os.pread(file.fileno(), end - start, start)
 
 
-def test_a_secret_is_used_and_stored_nowhere(prepared, world, tmp_path, monkeypatch, thaw_home):
+def test_a_secret_is_used_and_stored_nowhere(
+    cli, prepared, world, tmp_path, monkeypatch, thaw_home
+):
     began = time.time()
     log = tmp_path / "log.jsonl"
     with thaw.Sandbox(prepared, network=rules(world, secret=True), audit=log) as box:
@@ -277,6 +279,9 @@ def test_a_secret_is_used_and_stored_nowhere(prepared, world, tmp_path, monkeypa
 
     with pytest.raises(thaw.InvalidError, match="the secret KEY has no value"):
         thaw.Sandbox.open("network-keeper")
+    copied = cli("cp", "network-keeper:/echo.json", tmp_path, status=0)
+    assert "no network for now: the secret KEY has no value" in copied.stderr
+    assert (tmp_path / "echo.json").read_text() == echo.stdout
     monkeypatch.setenv("KEY", "a-rotated-value")
     with thaw.Sandbox.open("network-keeper") as box:
         value(box, f"get('https://{API}/', loaded)")

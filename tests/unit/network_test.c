@@ -126,6 +126,7 @@ START_TEST(bad_options_are_refused)
     REFUSES("resolver", .resolver = "dns.test");
     REFUSES("no certificate", .ca_file = "/dev/null");
     REFUSES("cannot be enforced", .tap = "tap0", .allow = LIST("a.test"));
+    REFUSES("no other", .flags = THAW_NETWORK_OPTIONAL, .allow = LIST("a.test"));
     REFUSES("needs a TAP", .address = "192.0.2.2/24");
     REFUSES("not like", .tap = "tap0", .address = "192.0.2.2");
     REFUSES("router", .tap = "tap0", .address = "192.0.2.2/24", .router = "192.0.3.1");
@@ -165,9 +166,9 @@ START_TEST(settings_keep_names_and_never_values)
 
 START_TEST(what_new_options_drop_is_listed_as_far_as_it_fits)
 {
-    struct plan kept = {(char *[]){"allow=a.test", "allow=b.test", "secret=K", "value=hush", NULL},
-                        BACKEND_GATEWAY};
-    struct plan next = {(char *[]){"allow=c.test", "allow=a.test", NULL}, BACKEND_GATEWAY};
+    struct plan kept = {
+        .entries = (char *[]){"allow=a.test", "allow=b.test", "secret=K", "value=hush", NULL}};
+    struct plan next = {.entries = (char *[]){"allow=c.test", "allow=a.test", NULL}};
     char **settings = NULL;
     char text[KIB];
     ck_assert(plan_store(&kept, &settings));

@@ -124,9 +124,21 @@ static int32_t prepare_audit(thaw_error *error)
     return THAW_OK;
 }
 
+/* The others, such as cp and ps, work whether or not the sandbox can have its network. */
+static bool takes_network_options(const struct command *command)
+{
+    for (size_t i = 0; i < MAX_OPTION_TABLES; i++) {
+        if (command->options[i] == network_options)
+            return true;
+    }
+    return false;
+}
+
 int32_t check_network(thaw_error *error)
 {
     static thaw_network_options unset = {.size = sizeof unset};
+    static thaw_network_options optional = {.size = sizeof optional,
+                                            .flags = THAW_NETWORK_OPTIONAL};
     network.allow = allowed.words;
     network.publish = published.words;
     network.secrets = secret_count ? secret_list : NULL;
@@ -147,6 +159,8 @@ int32_t check_network(thaw_error *error)
             forward_in_lab(published.words[i]);
     } else if (cli.vm == NAMED_SANDBOX) {
         recall_lab_needs();
+        if (!takes_network_options(cli.command))
+            cli.machine.network = &optional;
     }
     return prepare_audit(error);
 }
@@ -161,7 +175,7 @@ int32_t announce_network(thaw_error *error)
             CLI_TRY(thaw_network_port(cli.sandbox, guest_port, &host_port, error));
         notice("127.0.0.1:%u leads to port %u of the guest", host_port, guest_port);
     }
-    return cli.machine.network && cli.name ? remember_lab_needs(error) : THAW_OK;
+    return cli.machine.network == &network && cli.name ? remember_lab_needs(error) : THAW_OK;
 }
 
 static int32_t show_denials(thaw_error *error)
