@@ -12,6 +12,7 @@ void machine_start(void);
 
 volatile uint32_t *machine_device_register(uint64_t offset);
 volatile uint64_t *machine_memory(uint64_t offset);
+uint64_t machine_cycles(void);
 void machine_print(char letter);
 __attribute__((noreturn)) void machine_crash(void);
 

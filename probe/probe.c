@@ -106,6 +106,8 @@ static uint64_t obey(const struct probe_request *request)
     case PROBE_POKE:
         *machine_device_register(request->start) = (uint32_t)request->amount;
         return 0;
+    case PROBE_CYCLES:
+        return machine_cycles();
     case PROBE_SPIN:
         for (;;)
             continue;

@@ -26,6 +26,7 @@ enum probe_operation {
     PROBE_POKE,    /* writes `amount` at the offset `start` from the first device's registers */
     PROBE_SPIN,    /* these two do not answer */
     PROBE_CRASH,
+    PROBE_CYCLES, /* answers the CPU's cycle counter */
 };
 
 struct probe_request {

@@ -42,6 +42,9 @@ int32_t arch_resume(struct vm *vm, thaw_error *error);
 /* Sends an edge, from any thread. It is part of KVM's state by the time this returns. */
 void arch_interrupt(struct vm *vm, uint32_t line);
 
+/* Of a vCPU that is not running. False if KVM does not tell. */
+bool arch_program_counter(const struct vcpu *cpu, uint64_t *address);
+
 /* On a vCPU's thread, for an exit that is no access to a common device. False if unknown. */
 bool arch_handle_exit(struct vm *vm, struct kvm_run *run);
 

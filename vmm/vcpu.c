@@ -6,10 +6,12 @@
 #include <string.h>
 
 #include "vmm/arch.h"
+#include "vmm/exit_reason.h"
 #include "vmm/report.h"
 
 #define KICK_SIGNAL SIGUSR1
 #define THREAD_STACK_SIZE (256 * KIB)
+#define TASK_LIMIT_REACHED "the host's limit on tasks is reached (pids.max, TasksMax or ulimit -u)"
 
 /* Returns whether there was any memory that KVM did not know of. */
 static bool register_all_memory(struct vm *vm)
@@ -46,39 +48,37 @@ static bool handle_mmio(struct vm *vm, struct kvm_run *run)
     return true;
 }
 
-static void handle_exit(struct vm *vm, struct kvm_run *run)
+static void handle_exit(struct vcpu *cpu)
 {
+    struct vm *vm = cpu->vm;
+    struct kvm_run *run = cpu->run;
     bool is_mmio = run->exit_reason == KVM_EXIT_MMIO;
     /* An address with nothing behind it reads as zeros, and ignores writes. */
     if ((is_mmio && handle_mmio(vm, run)) || arch_handle_exit(vm, run) || is_mmio)
         return;
-    switch (run->exit_reason) {
-    case KVM_EXIT_SHUTDOWN:
-        report_end(THAW_E_STOPPED, "the guest crashed or rebooted");
-    case KVM_EXIT_SYSTEM_EVENT:
-        report_end(THAW_E_STOPPED, "the guest %s",
-                   run->system_event.type == KVM_SYSTEM_EVENT_SHUTDOWN ? "powered off"
-                                                                       : "crashed or rebooted");
-    case KVM_EXIT_INTERNAL_ERROR:
-        if (run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION && register_all_memory(vm))
-            return;
-        report_end(THAW_E_STOPPED, "KVM could not go on running the guest (internal error %u)",
-                   run->internal.suberror);
-    default:
-        report_end(THAW_E_STOPPED, "the guest stopped with the unknown KVM exit %u",
-                   run->exit_reason);
-    }
+    if (run->exit_reason == KVM_EXIT_INTERNAL_ERROR &&
+        run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION && register_all_memory(vm))
+        return;
+    thaw_error error;
+    exit_reason_explain(cpu, &error);
+    report_failure(&error);
 }
 
-/* KVM finishes a half-done access before it heeds immediate_exit, so only EINTR means stopped. */
+/*
+ * KVM finishes a half-done access before it heeds immediate_exit, so only a failed run means
+ * stopped. EAGAIN is how a vCPU wakes from waiting to be started, which the first never does. There
+ * it means that KVM could not start its own worker thread.
+ */
 static void run_until_paused(struct vcpu *cpu)
 {
     for (;;) {
         if (ioctl(cpu->fd, KVM_RUN, 0) == 0)
-            handle_exit(cpu->vm, cpu->run);
+            handle_exit(cpu);
+        else if (errno == EAGAIN && cpu == &cpu->vm->cpus[0])
+            report_end(THAW_E_LIMIT, "KVM cannot start its worker thread: " TASK_LIMIT_REACHED);
         else if (errno != EINTR && errno != EAGAIN)
             report_end(THAW_E_STOPPED, "KVM could not run the guest: %s", strerrordesc_np(errno));
-        else if (errno == EINTR && __atomic_load_n(&cpu->run->immediate_exit, __ATOMIC_ACQUIRE))
+        else if (__atomic_load_n(&cpu->run->immediate_exit, __ATOMIC_ACQUIRE))
             return;
     }
 }
@@ -138,6 +138,8 @@ int32_t thread_start(pthread_t *thread, enum thread_place place, void *(*run)(vo
     pthread_attr_setstacksize(&attributes, THREAD_STACK_SIZE);
     int failure = pthread_create(thread, &attributes, run, argument);
     pthread_attr_destroy(&attributes);
+    if (failure == EAGAIN)
+        return fail(error, THAW_E_LIMIT, "cannot start the monitor's threads: " TASK_LIMIT_REACHED);
     errno = failure;
     return failure ? fail_errno(error, "cannot start the monitor's threads") : THAW_OK;
 }

@@ -48,6 +48,13 @@ volatile uint64_t *machine_memory(uint64_t offset)
     return (volatile uint64_t *)(RAM_ADDRESS + offset);
 }
 
+uint64_t machine_cycles(void)
+{
+    uint64_t cycles;
+    __asm__ volatile("isb\nmrs %0, cntvct_el0" : "=r"(cycles));
+    return cycles;
+}
+
 void machine_print(char letter)
 {
     *(volatile char *)SERIAL_ADDRESS = letter;

@@ -31,6 +31,11 @@ volatile uint64_t *machine_memory(uint64_t offset)
     return (volatile uint64_t *)(offset < LOW_MEMORY_SIZE ? offset : offset + MEMORY_HOLE_SIZE);
 }
 
+uint64_t machine_cycles(void)
+{
+    return __builtin_ia32_rdtsc();
+}
+
 void machine_print(char letter)
 {
     __asm__ volatile("outb %0, %1" : : "a"(letter), "d"((uint16_t)SERIAL_PORT) : "rcx");
@@ -44,5 +49,5 @@ void machine_crash(void)
 
 void machine_idle(uint64_t timer_cycles)
 {
-    halt_until(timer_cycles ? __builtin_ia32_rdtsc() + timer_cycles : 0);
+    halt_until(timer_cycles ? machine_cycles() + timer_cycles : 0);
 }

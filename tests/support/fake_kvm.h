@@ -10,6 +10,7 @@
 
 #include "tests/support/volumes.h"
 #include "vmm/machine.h"
+#include "vmm/working_set.h"
 
 #ifdef __x86_64__
 #include "vmm/x86_64/x86.h"
@@ -17,8 +18,10 @@
 
 #define RUN_SIZE 4096
 #define TSC_KHZ 2000000
+#define FAKE_PROGRAM_COUNTER 0xabc0
 
 static void (*watch_kvm)(unsigned long request, const void *argument);
+static bool fake_kvm_is_old; /* so it has no optional capability, and cannot map pages ahead */
 
 int ioctl(int fd, unsigned long request, ...)
 {
@@ -28,7 +31,11 @@ int ioctl(int fd, unsigned long request, ...)
     va_end(arguments);
     if (watch_kvm)
         watch_kvm(request, count);
+    if (fake_kvm_is_old && _IOC_NR(request) == KVM_PRE_FAULT_NUMBER)
+        return -1;
     switch (request) {
+    case KVM_CHECK_EXTENSION:
+        return !fake_kvm_is_old;
     case KVM_GET_API_VERSION:
         return KVM_API_VERSION;
     case KVM_GET_VCPU_MMAP_SIZE:
@@ -37,6 +44,9 @@ int ioctl(int fd, unsigned long request, ...)
     case KVM_CREATE_VCPU:
         return file_holding((char[RUN_SIZE]){0}, RUN_SIZE);
 #ifdef __x86_64__
+    case KVM_GET_REGS:
+        ((struct kvm_regs *)count)->rip = FAKE_PROGRAM_COUNTER;
+        return 0;
     case KVM_GET_TSC_KHZ:
         return TSC_KHZ;
     case KVM_GET_SUPPORTED_CPUID:
@@ -47,6 +57,10 @@ int ioctl(int fd, unsigned long request, ...)
     case KVM_GET_MSRS:
     case KVM_SET_MSRS:
         return (int)*count;
+#else
+    case KVM_GET_ONE_REG: /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        *(uint64_t *)((struct kvm_one_reg *)count)->addr = FAKE_PROGRAM_COUNTER;
+        return 0;
 #endif
     case FIONBIO:
         return (int)syscall(SYS_ioctl, fd, request, count);

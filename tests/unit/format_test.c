@@ -58,6 +58,9 @@ static void note_registers(unsigned long request, const void *argument)
 {
     if (_IOC_DIR(request) != _IOC_WRITE || request == KVM_SET_USER_MEMORY_REGION)
         return;
+    /* A lone MSR is the TSC's detour, which the saved list then overwrites. */
+    if (request == KVM_SET_MSRS && *(const uint32_t *)argument == 1)
+        return;
     size_t size = _IOC_SIZE(request);
     if (request == KVM_SET_CPUID2)
         size += *(const uint32_t *)argument * sizeof(struct kvm_cpuid_entry2);

@@ -38,6 +38,11 @@ int32_t cpu_set_register(const struct vcpu *cpu, uint64_t id, uint64_t value, th
     return THAW_OK;
 }
 
+bool arch_program_counter(const struct vcpu *cpu, uint64_t *address)
+{
+    return get_register(cpu, CORE_REGISTER(pc), address, NULL) == THAW_OK;
+}
+
 static bool has_sve(const struct vm *vm)
 {
     return vm->arch->cpu_model.features[0] & 1U << KVM_ARM_VCPU_SVE;

@@ -9,6 +9,12 @@
 #define KEYBOARD_RESET_CPU 0xfe
 #define RTC_DATA_PORT 0x71
 #define IOAPIC_SIZE 0x1000
+/* Three pages with no memory behind them, in which older Intel CPUs need room for real mode. */
+#define REAL_MODE_TSS_ADDRESS 0xfffbd000UL
+
+/* Headers before Linux 5.18 lack these. */
+#define CAP_PMU_CAPABILITY 212
+#define PMU_DISABLE 1
 
 /* kvm-clock keeps the time, so a small difference only makes timers that much early or late. */
 #define TSC_TOLERANCE_DIVISOR 1000
@@ -42,6 +48,13 @@ int32_t arch_before_cpus(struct vm *vm, thaw_error *error)
 {
     struct kvm_enable_cap split = {.cap = KVM_CAP_SPLIT_IRQCHIP, .args = {IOAPIC_PINS}};
     TRY_KVM(vm->fd, KVM_ENABLE_CAP, &split, error);
+    TRY_KVM(vm->fd, KVM_SET_TSS_ADDR, REAL_MODE_TSS_ADDRESS, error);
+    /*
+     * On AMD a guest has counters whatever CPUID says, and they are not saved. This fails before
+     * Linux 5.18, and where KVM has them switched off anyway.
+     */
+    struct kvm_enable_cap no_counters = {.cap = CAP_PMU_CAPABILITY, .args = {PMU_DISABLE}};
+    ioctl(vm->fd, KVM_ENABLE_CAP, &no_counters);
     ioapic_reset(vm);
     return THAW_OK;
 }
@@ -52,6 +65,7 @@ int32_t arch_after_cpus(struct vm *vm, thaw_error *error)
     if (khz <= 0)
         return fail(error, THAW_E_NO_KVM, "KVM does not know the rate of this host's TSC");
     vm->arch->tsc_khz = (uint32_t)khz;
+    vm->arch->scales_tsc = ioctl(vm->kvm, KVM_CHECK_EXTENSION, KVM_CAP_TSC_CONTROL) > 0;
     return THAW_OK;
 }
 
@@ -90,20 +104,15 @@ static int32_t load_cpuid(struct vm *vm, const struct cpuid_table *saved, bool i
     struct cpuid_table *current = &vm->arch->cpuid;
     if (saved->count == 0 || saved->count > CPUID_ENTRIES_MAX)
         return fail(error, THAW_E_CORRUPT, "the snapshot's CPUID table is impossible");
-    size_t size = saved->count * sizeof saved->entries[0];
-    if (current->count > 0) {
-        /* KVM fixes it at the first run. */
-        if (current->count != saved->count || memcmp(current->entries, saved->entries, size) != 0)
-            return fail(error, THAW_E_INCOMPATIBLE, "the snapshot was made with another CPU model");
-        return THAW_OK;
-    }
+    if (current->count > 0) /* KVM has fixed it at the first run */
+        return cpuid_check_reset(saved, current, error);
     if (!is_checked) {
         TRY(cpuid_for_host(vm->kvm, current, error));
         TRY(cpuid_check(saved, current, error));
         memset(current, 0, sizeof *current);
     }
     current->count = saved->count;
-    memcpy(current->entries, saved->entries, size);
+    memcpy(current->entries, saved->entries, saved->count * sizeof saved->entries[0]);
     return cpuid_apply(vm, error);
 }
 
@@ -112,7 +121,9 @@ static int32_t load_tsc_rate(struct vm *vm, uint32_t khz, thaw_error *error)
     uint32_t present = vm->arch->tsc_khz;
     bool differs = MAX(khz, present) - MIN(khz, present) > present / TSC_TOLERANCE_DIVISOR;
     for (uint32_t i = 0; differs && i < vm->cpu_count; i++) {
-        if (khz == 0 || ioctl(vm->cpus[i].fd, KVM_SET_TSC_KHZ, (unsigned long)khz) < 0)
+        /* With no scaling, KVM accepts a faster rate and fakes it by jumps, so timers run late. */
+        if (khz == 0 || !vm->arch->scales_tsc ||
+            ioctl(vm->cpus[i].fd, KVM_SET_TSC_KHZ, (unsigned long)khz) < 0)
             return fail(error, THAW_E_INCOMPATIBLE,
                         "the snapshot's TSC runs at %u kHz, to which this host's %u kHz cannot be "
                         "scaled",
@@ -134,6 +145,14 @@ int32_t arch_load(struct vm *vm, struct decoder *decoder, bool cpu_is_checked, t
     struct kvm_clock_data clock = {.clock = state.clock_ns};
     TRY_KVM(vm->fd, KVM_SET_CLOCK, &clock, error);
     return ioapic_load(vm, decoder, error);
+}
+
+bool arch_program_counter(const struct vcpu *cpu, uint64_t *address)
+{
+    struct kvm_regs registers = {0};
+    bool is_known = ioctl(cpu->fd, KVM_GET_REGS, &registers) == 0;
+    *address = registers.rip;
+    return is_known;
 }
 
 static void access_port(struct vm *vm, uint16_t port, uint8_t *byte, bool is_write)

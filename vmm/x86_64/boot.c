@@ -131,6 +131,7 @@ int32_t arch_boot(struct vm *vm, const struct boot_files *files, thaw_error *err
     write_command_line(vm, files->kernel_args);
     mptable_write(&vm->memory, vm->cpu_count);
     TRY(cpuid_for_host(vm->kvm, &vm->arch->cpuid, error));
+    cpuid_hide_needless(&vm->arch->cpuid);
     TRY(cpuid_apply(vm, error));
     for (uint32_t i = 0; i < vm->cpu_count; i++)
         TRY(msrs_for_boot(&vm->cpus[i], error));

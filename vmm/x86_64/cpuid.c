@@ -55,6 +55,17 @@ enum reg {
 #define ONE_THREAD BIT(16)
 #define APIC_ID_SHIFT 24
 #define PHYSICAL_ADDRESS_BITS 0xff
+#define DEBUG_STORE BIT(21)
+#define DEBUG_STORE_VARIANTS (BIT(2) | BIT(4))
+#define TSX (BIT(4) | BIT(11))
+#define TSX_CONTROLS (BIT(11) | BIT(13) | BIT(16))
+#define MPX BIT(14)
+#define MPX_STATE (BIT(3) | BIT(4))
+#define AMX_FP16 BIT(21)
+#define AMX_COMPLEX BIT(8)
+/* Controls of speculation, and word of which flaws a CPU lacks. Updates add and remove them. */
+#define INTEL_MITIGATIONS (BIT(9) | BIT(10) | 0xfc000000)
+#define AMD_MITIGATIONS (BIT(12) | 0x000fc000 | 0x07000000 | 0x70000000)
 
 /* Asynchronous page faults are left out: one that is in flight would never finish in a clone. */
 #define PARAVIRTUAL_FEATURES                                                                       \
@@ -94,15 +105,25 @@ static const struct feature_word {
     uint32_t leaf;
     uint32_t index;
     enum reg reg;
+    uint32_t needless; /* hidden from a boot, but still there for a snapshot that has them */
+    uint32_t optional; /* a snapshot runs without them */
 } feature_words[] = {
-    {FEATURES, 0, ECX},      {FEATURES, 0, EDX},
-    {MORE_FEATURES, 0, EBX}, {MORE_FEATURES, 0, ECX},
-    {MORE_FEATURES, 0, EDX}, {MORE_FEATURES, 1, EAX},
-    {MORE_FEATURES, 1, EDX}, {XSAVE, 0, EAX},
-    {XSAVE, 1, EAX},         {XSAVE, 1, ECX},
-    {AMD_FEATURES, 0, ECX},  {AMD_FEATURES, 0, EDX},
-    {AMD_SIZES, 0, EBX},     {KVM_CPUID_FEATURES, 0, EAX},
-    {COUNTERS, 0, EAX},      {AMD_COUNTERS, 0, EAX},
+    {FEATURES, 0, ECX, DEBUG_STORE_VARIANTS, DEBUG_STORE_VARIANTS},
+    {FEATURES, 0, EDX, DEBUG_STORE, DEBUG_STORE},
+    {MORE_FEATURES, 0, EBX, TSX | MPX, 0},
+    {MORE_FEATURES, 0, ECX, 0, 0},
+    {MORE_FEATURES, 0, EDX, TSX_CONTROLS, INTEL_MITIGATIONS},
+    {MORE_FEATURES, 1, EAX, AMX_FP16, AMX_FP16},
+    {MORE_FEATURES, 1, EDX, AMX_COMPLEX, AMX_COMPLEX},
+    {XSAVE, 0, EAX, MPX_STATE, 0},
+    {XSAVE, 1, EAX, 0, 0},
+    {XSAVE, 1, ECX, 0, 0},
+    {AMD_FEATURES, 0, ECX, 0, 0},
+    {AMD_FEATURES, 0, EDX, 0, 0},
+    {AMD_SIZES, 0, EBX, 0, AMD_MITIGATIONS},
+    {KVM_CPUID_FEATURES, 0, EAX, 0, 0},
+    {COUNTERS, 0, EAX, 0, 0},
+    {AMD_COUNTERS, 0, EAX, 0, 0},
 };
 
 static uint32_t *register_of(struct kvm_cpuid_entry2 *entry, enum reg reg)
@@ -135,6 +156,23 @@ int32_t cpuid_for_host(int kvm, struct cpuid_table *table, thaw_error *error)
     return THAW_OK;
 }
 
+static bool answers(const struct kvm_cpuid_entry2 *entry, uint32_t leaf, uint32_t index)
+{
+    bool heeds_index = entry->flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
+    return entry->function == leaf && (entry->index == index || !heeds_index);
+}
+
+void cpuid_hide_needless(struct cpuid_table *table)
+{
+    for (uint32_t i = 0; i < table->count; i++) {
+        for (size_t j = 0; j < COUNT_OF(feature_words); j++) {
+            const struct feature_word *word = &feature_words[j];
+            if (answers(&table->entries[i], word->leaf, word->index))
+                *register_of(&table->entries[i], word->reg) &= ~word->needless;
+        }
+    }
+}
+
 /* The bits of every entry that KVM might answer with, since a crafted table can have several. */
 static uint32_t look_up(const struct cpuid_table *table, uint32_t leaf, uint32_t index,
                         enum reg reg)
@@ -142,8 +180,7 @@ static uint32_t look_up(const struct cpuid_table *table, uint32_t leaf, uint32_t
     uint32_t bits = 0;
     for (uint32_t i = 0; i < table->count; i++) {
         struct kvm_cpuid_entry2 entry = table->entries[i];
-        bool heeds_index = entry.flags & KVM_CPUID_FLAG_SIGNIFCANT_INDEX;
-        if (entry.function == leaf && (entry.index == index || !heeds_index))
+        if (answers(&entry, leaf, index))
             bits |= *register_of(&entry, reg);
     }
     return bits;
@@ -158,7 +195,7 @@ int32_t cpuid_check(const struct cpuid_table *saved, const struct cpuid_table *h
     for (size_t i = 0; i < COUNT_OF(feature_words); i++) {
         const struct feature_word *word = &feature_words[i];
         uint32_t missing = look_up(saved, word->leaf, word->index, word->reg) &
-                           ~look_up(host, word->leaf, word->index, word->reg);
+                           ~look_up(host, word->leaf, word->index, word->reg) & ~word->optional;
         if (missing)
             return fail(error, THAW_E_INCOMPATIBLE,
                         "the snapshot was made on a CPU with features that this one lacks "
@@ -172,6 +209,17 @@ int32_t cpuid_check(const struct cpuid_table *saved, const struct cpuid_table *h
                     "the snapshot was made on a CPU with %u address bits, and this one has %u",
                     saved_bits, host_bits);
     return THAW_OK;
+}
+
+int32_t cpuid_check_reset(const struct cpuid_table *saved, const struct cpuid_table *running,
+                          thaw_error *error)
+{
+    if (saved->count == running->count &&
+        memcmp(saved->entries, running->entries, saved->count * sizeof saved->entries[0]) == 0)
+        return THAW_OK;
+    struct cpuid_table needed = *saved;
+    cpuid_hide_needless(&needed);
+    return cpuid_check(&needed, running, error);
 }
 
 static void set_apic_id(struct cpuid_table *table, uint32_t id)

@@ -10,6 +10,7 @@
 #define FAST_STRINGS 0x1
 #define MTRRS_ON_AND_WRITE_BACK 0x806
 #define LISTED_MAX 1024
+#define TSC_DETOUR_MS (3600 * MS_PER_SECOND)
 
 struct range {
     uint32_t first;
@@ -122,10 +123,30 @@ int32_t msrs_save(const struct vcpu *cpu, struct msr_list *list, thaw_error *err
     return THAW_OK;
 }
 
+/*
+ * KVM takes a TSC within a second of the running one as a wish to keep the vCPUs in step, and then
+ * ignores its value. Before Linux 6.7 that holds for a new VM too, whose TSC is near 0. A detour
+ * over a distant value makes the saved one count. The other vCPUs then fall in step with the first.
+ */
+static int32_t move_tsc_away(const struct vcpu *cpu, const struct msr_list *list, thaw_error *error)
+{
+    for (const struct kvm_msr_entry *msr = list->entries; msr < list->entries + list->count;
+         msr++) {
+        if (msr->index != MSR_TSC)
+            continue;
+        struct one_msr distant = {.count = 1, .entry = *msr};
+        distant.entry.data += (uint64_t)cpu->vm->arch->tsc_khz * TSC_DETOUR_MS;
+        TRY_KVM(cpu->fd, KVM_SET_MSRS, &distant, error);
+    }
+    return THAW_OK;
+}
+
 int32_t msrs_load(const struct vcpu *cpu, const struct msr_list *list, thaw_error *error)
 {
     if (list->count > MSRS_MAX)
         return fail(error, THAW_E_CORRUPT, "the snapshot has too many MSRs");
+    if (cpu == &cpu->vm->cpus[0])
+        TRY(move_tsc_away(cpu, list, error));
     /* KVM stops at the first that it refuses, and returns how many it set. */
     int accepted = ioctl(cpu->fd, KVM_SET_MSRS, list);
     for (uint32_t i = (uint32_t)MAX(accepted, 0); i < list->count; i++) {

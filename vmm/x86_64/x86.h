@@ -37,6 +37,7 @@ struct arch {
     pthread_mutex_t ioapic_lock;
     struct ioapic_state ioapic;
     uint32_t tsc_khz; /* what the guest believes */
+    bool scales_tsc;
     struct cpuid_table cpuid;
 };
 
@@ -48,8 +49,13 @@ int32_t ioapic_load(struct vm *vm, struct decoder *decoder, thaw_error *error);
 
 /* cpuid.c */
 int32_t cpuid_for_host(int kvm, struct cpuid_table *table, thaw_error *error);
+/* Leaves out what a guest gains nothing from, so that its snapshots do not need it. */
+void cpuid_hide_needless(struct cpuid_table *table);
 int32_t cpuid_check(const struct cpuid_table *saved, const struct cpuid_table *host,
                     thaw_error *error);
+/* Whether a guest that knows `saved` can go on in vCPUs that show `running`. */
+int32_t cpuid_check_reset(const struct cpuid_table *saved, const struct cpuid_table *running,
+                          thaw_error *error);
 int32_t cpuid_apply(struct vm *vm, thaw_error *error);
 
 /* msrs.c */
