@@ -1,7 +1,8 @@
 #include "devices/rng.h"
 
 #include <linux/virtio_ids.h>
-#include <sys/random.h>
+
+#include "base/random.h"
 
 /* A device may give less than was asked for, which keeps a huge request quick. */
 #define REQUEST_SIZE_MAX 4096
@@ -10,7 +11,7 @@ static size_t fill(struct device *device, struct chain *chain)
 {
     (void)device;
     uint8_t bytes[REQUEST_SIZE_MAX];
-    ssize_t count = getrandom(bytes, MIN(sizeof bytes, chain->writable.length), 0);
+    ssize_t count = random_fill(bytes, MIN(sizeof bytes, chain->writable.length));
     return count > 0 && spans_put(&chain->writable, bytes, (size_t)count) ? (size_t)count : 0;
 }
 

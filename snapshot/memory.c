@@ -1,5 +1,6 @@
 #include "snapshot/memory.h"
 
+#include <string.h>
 #include <sys/mman.h>
 
 #include "snapshot/manifest.h"
@@ -15,6 +16,13 @@ static bool map_at(uint8_t *start, size_t length, int fd, uint64_t offset)
     int flags = MAP_PRIVATE | MAP_FIXED | MAP_NORESERVE | (fd < 0 ? MAP_ANONYMOUS : 0);
     return mmap(start, length, PROT_READ | PROT_WRITE, flags, fd, fd < 0 ? 0 : (off_t)offset) !=
            MAP_FAILED;
+}
+
+/* The advice belongs to a mapping, so each new one needs it again. */
+static void advise(const struct memory *memory, uint64_t offset, uint64_t length)
+{
+    madvise(memory->host + offset, length,
+            memory->has_huge_pages ? MADV_HUGEPAGE : MADV_NOHUGEPAGE);
 }
 
 int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_layout *layout,
@@ -45,6 +53,14 @@ void memory_close(struct memory *memory)
     close_fd(&memory->pagemap);
 }
 
+void memory_use_huge_pages(struct memory *memory, bool is_wanted)
+{
+    if (memory->has_huge_pages == is_wanted)
+        return;
+    memory->has_huge_pages = is_wanted;
+    advise(memory, 0, memory->size);
+}
+
 void *memory_at(const struct memory *memory, uint64_t address, uint64_t length)
 {
     const struct memory_layout *layout = &memory->layout;
@@ -63,17 +79,18 @@ void memory_release(struct memory *memory, const void *start, size_t length)
     uint64_t first = round_up(offset, MEMORY_UNIT);
     uint64_t end = round_down(offset + length, MEMORY_UNIT);
     /* MADV_DONTNEED would bring back the snapshot's bytes, and keep them in later ones. */
-    if (first < end && map_at(memory->host + first, end - first, -1, 0))
-        bitmap_assign(&memory->released_units, (uint32_t)(first / MEMORY_UNIT),
-                      (uint32_t)(end / MEMORY_UNIT), true);
+    if (first >= end || !map_at(memory->host + first, end - first, -1, 0))
+        return;
+    advise(memory, first, end - first);
+    bitmap_assign(&memory->released_units, (uint32_t)(first / MEMORY_UNIT),
+                  (uint32_t)(end / MEMORY_UNIT), true);
 }
 
 static int32_t find_private_blocks(struct memory *memory, thaw_error *error)
 {
     struct bitmap *found = &memory->private_blocks;
     bitmap_assign(found, 0, found->size, false);
-    if (!private_pages_scan(memory->pagemap, memory->host, memory->size, found) &&
-        !private_pages_read(memory->pagemap, memory->host, memory->size, found))
+    if (!private_pages_find(memory->pagemap, memory->host, memory->size, found))
         return fail_errno(error, "cannot find the changed pages in /proc/self/pagemap");
     return THAW_OK;
 }
@@ -91,15 +108,45 @@ static bool is_released(const struct memory *memory, uint32_t block)
     return bitmap_has(&memory->released_units, block / UNIT_BLOCKS);
 }
 
+static bool page_equals_its_layer(const struct memory *memory, uint32_t first, uint32_t page_blocks)
+{
+    uint8_t stored[VOLUME_BLOCK];
+    if (extents_find(&memory->base->map, first)->layer == LAYER_NONE)
+        return false;
+    for (uint32_t block = first; block < first + page_blocks; block++) {
+        if (!volume_read_flat(memory->base, stored, sizeof stored, block * VOLUME_BLOCK) ||
+            memcmp(stored, memory->host + block * VOLUME_BLOCK, sizeof stored) != 0)
+            return false;
+    }
+    return true;
+}
+
+/*
+ * A private page need not have changed: when KVM has to wait for the host's disk, it copies even a
+ * page that the guest only reads. Leaving those out at the ends of a run never splits an extent.
+ */
+static int32_t put_private_run(const struct memory *memory, uint32_t first, uint32_t end,
+                               struct sink *sink, thaw_error *error)
+{
+    uint32_t page_blocks = (uint32_t)((uint64_t)getpagesize() / VOLUME_BLOCK);
+    while (first < end && page_equals_its_layer(memory, first, page_blocks))
+        first += page_blocks;
+    if (first == end)
+        return THAW_OK;
+    while (end - page_blocks > first &&
+           page_equals_its_layer(memory, end - page_blocks, page_blocks))
+        end -= page_blocks;
+    return changes_put_run(sink, first, end - first, memory->host + first * VOLUME_BLOCK, error);
+}
+
 int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error *error)
 {
     TRY(find_private_blocks(memory, error));
     uint32_t blocks = memory->private_blocks.size;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = bitmap_run_end(&memory->private_blocks, block, blocks);
-        const uint8_t *data = memory->host + block * VOLUME_BLOCK;
         TRY(bitmap_has(&memory->private_blocks, block)
-                ? changes_put_run(sink, block, end - block, data, error)
+                ? put_private_run(memory, block, end, sink, error)
                 : changes_put_zeros(sink, &memory->released_units, UNIT_BLOCKS, block, end, error));
     }
     return changes_put_end(sink, error);
@@ -119,6 +166,7 @@ static const struct layer *layer_at(const struct volume *volume, uint32_t block,
 static int32_t remap(struct memory *memory, const struct volume *base, thaw_error *error)
 {
     uint32_t blocks = volume_blocks(base);
+    bool has_mapped = false;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = blocks;
         const struct layer *wanted = layer_at(base, block, &end);
@@ -136,7 +184,10 @@ static int32_t remap(struct memory *memory, const struct volume *base, thaw_erro
         if (!map_at(memory->host + offset, (end - block) * VOLUME_BLOCK, wanted ? wanted->fd : -1,
                     offset))
             return fail_errno(error, "cannot map the snapshot's memory");
+        has_mapped = true;
     }
+    if (has_mapped || !memory->base)
+        advise(memory, 0, memory->size);
     memory->base = base;
     bitmap_clear(&memory->released_units);
     return THAW_OK;

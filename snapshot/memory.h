@@ -19,6 +19,7 @@ struct memory {
     struct memory_layout layout;
     const struct volume *base; /* NULL until the first rebase */
     int pagemap;
+    bool has_huge_pages;
     struct bitmap private_blocks;
     struct bitmap released_units; /* of MEMORY_UNIT: given back by the guest since the rebase */
 };
@@ -35,6 +36,9 @@ void *memory_at(const struct memory *memory, uint64_t address, uint64_t length);
 void memory_release(struct memory *memory, const void *start, size_t length);
 
 /* For the rest, nothing else may be using the memory. */
+
+/* They are off from the first rebase on, unless this asks for them. */
+void memory_use_huge_pages(struct memory *memory, bool is_wanted);
 
 /* Sends what differs from the base. The memory stays as it is. */
 int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error *error);

@@ -32,6 +32,7 @@ static void mark(struct bitmap *found, uint64_t offset, uint64_t end)
     bitmap_assign(found, (uint32_t)(offset / VOLUME_BLOCK), (uint32_t)(end / VOLUME_BLOCK), true);
 }
 
+/* Takes time by the pages in use, and needs Linux 6.7. */
 static bool scan(int pagemap, const uint8_t *start, size_t size, uint64_t excluded,
                  struct bitmap *found)
 {
@@ -57,17 +58,9 @@ static bool scan(int pagemap, const uint8_t *start, size_t size, uint64_t exclud
     return true;
 }
 
-bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
-{
-    return scan(pagemap, start, size, SCAN_IS_FILE, found);
-}
-
-bool mapped_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
-{
-    return scan(pagemap, start, size, 0, found);
-}
-
-bool private_pages_read(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
+/* Takes time by `size`, about a millisecond for each GiB. */
+static bool read_entries(int pagemap, const uint8_t *start, size_t size, uint64_t excluded,
+                         struct bitmap *found)
 {
     uint64_t entries[BATCH];
     size_t page_size = (size_t)getpagesize();
@@ -77,10 +70,20 @@ bool private_pages_read(int pagemap, const uint8_t *start, size_t size, struct b
         if (!io_read_at(pagemap, entries, count * sizeof entries[0], position))
             return false;
         for (size_t i = 0; i < count; i++, offset += page_size) {
-            if ((entries[i] & (ENTRY_IS_PRESENT | ENTRY_IS_SWAPPED)) &&
-                !(entries[i] & ENTRY_IS_FILE))
+            if ((entries[i] & (ENTRY_IS_PRESENT | ENTRY_IS_SWAPPED)) && !(entries[i] & excluded))
                 mark(found, offset, offset + page_size);
         }
     }
     return true;
+}
+
+bool private_pages_find(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
+{
+    return scan(pagemap, start, size, SCAN_IS_FILE, found) ||
+           read_entries(pagemap, start, size, ENTRY_IS_FILE, found);
+}
+
+bool mapped_pages_find(int pagemap, const uint8_t *start, size_t size, struct bitmap *found)
+{
+    return scan(pagemap, start, size, 0, found) || read_entries(pagemap, start, size, 0, found);
 }

@@ -12,18 +12,13 @@
 #include "snapshot/bitmap.h"
 
 /*
- * Each sets one bit of `found` for every VOLUME_BLOCK of such a page, or fails with errno.
- * `pagemap` is /proc/self/pagemap.
+ * Sets one bit of `found` for every VOLUME_BLOCK of such a page, or fails with errno. `pagemap` is
+ * /proc/self/pagemap.
  */
-
-/* Takes time by the pages in use, and needs Linux 6.7. */
-bool private_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
+bool private_pages_find(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
 
 /* Likewise, but finds every page that is mapped, shared or not. */
-bool mapped_pages_scan(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
-
-/* Takes time by `size`, about a millisecond for each GiB. */
-bool private_pages_read(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
+bool mapped_pages_find(int pagemap, const uint8_t *start, size_t size, struct bitmap *found);
 
 /* PAGEMAP_SCAN, which older headers lack. The system-call filter needs it too. */
 #define PAGEMAP_SCAN_IOCTL 0xc0606610U

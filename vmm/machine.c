@@ -1,7 +1,5 @@
 #include "vmm/machine.h"
 
-#include <sys/mman.h>
-
 #include "devices/balloon.h"
 #include "devices/net.h"
 #include "devices/rng.h"
@@ -202,7 +200,7 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
     TRY(rebase(machine, fds, fd_count, platform.has_coherent_code ? REBASE_OVERWRITE : REBASE_DROP,
                error));
     /* A clone that touches one new page should not pay for 2 MiB. */
-    madvise(vm->memory.host, vm->memory.size, MADV_NOHUGEPAGE);
+    memory_use_huge_pages(&vm->memory, false);
 
     struct decoder decoder = {.data = machine->base->machine,
                               .length = machine->base->machine_length};
@@ -213,8 +211,8 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
     load_working_sets(machine, &decoder);
     if (decoder.length > 0)
         return fail(error, THAW_E_INCOMPATIBLE, "the snapshot's machine needs a newer thaw");
-    if (!working_set_start_recording(vm, machine->recorder))
-        close_fd(&machine->recorder);
+    if (machine->recorded_set)
+        working_set_start_recording(vm, machine->recorder);
     return THAW_OK;
 }
 
@@ -222,7 +220,7 @@ int32_t machine_boot(struct machine *machine, const struct boot_files *files, th
 {
     struct vm *vm = &machine->vm;
     /* A boot touches tens of MiB for the first time, and huge pages spare it most of the faults. */
-    madvise(vm->memory.host, vm->memory.size, MADV_HUGEPAGE);
+    memory_use_huge_pages(&vm->memory, true);
     return arch_boot(vm, files, error);
 }
 
@@ -266,7 +264,7 @@ int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error
 {
     struct encoder record = {0};
     struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
-    if (machine->recorder >= 0)
+    if (machine->recorded_set)
         working_set_save_recorded(&machine->vm, machine->recorded_set, &record);
     if (!record.failed)
         send_state(&record, &socket.sink, NULL);

@@ -23,7 +23,7 @@ struct machine {
     struct encoder working_sets; /* the records that later snapshots inherit */
     struct decoder cell_set;     /* in `base`; empty once it has been faulted in */
     enum working_set recorded_set;
-    int recorder; /* -1 unless a working set is being recorded */
+    int recorder; /* for working_set_start_recording */
 };
 
 /* Takes `kvm` and `pagemap`. Starts no thread, and reads nothing that a guest wrote. */

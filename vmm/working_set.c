@@ -10,6 +10,8 @@
 
 /* Bounds what a snapshot can make a start do. A typical set has a tenth of this. */
 #define BLOCKS_MAX 16384U
+/* Half of the mappings that Linux allows a process by default. */
+#define PIECES_MAX 32768U
 #define FEATURE_WP_ASYNC (1U << 15)
 
 static const char *const record_names[] = {
@@ -34,14 +36,44 @@ int working_set_open_recorder(void)
     return fd >= 0 && ioctl(fd, UFFDIO_API, &api) == 0 ? take_fd(&fd) : -1;
 }
 
-/* Nothing gets protected. Registering only stops Linux from mapping the neighbours of a page. */
-bool working_set_start_recording(const struct vm *vm, int recorder)
+/* Nothing gets protected. Registering is enough. */
+static bool register_recorder(const struct memory *memory, int recorder)
 {
     struct uffdio_register request = {
-        .range = {.start = (uintptr_t)vm->memory.host, .len = vm->memory.size},
+        .range = {.start = (uintptr_t)memory->host, .len = memory->size},
         .mode = UFFDIO_REGISTER_MODE_WP,
     };
     return recorder >= 0 && ioctl(recorder, UFFDIO_REGISTER, &request) == 0;
+}
+
+static uint64_t bytes_in_layers(const struct extents *map)
+{
+    uint64_t blocks = 0;
+    for (uint32_t i = 0; i < map->count; i++)
+        blocks += map->items[i].layer == LAYER_NONE ? 0 : map->items[i].end - extents_start(map, i);
+    return blocks * VOLUME_BLOCK;
+}
+
+/* A fault never maps beyond its own mapping, and advice on every other piece makes each one. */
+static void split_mappings(const struct memory *memory)
+{
+    const struct extents *map = &memory->base->map;
+    uint64_t piece = round_up(bytes_in_layers(map) / PIECES_MAX + 1, (uint64_t)getpagesize());
+    for (uint32_t i = 0; i < map->count; i++) {
+        if (map->items[i].layer == LAYER_NONE)
+            continue;
+        uint64_t end = map->items[i].end * VOLUME_BLOCK;
+        for (uint64_t offset = extents_start(map, i) * VOLUME_BLOCK; offset < end;
+             offset += 2 * piece)
+            madvise(memory->host + offset, MIN(piece, end - offset), MADV_RANDOM);
+    }
+}
+
+/* Linux maps the neighbours of a page that is read, and they would count as touched. */
+void working_set_start_recording(const struct vm *vm, int recorder)
+{
+    if (!register_recorder(&vm->memory, recorder))
+        split_mappings(&vm->memory);
 }
 
 static void put_record(enum working_set set, struct encoder *encoder, struct encoder *runs)
@@ -61,8 +93,8 @@ void working_set_save_recorded(const struct vm *vm, enum working_set set, struct
     struct bitmap written = {0};
     struct encoder runs = {0};
     bool is_known = bitmap_open(&touched, blocks) && bitmap_open(&written, blocks) &&
-                    mapped_pages_scan(memory->pagemap, memory->host, memory->size, &touched) &&
-                    private_pages_scan(memory->pagemap, memory->host, memory->size, &written);
+                    mapped_pages_find(memory->pagemap, memory->host, memory->size, &touched) &&
+                    private_pages_find(memory->pagemap, memory->host, memory->size, &written);
     for (uint32_t block = 0, end; is_known && block < blocks; block = end) {
         end = bitmap_run_end(&written, block, bitmap_run_end(&touched, block, blocks));
         struct run run = {block, end - block, bitmap_has(&written, block)};
@@ -106,7 +138,8 @@ void working_set_save_inherited(enum working_set set, struct decoder runs, struc
     put_record(set, encoder, &kept);
 }
 
-/* Fills KVM's own page tables too, so that the guest makes no exit at all. Needs Linux 6.11. */
+/* Fills KVM's own page tables too, so that the guest makes no exit at all. x86-64 has it from 6.11.
+ */
 static bool map_for_guest(const struct vm *vm, uint64_t offset, uint64_t length)
 {
     const struct memory_layout *layout = &vm->memory.layout;
@@ -133,5 +166,8 @@ void working_set_fault_in(const struct vm *vm, struct decoder runs)
         if (run.is_written)
             madvise(vm->memory.host + offset, length, MADV_POPULATE_WRITE);
         can_map_for_guest = can_map_for_guest && map_for_guest(vm, offset, length);
+        /* The guest then exits on each page, but KVM finds it mapped. */
+        if (!can_map_for_guest && !run.is_written)
+            madvise(vm->memory.host + offset, length, MADV_POPULATE_READ);
     }
 }

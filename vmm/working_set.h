@@ -1,7 +1,6 @@
 /*
  * The pages that a template's clones touch first. Faulting them in before the guest runs costs a
- * fraction of the exits that it saves. It is only a hint: a host that cannot record or use it is
- * just slower.
+ * fraction of the exits that it saves. It is only a hint: a host that cannot use it is just slower.
  */
 #ifndef VMM_WORKING_SET_H
 #define VMM_WORKING_SET_H
@@ -9,11 +8,11 @@
 #include "base/monitor_wire.h"
 #include "vmm/vm.h"
 
-/* Before the jail is sealed. Gives a descriptor for the next call, or -1. */
+/* Before the jail is sealed. Gives a userfaultfd that speeds up the next call, or -1. */
 int working_set_open_recorder(void);
 
 /* After the memory is mapped, and before the guest runs. */
-bool working_set_start_recording(const struct vm *vm, int recorder);
+void working_set_start_recording(const struct vm *vm, int recorder);
 
 /* Encodes the pages that were touched since then, as a record that ends a machine's state. */
 void working_set_save_recorded(const struct vm *vm, enum working_set set, struct encoder *encoder);

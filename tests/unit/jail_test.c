@@ -1,11 +1,8 @@
 /* Enters the real jail, as the caller and, if that is root, as an ordinary user too. */
 #include <fcntl.h>
-#include <linux/filter.h>
 #include <linux/landlock.h>
-#include <linux/seccomp.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -16,6 +13,7 @@
 #include "lib/monitor.h"
 #include "lib/shelf.h"
 #include "tests/support/jail_actions.h"
+#include "tests/support/refused_call.h"
 #include "tests/support/suite.h"
 #include "tests/support/volumes.h"
 #include "vmm/jail.h"
@@ -76,20 +74,6 @@ static void set_up(void)
     seen = mmap(NULL, sizeof *seen, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
 }
 
-/* Plays a host that lacks something, for this process alone. */
-static void make_call_fail(long call)
-{
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog program = {COUNT_OF(steps), steps};
-    REQUIRE(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0);
-    REQUIRE(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0);
-}
-
 static int32_t enter(const struct cell *cell)
 {
     /* So much memory, since the sanitizer has reserved terabytes. */
@@ -138,11 +122,18 @@ static void check_action(const struct action *action, struct cell cell, enum out
                   cell.layers, outcome);
 }
 
+/* glibc may open a file for reading by itself, so that alone is refused and not fatal. */
+static enum outcome outcome_under_seccomp(const struct action *action)
+{
+    return strcmp(action->name, "read_a_file") == 0 ? FAILED : KILLED;
+}
+
 START_TEST(each_action_works_outside_the_jail_and_is_fatal_inside)
 {
     for (const struct action *action = forbidden_actions; action->name; action++) {
         check_action(action, (struct cell){.user = user_for(_i)}, SUCCEEDED);
-        check_action(action, (struct cell){user_for(_i), .layers = THAW_JAIL_ALL}, KILLED);
+        check_action(action, (struct cell){user_for(_i), .layers = THAW_JAIL_ALL},
+                     outcome_under_seccomp(action));
     }
 }
 END_TEST
@@ -152,7 +143,8 @@ START_TEST(each_layer_holds_on_its_own)
     long landlock = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
     uint32_t scopes = landlock >= SCOPED_LANDLOCK_VERSION ? LANDLOCK_SCOPES : 0;
     for (const struct action *action = forbidden_actions; action->name; action++) {
-        check_action(action, (struct cell){user_for(_i), .layers = THAW_JAIL_SECCOMP}, KILLED);
+        check_action(action, (struct cell){user_for(_i), .layers = THAW_JAIL_SECCOMP},
+                     outcome_under_seccomp(action));
         if (action->also_stopped_by & THAW_JAIL_NAMESPACES)
             check_action(action, (struct cell){user_for(_i), .layers = THAW_JAIL_NAMESPACES},
                          FAILED);

@@ -1,5 +1,6 @@
 /* Guest memory and its layers against a flat array, through long seeded runs. */
 #include <fcntl.h>
+#include <limits.h>
 #include <stdarg.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -131,16 +132,72 @@ START_TEST(memory_equals_its_model)
 }
 END_TEST
 
-/* More runs than one call of either kind returns. */
-START_TEST(exactly_the_written_pages_are_found)
+static void rebase_on_letters(void)
 {
     struct tape changes = blank_tape();
     struct volume full = {0};
-    size_t page = (size_t)getpagesize();
     REQUIRE_OK(volume_copy(&full, &origin, error));
     tape_put_blocks(&changes, 0, BLOCKS, 'a');
     commit_tape(&full, &changes);
     rebase(full, REBASE_DROP);
+}
+
+/* Counts the mappings of the guest's memory, and those among them that have the flag. */
+static size_t count_mappings(const char *flag, size_t *flagged)
+{
+    char line[LINE_MAX];
+    size_t count = 0;
+    bool is_guests = false;
+    FILE *file = fopen("/proc/self/smaps", "re");
+    for (*flagged = 0; fgets(line, sizeof line, file);) {
+        char *end;
+        uintptr_t start = strtoull(line, &end, 16);
+        if (*end == '-')
+            is_guests = start - (uintptr_t)memory.host < SIZE;
+        if (is_guests && strstr(line, "VmFlags:")) {
+            count++;
+            *flagged += strstr(line, flag) != NULL;
+        }
+    }
+    fclose(file);
+    return count;
+}
+
+START_TEST(the_choice_of_huge_pages_outlasts_a_release_and_a_rebase)
+{
+    const char *flag = _i ? " hg" : " nh";
+    size_t flagged;
+    memory_use_huge_pages(&memory, _i);
+    rebase_on_letters();
+    ck_assert(count_mappings(flag, &flagged) == 1 && flagged == 1);
+    memory_release(&memory, memory.host + MEMORY_UNIT, MEMORY_UNIT);
+    ck_assert(count_mappings(flag, &flagged) == 3 && flagged == 3);
+}
+END_TEST
+
+START_TEST(a_page_that_was_copied_but_not_changed_is_not_saved)
+{
+    struct tape changes = blank_tape();
+    struct run_header run;
+    size_t page = (size_t)getpagesize();
+    rebase_on_letters();
+    memset(memory.host, 'a', 5 * page);
+    memory.host[3 * page - 1] = 'b';
+    memset(memory.host + 9 * page, 'a', page);
+    REQUIRE_OK(memory_put_changes(&memory, &changes.sink, error));
+    REQUIRE_OK(changes.source.get(&changes.source, &run, sizeof run, error));
+    ck_assert(run.first * VOLUME_BLOCK == 2 * page && run.count * VOLUME_BLOCK == page);
+    ck_assert_uint_eq(changes.bytes.length, 2 * sizeof run + page);
+    free(changes.bytes.data);
+}
+END_TEST
+
+/* More runs than one call of either kind returns. */
+START_TEST(exactly_the_written_pages_are_found)
+{
+    struct tape changes = blank_tape();
+    size_t page = (size_t)getpagesize();
+    rebase_on_letters();
     for (size_t at = 0; at < SIZE; at += 2 * page)
         memory.host[at] = memory.host[at + page];
 
@@ -172,6 +229,8 @@ Suite *test_suite(void)
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, memory_equals_its_model, 0, soaking() ? 16 : 4);
     tcase_add_loop_test(tests, exactly_the_written_pages_are_found, 0, 2);
+    tcase_add_loop_test(tests, the_choice_of_huge_pages_outlasts_a_release_and_a_rebase, 0, 2);
+    tcase_add_test(tests, a_page_that_was_copied_but_not_changed_is_not_saved);
     tcase_add_test(tests, an_address_range_must_lie_whole_in_one_part_of_memory);
     suite_add_tcase(suite, tests);
     return suite;

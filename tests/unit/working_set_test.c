@@ -1,9 +1,13 @@
 /* The records of what a clone touches first, and when they are faulted in. */
+#include <fcntl.h>
+
+#include "snapshot/private_pages.h"
 #include "tests/support/fake_kvm.h"
 #include "tests/support/suite.h"
 #include "vmm/working_set.h"
 
 #define LAST_BLOCK ((uint32_t)(MEMORY_MIN / VOLUME_BLOCK) - 1)
+#define FAR 1024 /* blocks: beyond the neighbours that a fault maps */
 
 static struct machine machine;
 static uint64_t mapped_bytes;
@@ -66,6 +70,31 @@ START_TEST(only_the_first_cell_faults_in_and_a_paused_guest_stays_paused)
 }
 END_TEST
 
+START_TEST(where_kvm_cannot_map_ahead_the_host_does_and_copies_only_what_is_written)
+{
+    struct memory *memory = &machine.vm.memory;
+    struct volume base = {0};
+    struct tape changes = blank_tape();
+    struct bitmap mapped, copied;
+    REQUIRE_OK(volume_grow(&base, MEMORY_MIN, error));
+    tape_put_blocks(&changes, 0, 4 * FAR, 'a');
+    commit_tape(&base, &changes);
+    REQUIRE_OK(memory_rebase(memory, &base, REBASE_DROP, error));
+
+    fake_kvm_is_old = true;
+    working_set_fault_in(&machine.vm, RUNS(FAR, 1, false, 2 * FAR, 1, true));
+    AUTO_CLOSE int pagemap = open("/proc/self/pagemap", O_RDONLY);
+    ck_assert(bitmap_open(&mapped, LAST_BLOCK + 1) && bitmap_open(&copied, LAST_BLOCK + 1));
+    ck_assert(mapped_pages_find(pagemap, memory->host, memory->size, &mapped));
+    ck_assert(private_pages_find(pagemap, memory->host, memory->size, &copied));
+    ck_assert(bitmap_has(&mapped, FAR) && !bitmap_has(&copied, FAR));
+    ck_assert(bitmap_has(&copied, 2 * FAR) && !bitmap_has(&mapped, 3 * FAR));
+    bitmap_close(&mapped);
+    bitmap_close(&copied);
+    volume_close(&base);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("working set");
@@ -74,6 +103,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, either_record_may_be_missing_and_descendants_only_read);
     tcase_add_test(tests, a_run_outside_the_memory_ends_the_set);
     tcase_add_test(tests, only_the_first_cell_faults_in_and_a_paused_guest_stays_paused);
+    tcase_add_test(tests, where_kvm_cannot_map_ahead_the_host_does_and_copies_only_what_is_written);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -4,7 +4,8 @@
 #include <inttypes.h>
 #include <libfdt.h>
 #include <stdio.h>
-#include <sys/random.h>
+
+#include "base/random.h"
 
 /* A panic reboots at once, which ends the sandbox. */
 #define PLATFORM_ARGS "console=ttyS0 earlycon panic=-1"
@@ -194,7 +195,7 @@ int32_t device_tree_write(const struct vm *vm, const struct chosen *chosen, void
                           thaw_error *error)
 {
     uint8_t seed[SEED_SIZE];
-    if (getrandom(seed, sizeof seed, 0) != sizeof seed)
+    if (random_fill(seed, sizeof seed) != sizeof seed)
         return fail_errno(error, "cannot get a random seed for the guest");
 
     struct writer writer = {.tree = tree, .failure = fdt_create(tree, DEVICE_TREE_SIZE_MAX)};

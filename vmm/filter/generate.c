@@ -97,6 +97,8 @@ static const struct {
     {"madvise", {IS(2, MADV_DONTNEED)}},
     {"madvise", {IS(2, MADV_HUGEPAGE)}},
     {"madvise", {IS(2, MADV_NOHUGEPAGE)}},
+    {"madvise", {IS(2, MADV_RANDOM)}},
+    {"madvise", {IS(2, MADV_POPULATE_READ)}},
     {"madvise", {IS(2, MADV_POPULATE_WRITE)}},
     /* A futex that is not private could be in a layer, and so reach another monitor. */
     {"futex", {IS(1, FUTEX_WAIT_PRIVATE)}},
@@ -161,6 +163,10 @@ int main(int argc, char **argv)
         const struct scmp_arg_cmp *conditions = narrow_calls[i].conditions;
         allow(filter, narrow_calls[i].name, conditions[1].op ? 2 : 1, conditions);
     }
+    /* Some versions of glibc look into /sys whenever the heap grows, and can do without. */
+    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EACCES), SCMP_SYS(openat), 1,
+                           SCMP_A2(SCMP_CMP_MASKED_EQ, INT_BITS & ~O_CLOEXEC, O_RDONLY)),
+          "openat");
     allow_ioctls(filter, common_ioctls);
     allow_ioctls(filter, architecture == SCMP_ARCH_X86_64 ? x86_64_ioctls : aarch64_ioctls);
 
