@@ -144,9 +144,10 @@ bool disk_zero(struct disk *disk, uint64_t offset, uint64_t length)
     return write_zeros(disk, offset, whole_start) && write_zeros(disk, whole_end, end);
 }
 
+/* A scratch file has no name, so nothing in it could be found after the host had crashed. */
 bool disk_flush(struct disk *disk)
 {
-    return disk->base->mode == THAW_DISK_READ_ONLY || fdatasync(disk->scratch) == 0;
+    return !writes_through(disk) || fdatasync(disk->scratch) == 0;
 }
 
 static int32_t put_written(const struct disk *disk, uint32_t block, uint32_t end, struct sink *sink,

@@ -159,9 +159,17 @@ START_TEST(a_discard_returns_the_space)
 }
 END_TEST
 
-START_TEST(a_flush_reaches_the_host_and_so_does_its_failure)
+START_TEST(a_private_disk_is_never_synced)
 {
     attach(MIB, THAW_DISK_PRIVATE);
+    ck_assert(write_sectors(0, 1, 'w') == OK && request(TYPE(FLUSH), 0, 0) == OK);
+    ck_assert_int_eq(syncs, 0);
+}
+END_TEST
+
+START_TEST(a_flush_reaches_the_host_and_so_does_its_failure)
+{
+    attach(MIB, THAW_DISK_WRITE_THROUGH);
     ck_assert(write_sectors(0, 1, 'w') == OK && syncs == 0);
     ck_assert(request(TYPE(FLUSH), 0, 0) == OK && syncs == 1);
     sync_failure = EIO;
@@ -236,7 +244,7 @@ END_TEST
 START_TEST(the_rate_holds_a_request_back_until_it_is_paid_for)
 {
     struct vring_used_elem used;
-    attach(MIB, THAW_DISK_PRIVATE);
+    attach(MIB, THAW_DISK_WRITE_THROUGH);
     /* At one byte a second, the first sector takes minutes to pay for. */
     account.rate.bytes_per_second = 1;
     ck_assert_int_eq(write_sectors(0, 1, 'w'), OK);
@@ -261,6 +269,7 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, the_size_and_the_last_sector_are_right, 0, COUNT_OF(sizes));
     tcase_add_loop_test(tests, writes_and_discards_keep_their_neighbours, 0, 2);
     tcase_add_test(tests, a_discard_returns_the_space);
+    tcase_add_test(tests, a_private_disk_is_never_synced);
     tcase_add_test(tests, a_flush_reaches_the_host_and_so_does_its_failure);
     tcase_add_test(tests, every_change_is_flushed_for_a_driver_that_cannot_ask);
     tcase_add_test(tests, a_read_only_disk_says_so_and_refuses);
