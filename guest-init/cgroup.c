@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 #include "guest-init/setting.h"
 
@@ -14,6 +16,7 @@
 #define MEMORY_RESERVE_SHARE 64
 /* A task that is stuck in the kernel for longer cannot run user code before the thaw either. */
 #define FREEZE_WAIT_MS 1000
+#define FIRST_FREEZE_PAUSE_NS 100000
 
 struct cgroup {
     int fd;
@@ -54,14 +57,28 @@ bool cgroups_open(void)
     return true;
 }
 
+/* Linux announces at most one change in 10 ms or so, so the file is read again sooner than that. */
+bool cgroup_await_frozen(int events)
+{
+    struct pollfd change = {.fd = events, .events = POLLPRI};
+    int64_t pause_ns = FIRST_FREEZE_PAUSE_NS;
+    for (int64_t waited_ns = 0; !setting_read_from(events, "frozen "); pause_ns += pause_ns / 2) {
+        if (waited_ns >= FREEZE_WAIT_MS * NS_PER_MS)
+            return false;
+        ppoll(&change, 1, &(struct timespec){.tv_nsec = pause_ns}, NULL);
+        waited_ns += pause_ns;
+    }
+    return true;
+}
+
 void cgroups_freeze(void)
 {
     if (parent < 0 || write(freezer, "1", 1) < 0)
         return;
     AUTO_CLOSE int events = openat(parent, "cgroup.events", O_RDONLY | O_CLOEXEC);
-    struct pollfd change = {.fd = events, .events = POLLPRI};
-    while (!setting_read_from(events, "frozen ") && poll(&change, 1, FREEZE_WAIT_MS) > 0)
-        continue;
+    /* The tasks freeze only once they get the CPU. */
+    sched_yield();
+    cgroup_await_frozen(events);
 }
 
 void cgroups_thaw(void)

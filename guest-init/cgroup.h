@@ -20,6 +20,9 @@ bool cgroups_open(void);
 void cgroups_freeze(void);
 void cgroups_thaw(void);
 
+/* Waits a while for the open cgroup.events to say so. */
+bool cgroup_await_frozen(int events);
+
 /* Clears away the cgroups that have emptied, and has one ready for the next command. */
 void cgroups_tidy(void);
 
