@@ -45,6 +45,13 @@ def test_the_lab_can_be_ruled_out(cli, first_uses, variables):
     assert ON_HARDWARE or "thaw lab" in result.stderr
 
 
+def test_a_required_jail_rules_out_the_lab(cli):
+    for line in ("run --require-jail -- true", "create jailed --require-jail", "mcp --require-jail"):
+        refusal = cli(*line.split(), env={"THAW_LAB": "always"}, status=125).stderr
+        assert "--require-jail rules out the lab" in refusal
+        assert NOTICE not in refusal
+
+
 def test_stored_state_needs_no_lab(cli, first_uses):
     for line in ("snapshot box kept", "fork box twin", "reset twin kept", "rm twin kept"):
         assert cli(*line.split(), env={"THAW_LAB": "always"}, status=0).stderr == ""

@@ -57,10 +57,24 @@ static int32_t rehearse(thaw_error *error)
     return code == THAW_E_CORRUPT || code == THAW_E_INVALID ? code : THAW_OK;
 }
 
+static const char *reason_for_lab(void)
+{
+    return is_set_to("THAW_LAB", "always") ? "THAW_LAB is always" : "there is no hardware KVM";
+}
+
+static int32_t refuse_lab(const char *demand, thaw_error *error)
+{
+    return cli_fail(error, THAW_E_NO_KVM,
+                    "%s, and %s rules out the lab, which is not a security boundary",
+                    reason_for_lab(), demand);
+}
+
 int32_t rerun_in_lab(char **argv, thaw_error *error)
 {
     const char *stored = cli.vm == NAMED_SANDBOX ? cli.name : cli.machine.from;
     thaw_entry entry = {.size = sizeof entry};
+    if (cli.machine.required_jail)
+        return refuse_lab("--require-jail", error);
     /* Waiting is cheaper out here. The lab shares the store's locks, and takes the turn itself. */
     if (stored && thaw_store_stat(cli.store, stored, &entry, NULL) == THAW_OK &&
         entry.kind != THAW_KIND_IMAGE) {
@@ -72,8 +86,7 @@ int32_t rerun_in_lab(char **argv, thaw_error *error)
     argv[0] = realpath("/proc/self/exe", NULL);
     if (!argv[0])
         return cli_fail_errno(error, "cannot find this program's own file");
-    notice("%s, so this runs in the lab: slower, and not a security boundary",
-           is_set_to("THAW_LAB", "always") ? "THAW_LAB is always" : "there is no hardware KVM");
+    notice("%s, so this runs in the lab: slower, and not a security boundary", reason_for_lab());
     cli.status = lab_run(&cli.lab, argv);
     return THAW_OK;
 }
