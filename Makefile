@@ -28,13 +28,17 @@ all:
 show = $(if $(V),,@printf '  %-7s %s\n' $(1) $(or $(2),$@);) mkdir -p $(@D);
 
 CFLAGS ?= -O2 -g
-WARNINGS := -Wall -Wextra -Werror -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
-	-Wformat-security -Wundef
+# CI sets WERROR. A newer compiler's new warning must not stop a user's build.
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
+	-Wformat-security -Wundef $(if $(WERROR),-Werror)
 LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Ilib -I$(BUILD)/generated
 COMMON_CFLAGS = $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden -ffunction-sections \
 	-fdata-sections -fstack-protector-strong -fstack-clash-protection -fdebug-prefix-map=$(CURDIR)=.
 COMMON_LDFLAGS := -pthread -Wl,--gc-sections,--as-needed,-z,relro,-z,now,-z,noexecstack
-RELEASE_CFLAGS = $(PACKAGE_CFLAGS) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 $(CPPFLAGS) $(CFLAGS)
+# Before GCC 12, glibc answers the third level with a warning.
+FORTIFY := $(shell $(CC) -O2 -Werror -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -include features.h \
+	-fsyntax-only -x c /dev/null 2>/dev/null && echo 3 || echo 2)
+RELEASE_CFLAGS = $(PACKAGE_CFLAGS) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=$(FORTIFY) $(CPPFLAGS) $(CFLAGS)
 
 # pkg-config names, to which a fragment in mk/ may add.
 LIBTHAW_PACKAGES := zlib

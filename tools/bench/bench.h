@@ -7,6 +7,7 @@
 
 #include "tools/bench/questions.h"
 #include "tools/cli/cli.h"
+#include "tools/cli/host_files.h"
 
 #define KIB 1024ULL
 #define MIB (1024 * KIB)
@@ -93,9 +94,6 @@ void finish_results(void);
 json_t *find_series(const char *name);
 double series_figure(const json_t *series, const char *key);
 const char *series_text(const json_t *series, const char *key);
-
-/* The number after `key` in a file of /proc, or -1. */
-double proc_number(const char *path, const char *key);
 
 /* ---- targets.c, table.c and chart.c ---- */
 

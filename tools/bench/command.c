@@ -107,16 +107,6 @@ static int32_t check_bench(thaw_error *error)
     return check_output(chart_path, error);
 }
 
-static const char *scratch_folder(void)
-{
-    const char *choices[] = {parent_folder, getenv("THAW_SCRATCH_DIR"), getenv("TMPDIR")};
-    for (size_t i = 0; i < COUNT_OF(choices); i++) {
-        if (choices[i] && *choices[i])
-            return choices[i];
-    }
-    return "/var/tmp";
-}
-
 __attribute__((format(printf, 2, 3))) static void add_word_as(struct word_list *words,
                                                               const char *format, ...)
 {
@@ -224,7 +214,8 @@ static int32_t measure(thaw_error *error)
             here[here_count++] = row;
     }
     if (here_count > 0)
-        CLI_TRY(run_rows(here, scratch_folder(), error));
+        CLI_TRY(run_rows(here, parent_folder && *parent_folder ? parent_folder : scratch_folder(),
+                         error));
     if (lab_count > 0)
         run_in_lab(in_lab);
     return THAW_OK;

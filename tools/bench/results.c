@@ -68,31 +68,6 @@ void record_absence(const struct row *row, const char *reason)
                                                     json_from_text(reason)));
 }
 
-/* What follows `key` on the first line that starts with it. The caller frees that. */
-static char *proc_text(const char *path, const char *key)
-{
-    char line[LINE_MAX];
-    char *found = NULL;
-    FILE *file = fopen(path, "re");
-    while (file && !found && fgets(line, sizeof line, file)) {
-        if (strncmp(line, key, strlen(key)) != 0)
-            continue;
-        const char *value = line + strlen(key) + strspn(line + strlen(key), " \t:");
-        found = allocated(strndup(value, strcspn(value, "\n")));
-    }
-    if (file)
-        fclose(file);
-    return found;
-}
-
-double proc_number(const char *path, const char *key)
-{
-    char *text = proc_text(path, key);
-    double number = text ? strtod(text, NULL) : -1;
-    free(text);
-    return number;
-}
-
 void describe_host(void)
 {
     struct utsname system = {0};

@@ -1,6 +1,5 @@
 /* Takes the samples: the rows of a group in turn, so that the host's noise falls on all alike. */
 #include <errno.h>
-#include <ftw.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -10,8 +9,6 @@
 #include <sys/wait.h>
 
 #include "tools/bench/bench.h"
-
-#define OPEN_FOLDERS_MAX 16
 
 struct progress {
     const struct row *row;
@@ -127,13 +124,6 @@ static void run_groups(const struct row *const *rows)
     }
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
-{
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
-}
-
 /* A thousand sandboxes need more descriptors than the usual soft limit. */
 static void allow_many_files(void)
 {
@@ -169,7 +159,7 @@ int32_t run_rows(const struct row *const *rows, const char *parent_folder, thaw_
         return cli_fail_errno(error, "cannot make a folder in %s", parent_folder);
     catch_signals(note_signal);
     int32_t status = run_in_folder(rows, error);
-    nftw(bench.folder, remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    remove_tree(bench.folder);
     catch_signals(SIG_DFL);
     if (stop_signal)
         raise(stop_signal);

@@ -8,7 +8,6 @@
 
 #define LARGE_PROBE (GROWTH * (128 * MIB))
 #define LARGE_LINUX (GROWTH * (512 * MIB))
-#define OPEN_FOLDERS_MAX 16
 /* Lets a sandbox that was made off the clock go idle, as one that waits for work is. */
 #define REST_MS 5
 

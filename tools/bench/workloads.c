@@ -1,12 +1,8 @@
-/* The probe's question, and the snapshots from which thaw's own rows start. */
-#include <errno.h>
+/* Each row's question, and the snapshots from which thaw's own rows start. */
 #include <inttypes.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include "probe/protocol.h"
 #include "tools/bench/bench.h"
+#include "tools/cli/probe.h"
 
 #define PROBE_MEMORY (128 * MIB)
 #define PAGES_PER_LAYER 16
@@ -24,38 +20,11 @@ void destroy_sandbox(thaw_sandbox **sandbox)
     *sandbox = NULL;
 }
 
-/* The probe counts the request, stores that count in `pages` pages, and sums what they held. */
-static int32_t call_probe(thaw_sandbox *sandbox, uint64_t pages, struct probe_reply *reply,
-                          thaw_error *error)
-{
-    struct probe_request request = {.operation = PROBE_WRITE, .amount = pages};
-    struct pollfd stream = {.events = POLLIN};
-    CLI_TRY(thaw_vsock_connect(sandbox, PROBE_PORT, 0, &stream.fd, error));
-    bool answered = send(stream.fd, &request, sizeof request, MSG_NOSIGNAL) == sizeof request &&
-                    TEMP_FAILURE_RETRY(poll(&stream, 1, PATIENCE_MS)) == 1 &&
-                    recv(stream.fd, reply, sizeof *reply, MSG_WAITALL) == sizeof *reply;
-    close(stream.fd);
-    if (answered)
-        return THAW_OK;
-    CLI_TRY(thaw_sandbox_check(sandbox, error));
-    return cli_fail(error, THAW_E_PROTOCOL, "the probe did not answer");
-}
-
-static int32_t ask_probe(thaw_sandbox *sandbox, uint64_t earlier, thaw_error *error)
-{
-    struct probe_reply reply;
-    CLI_TRY(call_probe(sandbox, bench.pages, &reply, error));
-    if (reply.counter != earlier + 1 || reply.value != earlier * bench.pages)
-        return cli_fail(error, THAW_E_PROTOCOL, "the probe's answer %" PRIu64 " was wrong",
-                        earlier + 1);
-    return THAW_OK;
-}
-
 int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
             thaw_error *error)
 {
     if (workload == &probe_workload)
-        return ask_probe(sandbox, earlier, error);
+        return ask_probe(sandbox, bench.pages, earlier, error);
     return ask_linux(workload, sandbox, error);
 }
 

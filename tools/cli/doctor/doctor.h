@@ -1,0 +1,42 @@
+/* What the parts of `thaw doctor` share. They gather their findings in cli.result. */
+#ifndef TOOLS_CLI_DOCTOR_DOCTOR_H
+#define TOOLS_CLI_DOCTOR_DOCTOR_H
+
+#include "tools/cli/cli.h"
+#include "tools/cli/host_files.h"
+#include "tools/cli/text.h"
+
+/* In the support folder. */
+#define PROBE_FILE "probe"
+#define APPARMOR_LIMIT "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+
+/* ---- findings.c ---- */
+
+/* A fault keeps sandboxes from running; a remark does not. */
+enum weight {
+    REMARK,
+    FAULT
+};
+
+__attribute__((format(printf, 2, 3))) void advise(enum weight weight, const char *format, ...);
+
+/* One is a line for people, and the other a key for --json. */
+__attribute__((format(printf, 2, 3))) void show_fact(const char *topic, const char *format, ...);
+void note_fact(const char *key, json_t *value);
+
+/* ---- speed.c ---- */
+
+void examine_kernel(void);
+/* Comes before any other VM is made, since one that follows another may be spared a wait. */
+void examine_speed(const thaw_host_info *host);
+
+/* ---- trial.c ---- */
+
+void try_probe(const thaw_host_info *host);
+
+/* ---- bug_report.c ---- */
+
+/* Prints the findings and the host's settings, in place of cli.result. */
+void print_report(void);
+
+#endif
