@@ -10,10 +10,16 @@
 #define SEGMENT_SIZE_MAX (256 * KIB)
 #define ZEROED_SECTORS_MAX (GIB / SECTOR_SIZE)
 
+/* A guest takes a failed write for a broken disk, so the write waits this long for room. */
+#define ROOM_WAIT_SECONDS 20
+#define ROOM_RETRY_MS 100
+
 struct block {
     struct device device;
     struct disk *disk;
     struct disk_account *account;
+    int host_failure;              /* the errno of the present request, or 0 */
+    deadline_t room_awaited_until; /* 0 unless a request is being held */
 };
 
 void block_attach(struct device *device, struct disk *disk, struct disk_account *account)
@@ -40,11 +46,21 @@ static void read_config(struct device *device, void *config)
     };
 }
 
+/* Takes the outcome of a call to the disk, and notes a failure that is not the guest's own. */
+static bool note_outcome(struct block *block, bool succeeded)
+{
+    bool is_refusal =
+        errno == EINVAL || (errno == EROFS && block->disk->base->mode == THAW_DISK_READ_ONLY);
+    if (!succeeded && !is_refusal)
+        block->host_failure = errno;
+    return succeeded;
+}
+
 /* A driver that cannot flush expects every change to last. */
 static bool finish_change(struct block *block)
 {
     return (block->device.transport.driver_features & FEATURE(VIRTIO_BLK_F_FLUSH)) ||
-           disk_flush(block->disk);
+           note_outcome(block, disk_flush(block->disk));
 }
 
 static bool transfer(struct block *block, struct spans *data, uint64_t sector, bool is_write)
@@ -56,10 +72,12 @@ static bool transfer(struct block *block, struct spans *data, uint64_t sector, b
     rate_charge(&block->account->rate, (uint32_t)length);
     if (!is_write) {
         block->account->read_bytes += length;
-        return disk_read(block->disk, data, sector * SECTOR_SIZE);
+        return note_outcome(block, disk_read(block->disk, data, sector * SECTOR_SIZE));
     }
+    if (!note_outcome(block, disk_write(block->disk, data, sector * SECTOR_SIZE)))
+        return false;
     block->account->written_bytes += length;
-    return disk_write(block->disk, data, sector * SECTOR_SIZE) && finish_change(block);
+    return finish_change(block);
 }
 
 static uint8_t status_of(bool succeeded)
@@ -75,9 +93,9 @@ static uint8_t zero_range(struct block *block, struct spans *request, uint32_t k
         return VIRTIO_BLK_S_IOERR;
     if (range.flags & ~known_flags)
         return VIRTIO_BLK_S_UNSUPP;
-    return status_of(
-        disk_zero(block->disk, range.sector * SECTOR_SIZE, range.num_sectors * SECTOR_SIZE) &&
-        finish_change(block));
+    bool is_zeroed =
+        disk_zero(block->disk, range.sector * SECTOR_SIZE, range.num_sectors * SECTOR_SIZE);
+    return status_of(note_outcome(block, is_zeroed) && finish_change(block));
 }
 
 static uint8_t execute(struct block *block, struct chain *chain)
@@ -95,7 +113,7 @@ static uint8_t execute(struct block *block, struct chain *chain)
     case VIRTIO_BLK_T_OUT:
         return status_of(transfer(block, &chain->readable, header.sector, true));
     case VIRTIO_BLK_T_FLUSH:
-        return status_of(disk_flush(block->disk));
+        return status_of(note_outcome(block, disk_flush(block->disk)));
     case VIRTIO_BLK_T_DISCARD:
         return zero_range(block, &chain->readable, 0);
     case VIRTIO_BLK_T_WRITE_ZEROES:
@@ -121,6 +139,34 @@ static uint8_t *take_status(struct spans *writable)
     return status;
 }
 
+/*
+ * Returns whether the guest is to see the failure, as it does on a file of the caller's. On a
+ * private disk it would damage its files, and they would then be saved like any others.
+ */
+static bool handle_host_failure(struct block *block)
+{
+    struct device *device = &block->device;
+    bool lacks_room = block->host_failure == ENOSPC || block->host_failure == EDQUOT;
+    if (lacks_room && !block->room_awaited_until)
+        block->room_awaited_until = deadline_after_ms(ROOM_WAIT_SECONDS * MS_PER_SECOND);
+    if (lacks_room && deadline_left_ms(block->room_awaited_until) > 0) {
+        device_kick_at(device, deadline_after_ms(ROOM_RETRY_MS));
+        return false;
+    }
+    if (block->disk->base->mode != THAW_DISK_PRIVATE)
+        return true;
+    thaw_error error;
+    errno = block->host_failure;
+    if (lacks_room)
+        fail_errno(&error,
+                   "the sandbox was ended after its write had waited %d s for the host's disk",
+                   ROOM_WAIT_SECONDS);
+    else
+        fail_errno(&error, "the sandbox was ended because its disk failed on the host");
+    device->host->give_up(device->host, &error);
+    return false;
+}
+
 static bool serve(struct device *device)
 {
     struct block *block = (struct block *)device;
@@ -135,7 +181,16 @@ static bool serve(struct device *device)
         queue->is_broken = true;
         return false;
     }
-    *status = execute(block, &chain);
+    block->host_failure = 0;
+    uint8_t outcome = execute(block, &chain);
+    if (block->host_failure && !handle_host_failure(block)) {
+        virtqueue_unpop(queue);
+        return false;
+    }
+    /* While there is still no room, later writes need not wait again. */
+    if (!block->host_failure)
+        block->room_awaited_until = 0;
+    *status = outcome;
     virtqueue_push(queue, &chain, room - chain.writable.length);
     return true;
 }

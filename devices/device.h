@@ -18,6 +18,8 @@ struct device_host {
     struct memory *memory;
     /* Sends one edge on a slot's line. Any thread may call it. */
     void (*interrupt)(struct device_host *host, uint32_t slot);
+    /* Ends the machine, for a failure of the host that the guest must not be left to live with. */
+    void (*give_up)(struct device_host *host, const thaw_error *error);
 };
 
 struct device;

@@ -42,6 +42,9 @@ int32_t arch_resume(struct vm *vm, thaw_error *error);
 /* Sends an edge, from any thread. It is part of KVM's state by the time this returns. */
 void arch_interrupt(struct vm *vm, uint32_t line);
 
+/* While the vCPUs are paused: whether the guest has stopped for good. */
+bool arch_has_halted(struct vm *vm);
+
 /* Of a vCPU that is not running. False if KVM does not tell. */
 bool arch_program_counter(const struct vcpu *cpu, uint64_t *address);
 

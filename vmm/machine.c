@@ -28,8 +28,14 @@ static void interrupt_for_serial(struct serial *serial)
 
 static void write_console(struct serial *serial, uint8_t byte)
 {
-    (void)serial;
     report_console(byte);
+    power_off_read_console(&CONTAINER_OF(serial, struct machine, vm.serial)->power_off, byte);
+}
+
+static void give_up(struct device_host *host, const thaw_error *error)
+{
+    (void)host;
+    report_failure(error);
 }
 
 static int32_t create_devices(struct machine *machine, uint32_t disk_count, struct loop *loop,
@@ -60,7 +66,9 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
     pthread_mutex_init(&vm->lock, NULL);
     pthread_cond_init(&vm->parked, NULL);
     pthread_cond_init(&vm->resumed, NULL);
-    machine->host = (struct device_host){.memory = &vm->memory, .interrupt = interrupt_for_device};
+    machine->host = (struct device_host){
+        .memory = &vm->memory, .interrupt = interrupt_for_device, .give_up = give_up};
+    power_off_open(&machine->power_off, vm, loop);
     machine->disk_account.rate.bytes_per_second = request->disk_bytes_per_second;
     machine->recorded_set = request->recorded_set;
     machine->recorder = request->recorded_set ? working_set_open_recorder() : -1;

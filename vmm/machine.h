@@ -4,6 +4,7 @@
 
 #include "devices/block.h"
 #include "vmm/arch.h"
+#include "vmm/power_off.h"
 
 enum {
     VSOCK_SLOT,
@@ -16,6 +17,7 @@ enum {
 struct machine {
     struct vm vm;
     struct device_host host;
+    struct power_off power_off;
     struct loop disk_loop;
     struct disk disks[DISKS_MAX];
     struct disk_account disk_account;

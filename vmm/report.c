@@ -3,12 +3,9 @@
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 #include <sys/mman.h>
 
 #include "base/util.h"
-
-#define LINE_KEPT 128
 
 static struct monitor_report *report;
 
@@ -21,31 +18,11 @@ struct monitor_facts *report_open(int fd)
     return &report->facts;
 }
 
-/* With no ACPI, Linux powers off by halting, which makes no exit. Its last words are the sign. */
-static bool says_powered_off(const char *line)
-{
-    const char *words = strstr(line, "reboot: ");
-    return words && (strstr(words, "System halted") || strstr(words, "Power down"));
-}
-
 void report_console(uint8_t byte)
 {
-    static char line[LINE_KEPT];
-    static size_t line_length;
-
     uint64_t total = report->facts.console_total;
     report->console[total % CONSOLE_SIZE] = (char)byte;
     __atomic_store_n(&report->facts.console_total, total + 1, __ATOMIC_RELEASE);
-
-    if (byte != '\n') {
-        if (line_length < sizeof line - 1)
-            line[line_length++] = (char)byte;
-        return;
-    }
-    line[line_length] = '\0';
-    line_length = 0;
-    if (says_powered_off(line))
-        report_end(THAW_E_STOPPED, "the guest powered off");
 }
 
 void report_end(int32_t code, const char *format, ...)

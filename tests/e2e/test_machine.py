@@ -67,6 +67,13 @@ def test_a_guests_end_is_an_error_with_its_last_words(key, cpus):
         assert box.console().split()[-1] in str(raised.value)
 
 
+def test_a_program_that_prints_the_kernels_last_words_ends_nothing():
+    with thaw.Sandbox() as box:
+        sh(box, "echo 'reboot: Power down' >/dev/console; echo '<0>reboot: System halted' >/dev/kmsg")
+        assert sh(box, "sleep 0.5; echo alive") == "alive\n"
+        assert "reboot: Power down" in box.console()
+
+
 def test_a_callers_initrd_is_laid_over_ours_and_a_failed_boot_says_why(tmp_path):
     (tmp_path / "initrd").write_bytes(cpio_with(b"init", b"#!/no/such/interpreter\n"))
     with pytest.raises(thaw.StoppedError, match="No working init"):

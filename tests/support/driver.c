@@ -14,11 +14,17 @@ static void count_interrupt(struct device_host *host, uint32_t slot)
     CONTAINER_OF(host, struct driver, host)->interrupts++;
 }
 
+static void note_fatal(struct device_host *host, const thaw_error *error)
+{
+    CONTAINER_OF(host, struct driver, host)->fatal = *error;
+}
+
 void driver_open(struct driver *driver, const struct device_type *type)
 {
     struct memory_layout layout = {.low_size = DRIVER_LOW_SIZE,
                                    .high_address = DRIVER_HIGH_ADDRESS};
-    *driver = (struct driver){.host = {.memory = &driver->memory, .interrupt = count_interrupt}};
+    *driver = (struct driver){
+        .host = {.memory = &driver->memory, .interrupt = count_interrupt, .give_up = note_fatal}};
     signal(SIGPIPE, SIG_IGN); /* as in the monitor */
     REQUIRE(loop_open(&driver->loop));
     REQUIRE_OK(

@@ -29,6 +29,7 @@ struct driver {
     struct device *device;
     bool has_event_index;
     atomic_uint interrupts;
+    thaw_error fatal; /* why the device gave up, if it has */
     struct driver_ring rings[DEVICE_QUEUES_MAX];
 };
 

@@ -28,6 +28,7 @@ static uint8_t *data;
 static int image;
 static int syncs;
 static int sync_failure;
+static int skipped_seconds;
 
 /* Takes the place of the C library's, to see that the device really asks the host. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
@@ -36,6 +37,15 @@ int fdatasync(int fd)
     syncs += fd == disk.scratch;
     errno = sync_failure;
     return sync_failure ? -1 : (int)syscall(SYS_fdatasync, fd);
+}
+
+/* Likewise, so that a long wait takes no time. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+int clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = (int)syscall(SYS_clock_gettime, clock, now);
+    now->tv_sec += skipped_seconds;
+    return result;
 }
 
 /* The image starts with 'a's and ends with a 'z'. */
@@ -199,19 +209,72 @@ START_TEST(a_read_only_disk_says_so_and_refuses)
 }
 END_TEST
 
-START_TEST(a_host_write_error_fails_only_its_request)
+static void limit_file_size(rlim_t bytes)
 {
     struct rlimit limit;
-    attach(4 * MIB, THAW_DISK_PRIVATE);
     signal(SIGXFSZ, SIG_IGN);
     getrlimit(RLIMIT_FSIZE, &limit);
-    limit.rlim_cur = MIB;
+    limit.rlim_cur = bytes;
     ck_assert(setrlimit(RLIMIT_FSIZE, &limit) == 0);
-    /* The host takes the first half. */
-    ck_assert_int_eq(write_sectors(0, 2 * MIB / SECTOR_SIZE, 'w'), IOERR);
-    check_sectors("aaaaaaaaaaaaaaaa..");
+}
+
+START_TEST(a_host_write_error_on_the_callers_file_fails_only_its_request)
+{
+    attach(4 * MIB, THAW_DISK_WRITE_THROUGH);
+    limit_file_size(MIB);
+    ck_assert_int_eq(write_sectors(2 * MIB / SECTOR_SIZE, 1, 'w'), IOERR);
     ck_assert_int_eq(write_sectors(1, 1, 'x'), OK);
     check_sectors("axaaaaaaaaaaaaaa..");
+    ck_assert_int_eq(driver.fatal.code, THAW_OK);
+}
+END_TEST
+
+START_TEST(a_host_write_error_on_a_private_disk_is_fatal_and_never_seen_by_the_guest)
+{
+    attach(4 * MIB, THAW_DISK_PRIVATE);
+    limit_file_size(MIB);
+    offer(TYPE(OUT), 0, 2 * MIB);
+    ck_assert_int_eq(driver_finish(&driver, 0), -1);
+    ck_assert(strstr(driver.fatal.message, "its disk failed on the host: File too large"));
+}
+END_TEST
+
+/* Returns the scratch file, in whose place there is then one with no room. */
+static int offer_write_to_full_disk(void)
+{
+    attach(MIB, THAW_DISK_PRIVATE);
+    int roomy = dup(disk.scratch);
+    AUTO_CLOSE int full = open("/dev/full", O_RDWR);
+    dup2(full, disk.scratch);
+    memset(data, 'w', SECTOR_SIZE);
+    offer(TYPE(OUT), 1, SECTOR_SIZE);
+    ck_assert_int_eq(driver_finish(&driver, 0), -1);
+    ck_assert_int_eq(driver.fatal.code, THAW_OK);
+    return roomy;
+}
+
+START_TEST(a_write_waits_until_the_host_has_room_again)
+{
+    struct vring_used_elem used;
+    AUTO_CLOSE int roomy = offer_write_to_full_disk();
+    dup2(roomy, disk.scratch);
+    while (!driver_take(&driver, 0, &used))
+        loop_turn(&driver.loop, DEADLINE_NEVER);
+    ck_assert_int_eq(*(uint8_t *)driver_at(&driver, STATUS), OK);
+    ck_assert_uint_eq(account.written_bytes, SECTOR_SIZE);
+    check_sectors("awaaaaaaaaaaaaaa..");
+}
+END_TEST
+
+START_TEST(a_host_that_stays_full_is_fatal)
+{
+    struct vring_used_elem used;
+    close(offer_write_to_full_disk());
+    skipped_seconds = 60;
+    while (driver.fatal.code == THAW_OK)
+        loop_turn(&driver.loop, DEADLINE_NEVER);
+    ck_assert_int_eq(driver.fatal.code, THAW_E_NO_SPACE);
+    ck_assert(strstr(driver.fatal.message, "No space left") && !driver_take(&driver, 0, &used));
 }
 END_TEST
 
@@ -273,7 +336,11 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_flush_reaches_the_host_and_so_does_its_failure);
     tcase_add_test(tests, every_change_is_flushed_for_a_driver_that_cannot_ask);
     tcase_add_test(tests, a_read_only_disk_says_so_and_refuses);
-    tcase_add_test(tests, a_host_write_error_fails_only_its_request);
+    tcase_add_test(tests, a_host_write_error_on_the_callers_file_fails_only_its_request);
+    tcase_add_test(tests,
+                   a_host_write_error_on_a_private_disk_is_fatal_and_never_seen_by_the_guest);
+    tcase_add_test(tests, a_write_waits_until_the_host_has_room_again);
+    tcase_add_test(tests, a_host_that_stays_full_is_fatal);
     tcase_add_test(tests, bad_requests_get_an_error);
     tcase_add_test(tests, the_rate_holds_a_request_back_until_it_is_paid_for);
     suite_add_tcase(suite, tests);

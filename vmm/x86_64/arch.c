@@ -1,5 +1,6 @@
 #include "vmm/x86_64/x86.h"
 
+#include <asm/processor-flags.h>
 #include <string.h>
 
 #include "vmm/report.h"
@@ -145,6 +146,19 @@ int32_t arch_load(struct vm *vm, struct decoder *decoder, bool cpu_is_checked, t
     struct kvm_clock_data clock = {.clock = state.clock_ns};
     TRY_KVM(vm->fd, KVM_SET_CLOCK, &clock, error);
     return ioapic_load(vm, decoder, error);
+}
+
+bool arch_has_halted(struct vm *vm)
+{
+    for (uint32_t i = 0; i < vm->cpu_count; i++) {
+        struct kvm_mp_state state;
+        struct kvm_regs registers;
+        if (ioctl(vm->cpus[i].fd, KVM_GET_MP_STATE, &state) != 0 ||
+            ioctl(vm->cpus[i].fd, KVM_GET_REGS, &registers) != 0 ||
+            state.mp_state == KVM_MP_STATE_RUNNABLE || (registers.rflags & X86_EFLAGS_IF))
+            return false;
+    }
+    return true;
 }
 
 bool arch_program_counter(const struct vcpu *cpu, uint64_t *address)
