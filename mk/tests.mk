@@ -45,13 +45,14 @@ $(TEST_NAMES): %: $(BUILD)/%
 
 # Running them. A fragment adds what a tier needs with a line such as `e2e-needs: FILE`.
 
-TIERS := unit kvm fuzz host e2e
+TIERS := unit kvm fuzz host e2e old-kernel parallel
 RUN_TESTS = @THAW_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
 .PHONY: test soak fuzz e2e $(TIERS:%=test-%) $(TIERS:%=%-needs)
 unit-needs: $(UNIT_TESTS)
 kvm-needs: $(KVM_TESTS) $(THREAD_TESTS) $(BUILD)/bin/thaw
 fuzz-needs: $(FUZZERS)
-host-needs e2e-needs: all $(PYTHON_TOOLS)
+host-needs e2e-needs old-kernel-needs parallel-needs: all $(PYTHON_TOOLS)
+old-kernel-needs: $(KVM_TESTS)
 $(UNIT_TESTS): | $$(if $$(shell grep -l bzImage tests/unit/$$(@F).c),$(KERNELS))
 
 test soak: $(TIERS:%=%-needs)

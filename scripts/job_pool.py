@@ -5,7 +5,7 @@ import re
 import signal
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +13,7 @@ TAP_LINE = re.compile(r"^(ok|not ok) \d+ - (.*)$", re.MULTILINE)
 PASSING_NOISE = re.compile(r"^(ok \d+ - .*|[.FE]* *(\[ *\d+%\])?)\n", re.MULTILINE)
 SHOWN_LINES = 200
 GRACE_SECONDS = 10
+PROGRESS_SECONDS = 60
 
 
 @dataclass
@@ -23,8 +24,14 @@ class Job:
     is_one_test: bool = False
     process: subprocess.Popen[bytes] | None = None
 
+    def log(self, folder: Path) -> Path:
+        return folder / (re.sub(r"[^\w.]+", "-", self.name) + ".log")
+
+    def is_running(self) -> bool:
+        return self.process is not None and self.process.poll() is None
+
     def stop(self) -> None:
-        if self.process and self.process.poll() is None:
+        if self.process and self.is_running():
             os.killpg(self.process.pid, signal.SIGTERM)
             try:
                 self.process.wait(GRACE_SECONDS)
@@ -56,7 +63,7 @@ def judge(job: Job, status: int, output: str) -> Tally:
 
 
 def run_job(job: Job, logs: Path, watchdog: float) -> tuple[Tally, str]:
-    log = logs / (re.sub(r"[^\w.]+", "-", job.name) + ".log")
+    log = job.log(logs)
     start = time.monotonic()
     with log.open("ab") as file:
         file.truncate(0)
@@ -78,16 +85,31 @@ def run_job(job: Job, logs: Path, watchdog: float) -> tuple[Tally, str]:
     return tally, report
 
 
+def describe_running(jobs: list[Job], logs: Path) -> str:
+    def describe(job: Job) -> str:
+        done = len(TAP_LINE.findall(job.log(logs).read_text(errors="replace")))
+        return f"{job.name} ({done} tests so far)"
+
+    return ", ".join(describe(job) for job in jobs if job.is_running())
+
+
 def run_jobs(jobs: list[Job], logs: Path, watchdog: float) -> Tally:
     logs.mkdir(parents=True, exist_ok=True)
     total = Tally()
+    start = time.monotonic()
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
-        for done in as_completed([pool.submit(run_job, job, logs, watchdog) for job in jobs]):
-            tally, report = done.result()
-            print(report, flush=True)
-            total.passed += tally.passed
-            total.failures += tally.failures
+        pending = {pool.submit(run_job, job, logs, watchdog) for job in jobs}
+        while pending:
+            ended, pending = wait(pending, PROGRESS_SECONDS, FIRST_COMPLETED)
+            minutes, seconds = divmod(int(time.monotonic() - start), 60)
+            progress = f"[{len(jobs) - len(pending)}/{len(jobs)} {minutes}:{seconds:02}]"
+            if not ended:
+                print(progress, "running", describe_running(jobs, logs), flush=True)
+            for tally, report in (future.result() for future in ended):
+                print(progress, report, flush=True)
+                total.passed += tally.passed
+                total.failures += tally.failures
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         for job in jobs:

@@ -29,7 +29,11 @@ LAB_SCRATCH = "/dev/scratch"  # A disk of its own in each lab, much faster than 
 
 # These need a compiler or compiled wheels, which the arm64 lab lacks.
 NOT_IN_ARM64_LAB = ["installed"]
-ARM64_SHORT_PART = ["tests/aarch64"]
+ARM64_PROBE_TESTS = ["host_kernel_test", "snapshot_test"]
+
+OLD_KERNEL = "6.1"
+OLD_KERNEL_E2E = ["tests/e2e/test_hosts.py"]
+PARALLEL_E2E = ["tests/parallel"]
 
 
 @cache
@@ -49,18 +53,19 @@ def as_host_user(user: int) -> list[str]:
     return ["setpriv", f"--reuid={user}", f"--regid={user}", groups, "env", "HOME=/nonexistent"]
 
 
+def in_lab(user: int, *options: str) -> list[str]:
+    return [THAW, "lab", *options, "--user", str(user), "--", "env", f"TMPDIR={LAB_SCRATCH}"]
+
+
 def with_linux_kvm(user: int) -> list[str]:
     """What to put before a command so that `user` runs it on a KVM that can boot Linux."""
-    if host_kvm() == "hardware":
-        return as_host_user(user)
-    return [THAW, "lab", "--user", str(user), "--", "env", f"TMPDIR={LAB_SCRATCH}"]
+    return as_host_user(user) if host_kvm() == "hardware" else in_lab(user)
 
 
 def in_arm64_lab(user: int = ROOT) -> list[str]:
     """The same for the cross build. The tools' virtual environment finds that lab's Python."""
-    variables = [f"TMPDIR={LAB_SCRATCH}", f"THAW_BUILD={ARM64_BUILD}"]
-    variables += [f"THAW_SUPPORT_DIR={ARM64_BUILD}/lib/thaw"]
-    return [THAW, "lab", "--arch", "arm64", "--user", str(user), "--", "env", *variables]
+    variables = [f"THAW_BUILD={ARM64_BUILD}", f"THAW_SUPPORT_DIR={ARM64_BUILD}/lib/thaw"]
+    return [*in_lab(user, "--arch", "arm64"), *variables]
 
 
 def has_ordinary_user() -> bool:
@@ -75,9 +80,9 @@ def programs(pattern: str, build: Path = BUILD) -> list[Path]:
     return [build / source.with_suffix("") for source in sorted(Path().glob(pattern))]
 
 
-def check_job(program: Path, prefix: list[str]) -> Job:
+def check_job(program: Path, prefix: list[str], place: str = "") -> Job:
     command = [*prefix, "env", "CK_TAP_LOG_FILE_NAME=-", str(program)]
-    return Job(str(program.relative_to(BUILD)), command)
+    return Job(f"{program.relative_to(BUILD)}{place}", command)
 
 
 def pytest_job(name: str, prefix: list[str], arguments: list[str]) -> Job:
@@ -92,6 +97,19 @@ def kvm_jobs() -> list[Job]:
     tests = programs("tests/kvm/*_test.c") + programs("tests/kvm/*_threads_test.c", BUILD / "tsan")
     prefix = with_linux_kvm(os.getuid()) if tests and host_kvm() == "none" else []
     return [check_job(program, prefix) for program in tests]
+
+
+def old_kernel_jobs() -> list[Job]:
+    """Always in the lab, whatever the host's own KVM is."""
+    lab, place = in_lab(ROOT, "--kernel", OLD_KERNEL), f" on Linux {OLD_KERNEL}"
+    jobs = [pytest_job(f"tests/e2e{place}", lab, OLD_KERNEL_E2E)]
+    return jobs + [check_job(program, lab, place) for program in programs("tests/kvm/*_test.c")]
+
+
+def parallel_jobs() -> list[Job]:
+    """vCPUs that run at the same moment, which takes a host with two CPUs."""
+    prefix = [] if host_kvm() == "hardware" else in_lab(os.getuid(), "--cpus", "2")
+    return [pytest_job("tests/parallel", prefix, PARALLEL_E2E)]
 
 
 def fuzz_job(program: Path) -> Job:
@@ -173,11 +191,16 @@ def e2e_jobs() -> list[Job]:
     return jobs
 
 
+def arm64_probe_jobs() -> list[Job]:
+    """These need neither the guest kernel nor the default image."""
+    tests = [ARM64_BUILD / "tests/kvm" / name for name in ARM64_PROBE_TESTS]
+    jobs = [check_job(program, in_arm64_lab()) for program in tests]
+    return [*jobs, pytest_job("tests/cross", [], ["tests/cross"])]
+
+
 def short_arm64_jobs() -> list[Job]:
-    return [
-        pytest_job("arm64: a short part", in_arm64_lab(), ARM64_SHORT_PART),
-        pytest_job("tests/cross", [], ["tests/cross"]),
-    ]
+    linux = pytest_job("arm64: a short part", in_arm64_lab(), ["tests/aarch64"])
+    return [linux, *arm64_probe_jobs()]
 
 
 def arm64_jobs() -> list[Job]:
@@ -200,12 +223,24 @@ def arm64_jobs() -> list[Job]:
 
 
 # The longest come first, so that the short ones fill the gaps.
-TIERS = {"e2e": e2e_jobs, "host": host_jobs, "kvm": kvm_jobs, "unit": unit_jobs, "fuzz": fuzz_jobs}
-CROSS_TIERS = {"arm64": arm64_jobs, "arm64-short": short_arm64_jobs}
+TIERS = {
+    "e2e": e2e_jobs,
+    "host": host_jobs,
+    "old-kernel": old_kernel_jobs,
+    "kvm": kvm_jobs,
+    "unit": unit_jobs,
+    "fuzz": fuzz_jobs,
+}
+SOAK_TIERS = {"parallel": parallel_jobs}
+CROSS_TIERS = {
+    "arm64": arm64_jobs,
+    "arm64-short": short_arm64_jobs,
+    "arm64-probe": arm64_probe_jobs,
+}
 
 
 def main() -> int:
-    known = TIERS | CROSS_TIERS
+    known = TIERS | SOAK_TIERS | CROSS_TIERS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tiers", nargs="*", metavar="TIER", help=", ".join(known))
     parser.add_argument("--user", type=int, default=os.getuid(), help="who runs --pytest")
@@ -219,7 +254,8 @@ def main() -> int:
         parser.error(f"no such tier: {', '.join(unknown)}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    jobs = [job for tier in options.tiers or TIERS for job in known[tier]()]
+    tiers = options.tiers or (TIERS | SOAK_TIERS if SOAK else TIERS)
+    jobs = [job for tier in tiers for job in known[tier]()]
     print(f"running {len(jobs)} test programs; their logs grow in {LOGS}", flush=True)
     total = run_jobs(jobs, LOGS, WATCHDOG_SECONDS)
     for failure in total.failures:

@@ -60,14 +60,15 @@ static thaw_entry entry_of(const char *name)
     return entry;
 }
 
-START_TEST(two_hundred_turns_keep_few_layers_and_little_dead_data)
+START_TEST(many_turns_keep_few_layers_and_little_dead_data)
 {
     static uint64_t model[4096];
     unsigned seed = 2;
     create_box();
     for (size_t page = 0; page < PAGES; page++)
         model[page] = 1;
-    for (uint64_t turn = 2; turn <= 200; turn++) {
+    uint64_t turns = (uint64_t)count_for_host(3 * VOLUME_LAYERS_MAX, 200, 200);
+    for (uint64_t turn = 2; turn <= turns; turn++) {
         uint64_t first = rand_r(&seed) % (COUNT_OF(model) - 100);
         uint64_t pages = rand_r(&seed) % 100;
         take_turn("box", first, pages);
@@ -251,7 +252,7 @@ START_TEST(a_kill_at_any_moment_leaves_the_last_completed_state)
     unsigned turn_us = (unsigned)((clock_now_ns() - started_ns) / 1000);
     unsigned seed = 3;
     uint64_t counter = 2;
-    for (int round = 0; round < (soaking() ? 1000 : 60); round++) {
+    for (int round = 0; round < count_for_host(9, 60, 1000); round++) {
         await_no_children();
         uint64_t saved = work_and_kill(round % 3 == 0, (unsigned)rand_r(&seed) % (2 * turn_us));
         uint64_t found = stored_counter("box");
@@ -320,7 +321,7 @@ Suite *test_suite(void)
 {
     TCase *tests;
     Suite *suite = probe_suite("named", &tests);
-    tcase_add_test(tests, two_hundred_turns_keep_few_layers_and_little_dead_data);
+    tcase_add_test(tests, many_turns_keep_few_layers_and_little_dead_data);
     tcase_add_test(tests, users_take_turns);
     tcase_add_test(tests, stored_state_is_copied_and_rolled_back_without_a_vm);
     tcase_add_test(tests, limits_and_labels_stay_with_a_sandbox_and_not_with_its_snapshots);

@@ -8,8 +8,9 @@
 #include "lib/host_files.h"
 
 #define THREADS 16
-#define SANDBOXES 2000
-#define WARM_UP_SANDBOXES 320
+#define SANDBOXES ((size_t)count_for_host(3 * THREADS, 2000, 2000))
+#define WARM_UP_SANDBOXES ((size_t)count_for_host(2 * THREADS, 320, 320))
+#define MEDDLINGS count_for_host(1, 5, 5)
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 size_t __sanitizer_get_current_allocated_bytes(void);
@@ -155,7 +156,7 @@ END_TEST
 
 static void *meddle(void *sandbox)
 {
-    for (int i = 0; i < 5; i++) {
+    for (int i = 0; i < MEDDLINGS; i++) {
         thaw_sandbox *copy = NULL;
         probe_ask(sandbox, PROBE_WRITE, 0, 50);
         usage_of(sandbox);
@@ -170,7 +171,7 @@ START_TEST(sixteen_threads_share_one_sandbox)
 {
     thaw_sandbox *sandbox = probe_boot(2, 0);
     run_threads(meddle, sandbox);
-    ck_assert_uint_eq(probe_counter(sandbox), THREADS * 5);
+    ck_assert_uint_eq(probe_counter(sandbox), (uint64_t)THREADS * MEDDLINGS);
     thaw_sandbox_destroy(sandbox);
 }
 END_TEST

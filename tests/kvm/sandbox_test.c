@@ -275,7 +275,7 @@ START_TEST(registers_written_at_random_leave_the_monitor_standing)
     thaw_sandbox *sandbox = probe_boot(1, 0);
     AUTO_CLOSE int fd = probe_connect(sandbox, PROBE_PORT);
     unsigned seed = 1;
-    for (int i = 0; i < 5000; i++) {
+    for (int i = 0; i < count_for_host(1000, 5000, 5000); i++) {
         /* Every device but the first, over which the probe is told what to do. */
         uint64_t offset = (1 + rand_r(&seed) % 3) * 0x1000 + rand_r(&seed) % 0x44 * 4;
         struct probe_request poke = {PROBE_POKE, offset, values[rand_r(&seed) % COUNT_OF(values)]};

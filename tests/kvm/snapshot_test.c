@@ -88,7 +88,7 @@ START_TEST(timers_fire_in_every_generation)
 {
     thaw_sandbox *sandbox = probe_boot(_i, 0);
     probe_ask(sandbox, PROBE_TICKS, 0, TIMER_CYCLES);
-    for (int generation = 0; generation < (soaking() ? 500 : 40); generation++) {
+    for (int generation = 0; generation < count_for_host(8, 40, 500); generation++) {
         sandbox = next_generation(sandbox);
         if (generation % 2)
             assert_ok(thaw_sandbox_reset(sandbox, NULL, PATIENCE_MS, &error));
@@ -120,7 +120,7 @@ START_TEST(no_port_access_is_lost_or_repeated_across_a_snapshot)
     thaw_sandbox *sandbox = probe_boot(_i, 0);
     char last = 'z';
     probe_ask(sandbox, PROBE_CHATTER, 0, 0);
-    for (int cycle = 0; cycle < (soaking() ? 1000 : 40); cycle++) {
+    for (int cycle = 0; cycle < count_for_host(8, 40, 1000); cycle++) {
         probe_await_console(sandbox, 1);
         assert_ok(thaw_sandbox_pause(sandbox, PATIENCE_MS, &error));
         last = follow_letters(sandbox, last);

@@ -27,7 +27,7 @@ static void use_support_folder_of_this_build(void)
 int main(void)
 {
     use_support_folder_of_this_build();
-    bool takes_long = soaking() || getenv("THAW_IN_LAB");
+    bool takes_long = soaking() || in_lab();
     setenv("CK_DEFAULT_TIMEOUT", takes_long ? LONG_WATCHDOG_SECONDS : WATCHDOG_SECONDS, false);
 
     SRunner *runner = srunner_create(test_suite());

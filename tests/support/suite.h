@@ -14,3 +14,8 @@ Suite *test_suite(void);
 
 /* True under `make soak`, which asks for full counts and sizes. */
 bool soaking(void);
+
+bool in_lab(void);
+
+/* How often to repeat something, since the lab's CPU is some fifty times slower than a real one. */
+int count_for_host(int in_the_lab, int usual, int in_a_soak);
