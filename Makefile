@@ -21,7 +21,7 @@ override ARCH := $(patsubst arm64,aarch64,$(ARCH))
 MAKEFLAGS += --no-builtin-rules --no-print-directory $(if $(filter 0,$(MAKELEVEL)),-j$(shell nproc))
 .DELETE_ON_ERROR:
 .SECONDEXPANSION:
-.PHONY: all deps demo clean generated FORCE
+.PHONY: all deps demo clean generated check-packages FORCE
 all:
 
 # `make V=1` shows whole commands.
@@ -78,6 +78,14 @@ LINK = $(call show,LINK) $(CC) $(COMMON_LDFLAGS) $(LDFLAGS) -o $@
 
 # $(call remember,TEXT): a recipe that rewrites its target only when TEXT has changed.
 remember = @mkdir -p $(@D); echo '$(1)' | cmp -s - $@ || echo '$(1)' >$@
+
+# Names what is missing before the compiler can stumble over it.
+generated: | check-packages
+check-packages:
+	@missing=$$(for name in $(PACKAGES); do $(PKG_CONFIG) --exists $$name || echo $$name; done); \
+	[ -e $(MUSL_LIB)/libc.a ] || missing="$$missing musl (in MUSL_LIB=$(MUSL_LIB))"; \
+	[ -z "$$missing" ] || { echo "the development files of these are missing:" $$missing; \
+		echo "'make deps' installs them, or says what to supply"; exit 1; } >&2
 
 # The library
 

@@ -41,7 +41,12 @@ $(OBJ)/kernel-source: FORCE
 	$(call remember,$(KERNEL_SRC))
 
 ROOT_IMAGE := $(SUPPORT)/python.ext4
+ifdef ROOT_SRC
+$(ROOT_IMAGE): $(ROOT_SRC)
+	$(call show,COPY) cp --remove-destination --sparse=always $< $@
+else
 $(ROOT_IMAGE): $(OBJ)/root.stamp ;
+endif
 $(OBJ)/root.stamp: $(wildcard scripts/*_root.sh) $(call unless_present,$(ROOT_IMAGE))
 	$(call show,ROOT,$(ROOT_IMAGE)) scripts/build_root.sh $(ARCH) $(ROOT_IMAGE) && touch $@
 

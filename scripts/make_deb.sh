@@ -26,7 +26,10 @@ thaw is under the Apache License 2.0: see LICENSE in this folder.
 /usr/lib/thaw/python.ext4 holds Debian packages, each with its terms in that image's /usr/share/doc.
 END
 
+install -D --mode=644 mk/deb/apparmor-profile "$root/usr/share/thaw/apparmor-profile"
+
 mkdir "$root/DEBIAN"
+install mk/deb/postinst mk/deb/prerm "$root/DEBIAN"
 echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
 echo "libthaw 1 thaw (>= $2)" >"$root/DEBIAN/shlibs"
 depends=$(library_dependencies)
