@@ -1,4 +1,6 @@
 /* Starts a sandbox by booting its kernel. */
+#include "lib/sandbox_boot.h"
+
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -6,7 +8,6 @@
 #include "base/string_list.h"
 #include "lib/api.h"
 #include "lib/image_commands.h"
-#include "lib/sandbox.h"
 
 /* Every line on the console costs two exits for each character, so it shows errors alone. */
 #define GUEST_INIT_ARGS "thaw_guest=1 quiet loglevel=4"
@@ -117,9 +118,9 @@ static int32_t run_until_ready(thaw_sandbox *sandbox, deadline_t deadline, thaw_
     return status;
 }
 
-int32_t sandbox_boot(thaw_store *store, const struct snapshot *source, const struct shape *shape,
-                     const thaw_sandbox_options *options, deadline_t deadline,
-                     thaw_sandbox **sandbox, thaw_error *error)
+static int32_t boot(thaw_store *store, const struct snapshot *source, const struct shape *shape,
+                    const thaw_sandbox_options *options, const struct limits *limits,
+                    deadline_t deadline, thaw_sandbox **sandbox, thaw_error *error)
 {
     __attribute__((cleanup(close_boot_files))) struct boot_files files = {0};
     AUTO_RELEASE struct snapshot *base = snapshot_new();
@@ -130,8 +131,7 @@ int32_t sandbox_boot(thaw_store *store, const struct snapshot *source, const str
     TRY(snapshot_seal(base, error));
 
     thaw_sandbox *made;
-    struct limits limits = limits_from(options, NULL);
-    TRY(sandbox_new(store, base, &limits, &made, error));
+    TRY(sandbox_new(store, base, limits, &made, error));
     struct monitor_request request = {.type = REQUEST_BOOT};
     snprintf(request.boot.kernel_args, sizeof request.boot.kernel_args, "%s %s",
              made->has_own_agent ? "" : GUEST_INIT_ARGS,
@@ -147,4 +147,27 @@ int32_t sandbox_boot(thaw_store *store, const struct snapshot *source, const str
     }
     *sandbox = made;
     return THAW_OK;
+}
+
+int32_t sandbox_boot(thaw_store *store, const struct snapshot *source, const struct shape *shape,
+                     const thaw_sandbox_options *options, deadline_t deadline,
+                     thaw_sandbox **sandbox, thaw_error *error)
+{
+    struct limits limits = limits_from(options, NULL);
+    return boot(store, source, shape, options, &limits, deadline, sandbox, error);
+}
+
+int32_t sandbox_reboot(thaw_store *store, const char *name, const struct snapshot *stored,
+                       const thaw_sandbox_options *options, const struct limits *limits,
+                       deadline_t deadline, thaw_sandbox **sandbox, thaw_error *error)
+{
+    struct shape shape;
+    thaw_sandbox_options own = *options;
+    if (strings_get(snapshot_metadata(stored), KEY_OWN_AGENT))
+        own.flags |= THAW_SANDBOX_OWN_AGENT;
+    if ((own.flags & THAW_SANDBOX_OWN_AGENT) && !own.kernel)
+        return fail(error, THAW_E_INVALID,
+                    "'%s' runs an agent of its own, so give its kernel again to boot it", name);
+    TRY(sandbox_choose_shape(&own, stored, &shape, error));
+    return boot(store, stored, &shape, &own, limits, deadline, sandbox, error);
 }

@@ -5,7 +5,8 @@
 #include "base/string_list.h"
 #include "lib/audit.h"
 #include "lib/host.h"
-#include "lib/sandbox.h"
+#include "lib/sandbox_boot.h"
+#include "lib/store_damage.h"
 
 #define DEFAULT_MEMORY (512 * MIB)
 #define DEFAULT_DISK (4 * GIB)
@@ -18,7 +19,7 @@ int32_t sandbox_choose_shape(const thaw_sandbox_options *options, const struct s
     uint64_t root_size = manifest ? manifest->volumes[FIRST_DISK_VOLUME].size : 0;
     uint64_t roomy_size = MIN(DISK_MAX, round_up(root_size, GIB) + DEFAULT_FREE_DISK);
     struct shape usual = {1, DEFAULT_MEMORY, MAX(DEFAULT_DISK, roomy_size)};
-    if (manifest && manifest->machine)
+    if (manifest && manifest->cpus > 0)
         usual = (struct shape){manifest->cpus, manifest->volumes[MEMORY_VOLUME].size, root_size};
     shape->cpus = options->cpus ? options->cpus : usual.cpus;
     shape->memory_bytes = options->memory_bytes ? options->memory_bytes : usual.memory_bytes;
@@ -38,14 +39,22 @@ int32_t sandbox_choose_shape(const thaw_sandbox_options *options, const struct s
     return THAW_OK;
 }
 
+static bool was_state_refused(int32_t status)
+{
+    return status == THAW_E_CORRUPT || status == THAW_E_INCOMPATIBLE;
+}
+
 static int32_t restore_named(thaw_store *store, const char *name, struct snapshot *snapshot,
                              const struct limits *limits, deadline_t deadline,
                              thaw_sandbox **sandbox, thaw_error *error)
 {
     int32_t status = sandbox_restore(store, snapshot, limits, deadline, sandbox, error);
-    if (status == THAW_E_CORRUPT || status == THAW_E_INCOMPATIBLE)
-        return error_prefix(error, status, "cannot restore '%s'", name);
-    return status;
+    if (status == THAW_OK)
+        damage_forget_refusal(store, name, snapshot->manifest.id);
+    if (!was_state_refused(status))
+        return status;
+    damage_remember_refusal(store, name, snapshot->manifest.id);
+    return damage_advise_reboot(name, status, error);
 }
 
 static int32_t start_from_image(thaw_store *store, const char *name, const struct snapshot *image,
@@ -57,11 +66,12 @@ static int32_t start_from_image(thaw_store *store, const char *name, const struc
     TRY(template_get(store, name, image, shape, NULL, deadline, &template, error));
     snapshot_share(&store->in_use, &template);
     int32_t status = sandbox_restore(store, template, limits, deadline, sandbox, error);
-    if (status != THAW_E_INCOMPATIBLE)
+    if (!was_state_refused(status))
         return status;
     /* The store has moved to another CPU, and a template is only a cache. */
     TRY(template_get(store, name, image, shape, template, deadline, &remade, error));
-    return restore_named(store, name, remade, limits, deadline, sandbox, error);
+    return error_prefix(error, sandbox_restore(store, remade, limits, deadline, sandbox, error),
+                        "cannot restore a new template of '%s'", name);
 }
 
 int32_t sandbox_start(thaw_store *store, const thaw_sandbox_options *options, deadline_t deadline,
@@ -74,13 +84,14 @@ int32_t sandbox_start(thaw_store *store, const thaw_sandbox_options *options, de
         TRY(host_check_runs_linux(store->kvm_kind, error));
         name = DEFAULT_IMAGE;
     }
+    bool is_cold = options->flags & THAW_SANDBOX_COLD;
     if (name)
-        TRY(store_load(store, name, deadline, &source, error));
+        TRY((is_cold ? store_load_disks : store_load)(store, name, deadline, &source, error));
 
     struct shape shape;
     struct limits limits = limits_from(options, NULL);
     TRY(sandbox_choose_shape(options, source, &shape, error));
-    if (!source || (options->flags & THAW_SANDBOX_COLD))
+    if (!source || is_cold)
         return sandbox_boot(store, source, &shape, options, deadline, sandbox, error);
     if (!source->manifest.machine)
         return start_from_image(store, name, source, &shape, &limits, deadline, sandbox, error);
@@ -116,12 +127,14 @@ static int32_t resume_saved(thaw_store *store, const char *name, struct snapshot
                             deadline_t deadline, thaw_sandbox **started, thaw_error *error)
 {
     struct limits limits = limits_from(options, settings);
-    TRY(restore_named(store, name, state, &limits, deadline, started, error));
+    bool is_cold = options->flags & THAW_SANDBOX_COLD;
+    TRY(is_cold ? sandbox_reboot(store, name, state, options, &limits, deadline, started, error)
+                : restore_named(store, name, state, &limits, deadline, started, error));
     if (!metadata_select(&(*started)->labels, snapshot_metadata(state), KEY_LABEL_PREFIX, ""))
         return fail_no_memory(error);
-    bool is_copy = strings_get(settings, SETTING_IS_COPY) != NULL;
+    bool is_new_life = is_cold || strings_get(settings, SETTING_IS_COPY);
     return sandbox_hand_over(*started, options, settings,
-                             is_copy ? AGENT_WAKE_CLONE : AGENT_WAKE_SAME, deadline, error);
+                             is_new_life ? AGENT_WAKE_CLONE : AGENT_WAKE_SAME, deadline, error);
 }
 
 int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbox_options *options,
@@ -129,14 +142,15 @@ int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbo
 {
     thaw_sandbox_options own;
     TRY(sandbox_read_options(&own, options, error));
-    if (own.from || own.flags || own.cpus || own.memory_bytes || own.disk_bytes)
+    bool is_cold = own.flags & THAW_SANDBOX_COLD;
+    if (own.from || (!is_cold && (own.flags || own.cpus || own.memory_bytes || own.disk_bytes)))
         return fail(error, THAW_E_INVALID, "a sandbox keeps the machine that it was created with");
     deadline_t deadline = deadline_from_option(own.timeout_ms, START_TIMEOUT_MS);
 
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
     AUTO_RELEASE struct snapshot *state = NULL;
     TRY(entry_take_sandbox(store, name, deadline, &entry, error));
-    TRY(entry_open(&entry, name, STATE_FILE, &state, error));
+    TRY((is_cold ? entry_open_disks : entry_open)(&entry, name, &state, error));
 
     thaw_sandbox *started = NULL;
     char **settings = NULL;
@@ -146,6 +160,8 @@ int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbo
                          : fail_no_memory(error);
     strings_free(settings);
     if (status == THAW_OK) {
+        if (is_cold)
+            damage_drop_from_origin(&entry);
         entry_sweep(&entry); /* after a save that was cut short */
         started->entry = entry;
         entry = ENTRY_NONE;

@@ -126,39 +126,67 @@ int32_t snapshot_peek(int directory, const char *name, struct manifest *manifest
     return read_state(directory, name, manifest, &fd, error);
 }
 
-static int32_t open_layers(int directory, struct volume *volume, thaw_error *error)
+int32_t snapshot_open_layer(int directory, struct layer *layer, thaw_error *error)
 {
     path_t name;
+    layer->fd = open_part(directory, layer_name(name, layer));
+    if (layer->fd < 0 && errno == ENOENT)
+        return fail(error, THAW_E_CORRUPT, "its file %s is missing", name);
+    if (layer->fd < 0)
+        return fail_errno(error, "cannot open its file %s", name);
+    return layer_check(layer, error);
+}
+
+static int32_t open_layers(int directory, struct volume *volume, thaw_error *error)
+{
     if (volume->mode == THAW_DISK_WRITE_THROUGH)
         return fail(error, THAW_E_CORRUPT, "it refers to a disk outside itself");
-    for (uint32_t i = 0; i < volume->layer_count; i++) {
-        struct layer *layer = &volume->layers[i];
-        layer->fd = open_part(directory, layer_name(name, layer));
-        if (layer->fd < 0 && errno == ENOENT)
-            return fail(error, THAW_E_CORRUPT, "its file %s is missing", name);
-        if (layer->fd < 0)
-            return fail_errno(error, "cannot open its file %s", name);
-        TRY(layer_check(layer, error));
-    }
+    for (uint32_t i = 0; i < volume->layer_count; i++)
+        TRY(snapshot_open_layer(directory, &volume->layers[i], error));
     return THAW_OK;
 }
 
+static int32_t blank_memory(struct snapshot *snapshot, thaw_error *error)
+{
+    free(TAKE_POINTER(snapshot->manifest.machine));
+    snapshot->manifest.machine_length = 0;
+    struct volume *memory = &snapshot->manifest.volumes[MEMORY_VOLUME];
+    uint64_t size = memory->size;
+    close_fd(&snapshot->state); /* it no longer describes the manifest */
+    volume_close(memory);
+    return volume_grow(memory, size, error);
+}
+
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
-int32_t snapshot_open(int directory, const char *name, struct snapshot **snapshot,
-                      thaw_error *error)
+static int32_t open_volumes(int directory, const char *name, bool with_memory,
+                            struct snapshot **snapshot, thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *opened = snapshot_new();
     if (!opened)
         return fail_no_memory(error);
     TRY(read_state(directory, name, &opened->manifest, &opened->state, error));
-    if (opened->manifest.cpus > 0 && !opened->manifest.machine)
-        return fail(error, THAW_E_CORRUPT, "its state file holds no machine");
+    if (!with_memory)
+        TRY(blank_memory(opened, error));
+    else if (manifest_lacks_memory(&opened->manifest))
+        return fail(error, THAW_E_CORRUPT, "its memory was lost");
     for (uint32_t i = 0; i < opened->manifest.volume_count; i++)
         TRY(open_layers(directory, &opened->manifest.volumes[i], error));
     *snapshot = TAKE_POINTER(opened);
     return THAW_OK;
 }
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
+
+int32_t snapshot_open(int directory, const char *name, struct snapshot **snapshot,
+                      thaw_error *error)
+{
+    return open_volumes(directory, name, true, snapshot, error);
+}
+
+int32_t snapshot_open_disks(int directory, const char *name, struct snapshot **snapshot,
+                            thaw_error *error)
+{
+    return open_volumes(directory, name, false, snapshot, error);
+}
 
 int32_t snapshot_write(const struct snapshot *snapshot, int directory, const char *name,
                        thaw_error *error)

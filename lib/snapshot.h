@@ -65,6 +65,13 @@ int32_t snapshot_peek(int directory, const char *name, struct manifest *manifest
 int32_t snapshot_open(int directory, const char *name, struct snapshot **snapshot,
                       thaw_error *error);
 
+/* Leaves out its memory and its machine state, so the result can be booted but not restored. */
+int32_t snapshot_open_disks(int directory, const char *name, struct snapshot **snapshot,
+                            thaw_error *error);
+
+/* Opens one layer that a state file in `directory` names, and checks its trailer. */
+int32_t snapshot_open_layer(int directory, struct layer *layer, thaw_error *error);
+
 /* Makes its layers, which must be in `directory`, durable, then replaces the state file `name`. */
 int32_t snapshot_write(const struct snapshot *snapshot, int directory, const char *name,
                        thaw_error *error);

@@ -2,15 +2,18 @@
 #include "lib/store.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "base/io.h"
 #include "base/string_list.h"
 #include "lib/api.h"
 #include "lib/host.h"
+#include "lib/store_damage.h"
 #include "lib/template.h"
 
 #define FIRST_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -231,7 +234,7 @@ void entry_sweep(const struct entry *entry)
     struct manifest origin = {0};
     char **files = NULL;
     if (snapshot_peek(entry->directory, STATE_FILE, &state, NULL) == THAW_OK &&
-        snapshot_peek(entry->directory, ORIGIN_FILE, &origin, NULL) == THAW_OK)
+        (entry->lock < 0 || snapshot_peek(entry->directory, ORIGIN_FILE, &origin, NULL) == THAW_OK))
         files = list_directory(entry->directory, ".");
     for (size_t i = 0; files && files[i]; i++) {
         if (strchr(files[i], '.') && !uses_file(&state, files[i]) && !uses_file(&origin, files[i]))
@@ -242,19 +245,51 @@ void entry_sweep(const struct entry *entry)
     manifest_close(&origin);
 }
 
-int32_t entry_open(const struct entry *entry, const char *name, const char *file,
-                   struct snapshot **snapshot, thaw_error *error)
+int32_t entry_open(const struct entry *entry, const char *name, struct snapshot **snapshot,
+                   thaw_error *error)
 {
-    return error_prefix(error, snapshot_open(entry->directory, file, snapshot, error),
+    AUTO_RELEASE struct snapshot *disks = NULL;
+    int32_t status = snapshot_open(entry->directory, STATE_FILE, snapshot, error);
+    if (status != THAW_E_CORRUPT)
+        return error_prefix(error, status, "cannot use '%s'", name);
+    TRY(entry_open_disks(entry, name, &disks, error));
+    return damage_advise_reboot(name, status, error);
+}
+
+int32_t entry_open_disks(const struct entry *entry, const char *name, struct snapshot **snapshot,
+                         thaw_error *error)
+{
+    return error_prefix(error, snapshot_open_disks(entry->directory, STATE_FILE, snapshot, error),
                         "cannot use '%s'", name);
 }
 
-int32_t store_load(thaw_store *store, const char *name, deadline_t deadline,
-                   struct snapshot **snapshot, thaw_error *error)
+static int32_t load(thaw_store *store, const char *name, bool with_memory, deadline_t deadline,
+                    struct snapshot **snapshot, thaw_error *error)
 {
     if (name && strcmp(name, DEFAULT_IMAGE) == 0)
         return template_default_image(store, deadline, snapshot, error);
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
     TRY(entry_take(store, name, deadline, &entry, error));
-    return entry_open(&entry, name, STATE_FILE, snapshot, error);
+    return (with_memory ? entry_open : entry_open_disks)(&entry, name, snapshot, error);
+}
+
+int32_t store_load(thaw_store *store, const char *name, deadline_t deadline,
+                   struct snapshot **snapshot, thaw_error *error)
+{
+    return load(store, name, true, deadline, snapshot, error);
+}
+
+int32_t store_load_disks(thaw_store *store, const char *name, deadline_t deadline,
+                         struct snapshot **snapshot, thaw_error *error)
+{
+    return load(store, name, false, deadline, snapshot, error);
+}
+
+void store_write_hint(const char *path, const char *text)
+{
+    path_t draft;
+    path_format(draft, "%s.%" PRIx64, path, random_id());
+    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (fd >= 0 && (!io_write_at(fd, text, strlen(text), 0) || rename(draft, path) != 0))
+        unlink(draft);
 }

@@ -60,16 +60,25 @@ int32_t entry_take_sandbox(const thaw_store *store, const char *name, deadline_t
 void entry_close(struct entry *entry);
 #define AUTO_CLOSE_ENTRY __attribute__((cleanup(entry_close)))
 
-/* Opens the state file `file` of the entry `name`. */
-int32_t entry_open(const struct entry *entry, const char *name, const char *file,
-                   struct snapshot **snapshot, thaw_error *error);
+/* Opens the state of the entry `name`. If only its memory is damaged, the error has the remedy. */
+int32_t entry_open(const struct entry *entry, const char *name, struct snapshot **snapshot,
+                   thaw_error *error);
 
-/* Removes from a sandbox whose turn it is the files that neither its state nor its origin uses. */
+/* The same for a boot, as snapshot_open_disks. */
+int32_t entry_open_disks(const struct entry *entry, const char *name, struct snapshot **snapshot,
+                         thaw_error *error);
+
+/* Removes from a locked entry the files that neither its state nor its origin uses. */
 void entry_sweep(const struct entry *entry);
 
-/* Opens what `name` holds now, which for the default image may mean making it. */
+/* These open what `name` holds now, which for the default image may mean making it. */
 int32_t store_load(thaw_store *store, const char *name, deadline_t deadline,
                    struct snapshot **snapshot, thaw_error *error);
+int32_t store_load_disks(thaw_store *store, const char *name, deadline_t deadline,
+                         struct snapshot **snapshot, thaw_error *error);
+
+/* Replaces a small file whose loss does no harm, so a failure goes unreported. */
+void store_write_hint(const char *path, const char *text);
 
 /* A directory that appears under its final name whole or not at all. */
 struct staging {

@@ -6,7 +6,7 @@
 
 #include "base/string_list.h"
 #include "lib/api.h"
-#include "lib/store.h"
+#include "lib/store_damage.h"
 #include "lib/template.h"
 
 #define STAT_BLOCK_SIZE 512
@@ -30,8 +30,10 @@ static void describe_default(const thaw_store *store, thaw_entry *described)
     struct stat status;
     described->kind = THAW_KIND_IMAGE;
     described->damaged = stat(template_default_root(store, path), &status) != 0;
-    if (described->damaged)
+    if (described->damaged) {
+        described->damage = THAW_DAMAGE_STATE;
         return;
+    }
     described->disk_bytes = (uint64_t)status.st_size;
     described->stored_bytes = (uint64_t)status.st_blocks * STAT_BLOCK_SIZE;
     described->saved_at = status.st_mtime;
@@ -50,8 +52,10 @@ static int32_t describe(const thaw_store *store, const char *name, thaw_entry *d
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
     struct manifest manifest = {0};
     TRY(entry_find(store, name, &entry, error));
-    described->damaged = snapshot_peek(entry.directory, STATE_FILE, &manifest, NULL) != THAW_OK;
-    if (!described->damaged) {
+    described->damage = damage_find(store, &entry, name, &manifest);
+    described->damaged = described->damage != THAW_DAMAGE_NONE;
+    bool is_readable = described->damage != THAW_DAMAGE_STATE;
+    if (is_readable) {
         described->cpus = manifest.cpus;
         described->memory_bytes = manifest.volumes[MEMORY_VOLUME].size;
         described->disk_bytes = manifest.volumes[FIRST_DISK_VOLUME].size;
@@ -59,7 +63,7 @@ static int32_t describe(const thaw_store *store, const char *name, thaw_entry *d
         described->saved_at = (int64_t)manifest.saved_at;
     }
     manifest_close(&manifest);
-    described->kind = described->cpus || described->damaged ? THAW_KIND_SNAPSHOT : THAW_KIND_IMAGE;
+    described->kind = described->cpus || !is_readable ? THAW_KIND_SNAPSHOT : THAW_KIND_IMAGE;
     if (entry.lock >= 0) {
         described->kind = THAW_KIND_SANDBOX;
         described->in_use = !lock_file(entry.lock, clock_now_ns());

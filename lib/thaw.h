@@ -147,17 +147,27 @@ enum {
     THAW_KIND_SANDBOX = 3,
 };
 
+/* With the first two the disks are whole, and thaw_store_reboot makes the name usable again. */
+enum {
+    THAW_DAMAGE_NONE = 0,
+    THAW_DAMAGE_HOST = 1,   /* this host refused its last restore, as after a change of CPU */
+    THAW_DAMAGE_MEMORY = 2, /* a layer of its memory is missing or damaged */
+    THAW_DAMAGE_DISK = 3,   /* a layer of a disk is */
+    THAW_DAMAGE_STATE = 4,  /* its state file is unreadable, so its sizes and time are 0 */
+};
+
 typedef struct thaw_entry {
     uint32_t size;
     uint32_t kind; /* THAW_KIND_ */
     char name[THAW_NAME_MAX + 1];
     uint32_t in_use;  /* a sandbox that someone has open */
-    uint32_t damaged; /* unreadable, so the fields below are 0; using it says why */
+    uint32_t damaged; /* `damage` has the kind, and using it says more */
     uint32_t cpus;
     uint64_t memory_bytes;
     uint64_t disk_bytes;
     uint64_t stored_bytes; /* on the host's disk, layers shared with others included */
     int64_t saved_at;      /* seconds since 1970 */
+    uint32_t damage;       /* THAW_DAMAGE_ */
 } thaw_entry;
 
 typedef void (*thaw_entry_fn)(void *context, const thaw_entry *entry);
@@ -188,6 +198,9 @@ int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *sna
 /* Writes one self-contained file, which appears whole or not at all. */
 int32_t thaw_store_export(thaw_store *store, const char *name, const char *path, int64_t timeout_ms,
                           thaw_error *error);
+/* Likewise, but leaves the memory out, which may be damaged. The file is imported as an image. */
+int32_t thaw_store_export_disks(thaw_store *store, const char *name, const char *path,
+                                int64_t timeout_ms, thaw_error *error);
 int32_t thaw_store_import(thaw_store *store, const char *path, const char *name, thaw_error *error);
 
 /*
@@ -269,9 +282,20 @@ int32_t thaw_sandbox_create(thaw_store *store, const thaw_sandbox_options *optio
 /*
  * Resumes a named sandbox, after waiting for its turn within options->timeout_ms. Limits and
  * network rules in `options` replace the stored ones; `from` and the machine must be unset.
+ *
+ * With THAW_SANDBOX_COLD it is booted from its disks, so its memory need not be usable and the
+ * machine may be set. It keeps its files, settings and labels, and is unchanged until it is saved.
  */
 int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbox_options *options,
                           thaw_sandbox **sandbox, thaw_error *error);
+
+/*
+ * Boots a named sandbox or a snapshot from its disks, and stores the result under the same name.
+ * Its processes are lost, and all else is kept. After a failure it is as it was. `options` are
+ * those of thaw_sandbox_open with THAW_SANDBOX_COLD.
+ */
+int32_t thaw_store_reboot(thaw_store *store, const char *name, const thaw_sandbox_options *options,
+                          thaw_error *error);
 
 /*
  * Ends the guest and frees the handle, without waiting for the kernel's teardown. A named sandbox

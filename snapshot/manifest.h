@@ -54,6 +54,12 @@ int32_t manifest_read(struct manifest *manifest, int fd, thaw_error *error);
 /* Whether a monitor that was built for one can load the other. */
 bool manifest_same_machine(const struct manifest *one, const struct manifest *other);
 
+/* Whether it has the size of a machine, but only the disks of one. */
+static inline bool manifest_lacks_memory(const struct manifest *manifest)
+{
+    return manifest->cpus > 0 && !manifest->machine;
+}
+
 static inline uint32_t manifest_extents_max(uint32_t volume_index)
 {
     return volume_index == MEMORY_VOLUME ? MEMORY_EXTENTS_MAX : DISK_EXTENTS_MAX;

@@ -195,6 +195,32 @@ def test_a_named_sandbox_stores_its_live_data_and_no_more():
     store.remove("keeper")
 
 
+def test_a_sandbox_whose_memory_is_gone_gives_up_its_files_and_is_rebooted(
+    cli, thaw_home, tmp_path
+):
+    rules = ["--allow", "allowed.example", "--label", "owner=me", "--env", "KEPT=yes"]
+    cli("create", "stranded", *rules, status=0)
+    cli("exec", "stranded", "--", "sh", "-c", "echo precious >/work", status=0)
+    folder = thaw_home / "names/stranded"
+    state = (folder / "state").read_bytes()
+    first_memory_layer = int.from_bytes(state[64:72], "little")
+    (folder / f"{first_memory_layer:016x}.layer").unlink()
+    assert "'thaw reboot stranded'" in cli("exec", "stranded", "--", "true", status=125).stderr
+
+    cli("cp", "stranded:/work", tmp_path, status=0)
+    assert (tmp_path / "work").read_text() == "precious\n"
+    assert (folder / "state").read_bytes() == state
+
+    cli("reboot", "stranded", status=0)
+    script = "cat /work; echo $KEPT; cat /sys/class/net/eth0/operstate"
+    lines = cli("exec", "stranded", "--", "sh", "-c", script, status=0).stdout.split()
+    assert lines[:2] == ["precious", "yes"]
+    assert lines[2] != "down"
+    assert b"allow=allowed.example" in (folder / "state").read_bytes()
+    assert cli("label", "stranded", "owner", status=0).stdout == "me\n"
+    cli("rm", "stranded", status=0)
+
+
 def test_memory_that_the_guest_frees_goes_back_and_stays_out_of_snapshots():
     with thaw.Sandbox() as box:
         value(box, "hog = b'x' * (100 << 20)")

@@ -76,6 +76,8 @@ BAD_INPUT = {
     "snapshot missing new": "missing",
     "fork missing a a": "given twice",
     "reset missing": "missing",
+    "reboot missing": "missing",
+    "reboot python": "is an image",
     "export missing file": "missing",
     "import missing new": "missing",
     "rm missing": "missing",

@@ -27,6 +27,7 @@ ENUMS = {
     "THAW_KVM_": thaw.Kvm,
     "THAW_JAIL_": thaw.Jail,
     "THAW_KIND_": thaw.Kind,
+    "THAW_DAMAGE_": thaw.store.Damage,
     "THAW_DISK_": thaw.DiskMode,
     "THAW_END_": thaw.End,
     "THAW_CELL_": thaw.CellEnd,

@@ -23,6 +23,7 @@
     X(snapshot)                                                                                    \
     X(fork)                                                                                        \
     X(reset)                                                                                       \
+    X(reboot)                                                                                      \
     X(image_add)                                                                                   \
     X(export)                                                                                      \
     X(import)                                                                                      \

@@ -39,6 +39,13 @@ static int32_t check_host_path(thaw_error *error)
     return THAW_OK;
 }
 
+static uint32_t damage_of(const char *name)
+{
+    thaw_entry entry = {.size = sizeof entry};
+    thaw_store_stat(cli.store, name, &entry, NULL);
+    return entry.damage;
+}
+
 static int32_t check_copy(thaw_error *error)
 {
     const char *source = cli.operands.words[0], *destination = cli.operands.words[1];
@@ -52,13 +59,37 @@ static int32_t check_copy(thaw_error *error)
     cli.name = allocated(strndup(remote, strcspn(remote, ":")));
     if (!*host_path)
         return cli_refuse(error, "the path on the host is empty");
+    if (!copying_in && damage_of(cli.name) == THAW_DAMAGE_MEMORY)
+        cli.machine.flags |= THAW_SANDBOX_COLD;
     return check_host_path(error);
+}
+
+/* Saves nothing, since another host may still be able to restore the memory. */
+static int32_t boot_from_disk(thaw_error *error)
+{
+    notice(
+        "the memory of '%s' cannot be restored, so this reads its disk; see 'thaw reboot --help'",
+        cli.name);
+    cli.machine.flags |= THAW_SANDBOX_COLD;
+    int32_t code = resume_sandbox(error);
+    cli.name = NULL;
+    return code;
+}
+
+static int32_t reach_files(thaw_error *error)
+{
+    if (cli.machine.flags & THAW_SANDBOX_COLD)
+        return boot_from_disk(error);
+    int32_t code = resume_sandbox(error);
+    if (code != THAW_OK && !copying_in && !cli.sandbox && damage_of(cli.name) == THAW_DAMAGE_HOST)
+        return boot_from_disk(error);
+    return code;
 }
 
 static int32_t copy(thaw_error *error)
 {
     options.user = cli.user;
-    CLI_TRY(resume_sandbox(error));
+    CLI_TRY(reach_files(error));
     return copying_in ? thaw_copy_in(cli.sandbox, host_path, guest_path, &options, error)
                       : thaw_copy_out(cli.sandbox, guest_path, host_path, &options, error);
 }
@@ -70,7 +101,7 @@ const struct command cp_entry = {
     .help =
         "Copies a file or a tree as 'cp -a' does, keeping modes, times and links. One side is\n"
         "SANDBOX:PATH. Copying out never writes outside DESTINATION. Ctrl-C leaves the sandbox\n"
-        "as it was before the copy.\n\n"
+        "as it was before the copy. Copying out works even if its memory cannot be restored.\n\n"
         "Examples:\n"
         "  thaw cp project box:/srv\n"
         "  thaw cp box:/srv/project/report.pdf .",

@@ -51,9 +51,9 @@ int32_t parse_count(const char *text, uint32_t min, uint32_t max, uint32_t *coun
 /* Fills `cli` from the words after the command's name. Stops early if they ask for help. */
 int32_t parse_arguments(char **words, bool *wants_help, thaw_error *error);
 
-extern const struct flag machine_options[], limit_options[], environment_options[], user_option[],
-    timeout_option[], label_option[], console_option[], wait_option[], json_option[],
-    common_options[], network_options[];
+extern const struct flag machine_options[], kernel_options[], limit_options[],
+    environment_options[], user_option[], timeout_option[], label_option[], console_option[],
+    wait_option[], json_option[], common_options[], network_options[];
 
 /* What every command takes that starts a sandbox, or resumes one to work in it. */
 #define SANDBOX_OPTIONS limit_options, network_options, console_option

@@ -78,6 +78,15 @@ static int32_t add_variable(const struct flag *flag, const char *text, thaw_erro
                     error);
 }
 
+/* clang-format off */
+#define KERNEL_FLAGS \
+    {"--kernel", "FILE", "boot this kernel", .set = set_kernel, .target = &cli.machine.kernel}, \
+    {"--initrd", "FILE", "unpack this initrd over thaw's own", AS_INPUT_FILE(cli.machine.initrd)}, \
+    {"--kernel-args", "TEXT", "add to the kernel's command line", AS_TEXT(cli.machine.kernel_args)}
+/* clang-format on */
+
+const struct flag kernel_options[] = {KERNEL_FLAGS, {0}};
+
 const struct flag machine_options[] = {
     {"--from", "NAME", "the image, snapshot or sandbox to start from (default python)",
      AS_TEXT(cli.machine.from)},
@@ -88,9 +97,7 @@ const struct flag machine_options[] = {
      AS_SIZE(cli.machine.memory_bytes, 64 * MIB, 64 * GIB)},
     {"--disk", "SIZE", "the root disk, up to 1T; it costs only what is used (default 4G)",
      AS_SIZE(cli.machine.disk_bytes, MIB, TIB)},
-    {"--kernel", "FILE", "boot this kernel", .set = set_kernel, .target = &cli.machine.kernel},
-    {"--initrd", "FILE", "unpack this initrd over thaw's own", AS_INPUT_FILE(cli.machine.initrd)},
-    {"--kernel-args", "TEXT", "add to the kernel's command line", AS_TEXT(cli.machine.kernel_args)},
+    KERNEL_FLAGS,
     {"--extra-disk", "FILE[:ro|:rw]", "add a disk; the file changes only with :rw (repeatable)",
      .set = add_disk, .target = &cli.machine.disks},
     {0},

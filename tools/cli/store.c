@@ -5,7 +5,7 @@
 #include "tools/cli/cli.h"
 #include "tools/cli/text.h"
 
-static bool force;
+static bool force, disk_only;
 
 /* The first operand, after saying so if the command has to wait for it. */
 static const char *subject(void)
@@ -96,17 +96,36 @@ const struct command reset_entry = {
 
 static int32_t export_file(thaw_error *error)
 {
-    return thaw_store_export(cli.store, subject(), cli.operands.words[1], cli.wait_ms, error);
+    const char *name = subject(), *path = cli.operands.words[1];
+    if (disk_only)
+        return thaw_store_export_disks(cli.store, name, path, cli.wait_ms, error);
+    int32_t code = thaw_store_export(cli.store, name, path, cli.wait_ms, error);
+    if (code != THAW_E_CORRUPT)
+        return code;
+    thaw_error of_disks;
+    int32_t retried = thaw_store_export_disks(cli.store, name, path, cli.wait_ms, &of_disks);
+    if (retried == THAW_OK)
+        notice("the memory of '%s' is damaged, so %s holds only its disk", name, path);
+    else if (retried != THAW_E_INVALID) /* with no disk, the first error says more */
+        *error = of_disks;
+    return retried == THAW_OK ? THAW_OK : error->code;
 }
+
+static const struct flag disk_only_option[] = {
+    {"--disk-only", NULL, "leave the memory out, so that the file suits any CPU",
+     AS_SWITCH(disk_only)},
+    {0},
+};
 
 const struct command export_entry = {
     .name = "export",
     .usage = "NAME FILE [OPTIONS]",
     .summary = "write a snapshot or a sandbox to one file",
-    .help = "Writes one compressed, checksummed file that 'thaw import' reads on another host.\n\n"
+    .help = "Writes one compressed, checksummed file that 'thaw import' reads on another host.\n"
+            "Memory that is damaged is left out. A file without memory is imported as an image.\n\n"
             "Examples:\n"
             "  thaw export prepared prepared.thaw",
-    .options = {wait_option},
+    .options = {disk_only_option, wait_option},
     .min_operands = 2,
     .max_operands = 2,
     .run = export_file,
@@ -138,6 +157,17 @@ static const char *kind_name(uint32_t kind)
     return names[kind <= THAW_KIND_SANDBOX ? kind : 0];
 }
 
+static const struct {
+    const char *name;
+    const char *remark;
+} damages[] = {
+    [THAW_DAMAGE_NONE] = {"none", ""},
+    [THAW_DAMAGE_HOST] = {"host", "  damaged: this host cannot restore it; see 'thaw reboot'"},
+    [THAW_DAMAGE_MEMORY] = {"memory", "  damaged memory; see 'thaw reboot'"},
+    [THAW_DAMAGE_DISK] = {"disk", "  damaged disk"},
+    [THAW_DAMAGE_STATE] = {"state", "damaged"},
+};
+
 static void measure_name(void *width, const thaw_entry *entry)
 {
     if ((int)strlen(entry->name) > *(int *)width)
@@ -147,29 +177,29 @@ static void measure_name(void *width, const thaw_entry *entry)
 static void print_entry(void *width, const thaw_entry *entry)
 {
     printf("%-*s  %-8s  ", *(int *)width, entry->name, kind_name(entry->kind));
-    if (entry->damaged) {
-        puts("damaged");
+    if (entry->damage == THAW_DAMAGE_STATE) {
+        puts(damages[entry->damage].remark);
         return;
     }
     if (entry->cpus)
         printf("%4u  %6s", entry->cpus, size_text(entry->memory_bytes).text);
     else
         printf("%4s  %6s", "-", "-");
-    printf("  %6s  %6s  %s%s\n", size_text(entry->disk_bytes).text,
+    printf("  %6s  %6s  %s%s%s\n", size_text(entry->disk_bytes).text,
            size_text(entry->stored_bytes).text,
-           entry->saved_at ? date_text(entry->saved_at).text : "-",
-           entry->in_use ? "  in use" : "");
+           entry->saved_at ? date_text(entry->saved_at).text : "-", entry->in_use ? "  in use" : "",
+           damages[entry->damage].remark);
 }
 
 static void record_entry(void *list, const thaw_entry *entry)
 {
     json_array_append_new(
-        list,
-        json_pack("{s:s, s:s, s:b, s:b, s:I, s:I, s:I, s:I, s:I}", "name", entry->name, "kind",
-                  kind_name(entry->kind), "in_use", entry->in_use, "damaged", entry->damaged,
-                  "cpus", (json_int_t)entry->cpus, "memory_bytes", (json_int_t)entry->memory_bytes,
-                  "disk_bytes", (json_int_t)entry->disk_bytes, "stored_bytes",
-                  (json_int_t)entry->stored_bytes, "saved_at", (json_int_t)entry->saved_at));
+        list, json_pack("{s:s, s:s, s:b, s:b, s:s, s:I, s:I, s:I, s:I, s:I}", "name", entry->name,
+                        "kind", kind_name(entry->kind), "in_use", entry->in_use, "damaged",
+                        entry->damaged, "damage", damages[entry->damage].name, "cpus",
+                        (json_int_t)entry->cpus, "memory_bytes", (json_int_t)entry->memory_bytes,
+                        "disk_bytes", (json_int_t)entry->disk_bytes, "stored_bytes",
+                        (json_int_t)entry->stored_bytes, "saved_at", (json_int_t)entry->saved_at));
 }
 
 static int32_t list_names(thaw_error *error)

@@ -55,6 +55,7 @@ class Entry(Sized):
         ("disk_bytes", c_uint64),
         ("stored_bytes", c_uint64),
         ("saved_at", c_int64),
+        ("damage", c_uint32),
     )
 
 

@@ -1,4 +1,4 @@
-"""Images, snapshots and named sandboxes on disk. Only an image's setup starts a VM."""
+"""Images, snapshots and named sandboxes on disk. Only an image's setup and a reboot start a VM."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from . import _native, _structs, _values
 from ._handle import Handle, Resource
@@ -19,11 +20,25 @@ from .errors import NotFoundError
 from .options import Options, to_native
 from .process import Command, to_argv
 
+if TYPE_CHECKING:
+    from typing import Unpack
+
 
 class Kind(enum.IntEnum):
     IMAGE = 1
     SNAPSHOT = 2
     SANDBOX = 3
+
+
+class Damage(enum.IntEnum):
+    """With HOST and MEMORY the disks are whole, and `Store.reboot` makes the name usable again."""
+
+    NONE = 0
+    HOST = 1
+    """This host refused the last restore, as after a change of CPU."""
+    MEMORY = 2
+    DISK = 3
+    STATE = 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class Entry:
     disk_bytes: int
     stored_bytes: int
     saved_at: int
+    damage: Damage = Damage.NONE
 
 
 def _entry(found: _structs.Entry) -> Entry:
@@ -51,6 +67,7 @@ def _entry(found: _structs.Entry) -> Entry:
         disk_bytes=found.disk_bytes,
         stored_bytes=found.stored_bytes,
         saved_at=found.saved_at,
+        damage=Damage(found.damage),
     )
 
 
@@ -113,6 +130,13 @@ class Store(Resource):
         """Rolls back to `snapshot`, or to the state in which the sandbox got its name."""
         self._in_turn("store_reset", timeout, sandbox, snapshot)
 
+    def reboot(self, name: str, **options: Unpack[Options]) -> None:
+        """Boots a sandbox or a snapshot from its disks, and stores it under the same name.
+
+        Its processes are lost, and all else is kept. After a failure it is as it was.
+        """
+        self._handle.wait("store_reboot", text(name), to_native(None, options))
+
     def add_image(
         self,
         name: str,
@@ -149,8 +173,11 @@ class Store(Resource):
         )
         self._handle.wait("image_add", text(name), text(source), ctypes.byref(native))
 
-    def export_file(self, name: str, path: StrPath, *, timeout: Duration | None = None) -> None:
-        self._in_turn("store_export", timeout, name, path)
+    def export_file(
+        self, name: str, path: StrPath, *, disk_only: bool = False, timeout: Duration | None = None
+    ) -> None:
+        """`disk_only` leaves out the memory, which may be damaged, and so exports an image."""
+        self._in_turn("store_export_disks" if disk_only else "store_export", timeout, name, path)
 
     def import_file(self, path: StrPath, name: str) -> None:
         self._handle.wait("store_import", text(path), text(name))
