@@ -137,6 +137,30 @@ int32_t snapshot_open_layer(int directory, struct layer *layer, thaw_error *erro
     return layer_check(layer, error);
 }
 
+void layer_mark_damaged(const struct layer *layer, bool is_damaged)
+{
+    if (layer_is_marked_damaged(layer) != is_damaged)
+        fchmod(layer->fd, S_IRUSR | (is_damaged ? S_ISVTX : 0));
+}
+
+bool layer_is_marked_damaged(const struct layer *layer)
+{
+    struct stat status;
+    return fstat(layer->fd, &status) == 0 && (status.st_mode & S_ISVTX);
+}
+
+/* A damaged disk is still opened, since most of its files can be rescued. */
+static int32_t refuse_marked_memory(const struct volume *memory, thaw_error *error)
+{
+    path_t name;
+    for (uint32_t i = 0; i < memory->layer_count; i++) {
+        if (layer_is_marked_damaged(&memory->layers[i]))
+            return fail(error, THAW_E_CORRUPT, "its file %s did not match its checksums",
+                        layer_name(name, &memory->layers[i]));
+    }
+    return THAW_OK;
+}
+
 static int32_t open_layers(int directory, struct volume *volume, thaw_error *error)
 {
     if (volume->mode == THAW_DISK_WRITE_THROUGH)
@@ -171,6 +195,7 @@ static int32_t open_volumes(int directory, const char *name, bool with_memory,
         return fail(error, THAW_E_CORRUPT, "its memory was lost");
     for (uint32_t i = 0; i < opened->manifest.volume_count; i++)
         TRY(open_layers(directory, &opened->manifest.volumes[i], error));
+    TRY(refuse_marked_memory(&opened->manifest.volumes[MEMORY_VOLUME], error));
     *snapshot = TAKE_POINTER(opened);
     return THAW_OK;
 }

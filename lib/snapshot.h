@@ -72,6 +72,13 @@ int32_t snapshot_open_disks(int directory, const char *name, struct snapshot **s
 /* Opens one layer that a state file in `directory` names, and checks its trailer. */
 int32_t snapshot_open_layer(int directory, struct layer *layer, thaw_error *error);
 
+/*
+ * Damage that only the checksums show is noted in the file's sticky bit. That takes no space, and
+ * every snapshot that links the layer sees it.
+ */
+void layer_mark_damaged(const struct layer *layer, bool is_damaged);
+bool layer_is_marked_damaged(const struct layer *layer);
+
 /* Makes its layers, which must be in `directory`, durable, then replaces the state file `name`. */
 int32_t snapshot_write(const struct snapshot *snapshot, int directory, const char *name,
                        thaw_error *error);

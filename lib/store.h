@@ -40,6 +40,9 @@ int32_t store_check_name(const char *name, thaw_error *error);
 /* Also refuses a name that is taken. */
 int32_t store_check_new_name(const thaw_store *store, const char *name, thaw_error *error);
 
+/* All that the folder of names holds, and the default image, in order. */
+int32_t store_list_names(const thaw_store *store, char ***names, thaw_error *error);
+
 /* A name's directory. For a named sandbox, whoever holds `lock` has the turn. */
 struct entry {
     int directory;

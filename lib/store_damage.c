@@ -51,8 +51,8 @@ static bool has_damaged_layer(int directory, const struct volume *volume)
     for (uint32_t i = 0; i < volume->layer_count; i++) {
         struct layer layer = volume->layers[i];
         int32_t status = snapshot_open_layer(directory, &layer, NULL);
-        close_fd(&layer.fd);
-        if (status == THAW_E_CORRUPT)
+        AUTO_CLOSE int fd = layer.fd;
+        if (status == THAW_E_CORRUPT || (fd >= 0 && layer_is_marked_damaged(&layer)))
             return true;
     }
     return false;

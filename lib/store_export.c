@@ -46,7 +46,9 @@ static int32_t export_name(thaw_store *store, const char *name, const char *path
     if (!with_memory)
         TRY(error_prefix(error, reduce_to_image(manifest, error), "cannot export '%s'", name));
     store_progress(store, "exporting '%s'", name);
-    return write_export(manifest, path, error);
+    int32_t written = write_export(manifest, path, error);
+    return written == THAW_E_CORRUPT ? error_prefix(error, written, "cannot export '%s'", name)
+                                     : written;
 }
 
 int32_t thaw_store_export(thaw_store *store, const char *name, const char *path, int64_t timeout_ms,

@@ -83,17 +83,25 @@ static int by_text(const void *one, const void *other)
     return strcmp(*(char *const *)one, *(char *const *)other);
 }
 
-int32_t thaw_store_list(thaw_store *store, thaw_entry_fn visit, void *context, thaw_error *error)
+int32_t store_list_names(const thaw_store *store, char ***names, thaw_error *error)
 {
     path_t path;
     if (access(path_format(path, "%s/names", store->path), R_OK) != 0 && errno != ENOENT)
         return fail_errno(error, "cannot read %s", path);
-    char **names = list_directory(AT_FDCWD, path);
-    if (!strings_add(&names, DEFAULT_IMAGE)) {
-        strings_free(names);
+    char **found = list_directory(AT_FDCWD, path);
+    if (!strings_add(&found, DEFAULT_IMAGE)) {
+        strings_free(found);
         return fail_no_memory(error);
     }
-    qsort(names, strings_count(CONST_STRINGS(names)), sizeof *names, by_text);
+    qsort(found, strings_count(CONST_STRINGS(found)), sizeof *found, by_text);
+    *names = found;
+    return THAW_OK;
+}
+
+int32_t thaw_store_list(thaw_store *store, thaw_entry_fn visit, void *context, thaw_error *error)
+{
+    char **names;
+    TRY(store_list_names(store, &names, error));
     for (size_t i = 0; names[i]; i++) {
         thaw_entry described;
         /* What fails here was just removed, or is no name of ours. */

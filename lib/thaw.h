@@ -203,6 +203,27 @@ int32_t thaw_store_export_disks(thaw_store *store, const char *name, const char 
                                 int64_t timeout_ms, thaw_error *error);
 int32_t thaw_store_import(thaw_store *store, const char *path, const char *name, thaw_error *error);
 
+#define THAW_PROBLEM_MAX 512
+
+typedef struct thaw_verification {
+    uint32_t size;
+    uint32_t damage; /* THAW_DAMAGE_, but never THAW_DAMAGE_HOST */
+    char name[THAW_NAME_MAX + 1];
+    char problem[THAW_PROBLEM_MAX]; /* the damage and its remedy, or empty */
+    uint64_t checked_bytes;
+    uint32_t unchecked_layers; /* of format version 1, which has no checksums */
+} thaw_verification;
+
+typedef void (*thaw_verification_fn)(void *context, const thaw_verification *verification);
+
+/*
+ * Reads every layer of `names`, or with NULL of all names, and compares it with its checksums.
+ * Calls `visit`, which may be NULL, for each name. Then, if any is damaged, it fails with
+ * THAW_E_CORRUPT. Damaged memory is refused from then on, and a damaged template is removed.
+ */
+int32_t thaw_store_verify(thaw_store *store, const char *const *names, thaw_verification_fn visit,
+                          void *context, int64_t timeout_ms, thaw_error *error);
+
 /*
  * Takes a named sandbox's turn without opening it, for a caller that hands the work to another
  * kernel, such as the lab's. Closing `fd` ends the turn. For any other stored name `fd` is -1.

@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "base/io.h"
+#include "snapshot/checksums.h"
 
 /* Stands for the new layer in a map, until the layers are numbered anew. */
 #define LAYER_NEW VOLUME_LAYERS_MAX
@@ -22,6 +23,7 @@ struct commit {
     struct extents actual;  /* where each block is, once the changes are written */
     struct extents planned; /* where it shall be */
     uint64_t owned[LAYER_NEW + 1];
+    struct checksums checksums; /* of the new layer */
 };
 
 static int32_t open_new_layer(struct commit *commit, thaw_error *error)
@@ -38,7 +40,7 @@ static int32_t open_new_layer(struct commit *commit, thaw_error *error)
 
 /* Writes the buffer's blocks, but for zeros. With a `map`, notes there which were which. */
 static int32_t store_buffer(struct commit *commit, uint32_t first, uint32_t count,
-                            struct extents *map, thaw_error *error)
+                            struct extents *map, bool needs_checksums, thaw_error *error)
 {
     for (uint32_t done = 0, step; done < count; done += step) {
         const uint8_t *data = commit->buffer + done * VOLUME_BLOCK;
@@ -52,6 +54,8 @@ static int32_t store_buffer(struct commit *commit, uint32_t first, uint32_t coun
         if (!io_write_at(commit->layer.fd, data, step * VOLUME_BLOCK,
                          (first + done) * VOLUME_BLOCK))
             return fail_errno(error, "cannot write a layer");
+        if (needs_checksums)
+            checksums_add(&commit->checksums, first + done, step, data);
         commit->shelf->written_bytes += step * VOLUME_BLOCK;
     }
     return THAW_OK;
@@ -71,7 +75,7 @@ static int32_t receive_run(struct commit *commit, struct source *changes,
     for (uint32_t block = run->first, step; run->kind == RUN_DATA && block < end; block += step) {
         step = MIN(COPY_BLOCKS, end - block);
         TRY(changes->get(changes, commit->buffer, step * VOLUME_BLOCK, error));
-        TRY(store_buffer(commit, block, step, actual, error));
+        TRY(store_buffer(commit, block, step, actual, true, error));
         if (actual->count > RAW_EXTENTS_MAX)
             break;
     }
@@ -213,34 +217,54 @@ static void choose_layers(struct commit *commit, uint32_t extents_max)
     }
 }
 
-static int32_t move_blocks(struct commit *commit, uint32_t block, uint32_t end, thaw_error *error)
+static int32_t move_blocks(struct commit *commit, const struct checksums *old_checksums,
+                           uint32_t block, uint32_t end, thaw_error *error)
 {
+    checksums_carry(&commit->checksums, old_checksums, block, end);
     while ((block = volume_next_data(commit->base, block, end)) < end) {
         uint32_t count = MIN(COPY_BLOCKS, end - block);
         if (!volume_read_flat(commit->base, commit->buffer, count * VOLUME_BLOCK,
                               block * VOLUME_BLOCK))
             return fail_errno(error, "cannot read a layer");
-        TRY(store_buffer(commit, block, count, NULL, error));
+        TRY(store_buffer(commit, block, count, NULL, old_checksums->is_absent, error));
         block += count;
+    }
+    return THAW_OK;
+}
+
+/* Damage is moved with the blocks: failing here would cost a sandbox every later save. */
+static int32_t move_from_layer(struct commit *commit, uint32_t layer, thaw_error *error)
+{
+    const struct extents *actual = &commit->actual;
+    AUTO_CHECKSUMS struct checksums old_checksums = {0};
+    bool has_read_checksums = false;
+    for (uint32_t i = 0; i < actual->count; i++) {
+        uint32_t start = extents_start(actual, i);
+        if (actual->items[i].layer != layer ||
+            extents_find(&commit->planned, start)->layer != LAYER_NEW)
+            continue;
+        if (!has_read_checksums) {
+            int32_t status = checksums_read(&old_checksums, &commit->base->layers[layer], error);
+            if (status != THAW_OK && status != THAW_E_CORRUPT)
+                return status;
+            has_read_checksums = true;
+        }
+        TRY(move_blocks(commit, &old_checksums, start, actual->items[i].end, error));
     }
     return THAW_OK;
 }
 
 static int32_t finish_new_layer(struct commit *commit, thaw_error *error)
 {
-    const struct extents *actual = &commit->actual;
-    for (uint32_t i = 0; i < actual->count; i++) {
-        uint32_t start = extents_start(actual, i);
-        if (extents_find(&commit->planned, start)->layer != LAYER_NEW)
-            continue;
-        commit->layer.end = actual->items[i].end;
-        if (actual->items[i].layer < LAYER_NEW)
-            TRY(move_blocks(commit, start, actual->items[i].end, error));
+    for (uint32_t i = 0; i < commit->base->layer_count; i++)
+        TRY(move_from_layer(commit, i, error));
+    for (uint32_t i = 0; i < commit->planned.count; i++) {
+        if (commit->planned.items[i].layer == LAYER_NEW)
+            commit->layer.end = commit->planned.items[i].end;
     }
     commit->layer.first_owned = (uint32_t)commit->owned[LAYER_NEW];
     TRY(open_new_layer(commit, error));
-    if (!layer_write_trailer(&commit->layer))
-        return fail_errno(error, "cannot write a layer");
+    TRY(checksums_write(&commit->checksums, &commit->layer, error));
     return commit->shelf->seal(commit->shelf, &commit->layer, error);
 }
 
@@ -296,6 +320,7 @@ int32_t volume_commit(struct volume *next, const struct volume *base, struct sou
     close_fd(&commit.layer.fd);
     extents_free(&commit.actual);
     extents_free(&commit.planned);
+    checksums_free(&commit.checksums);
     free(commit.buffer);
     return status;
 }

@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "base/io.h"
+#include "snapshot/checksums.h"
 
 #define MAGIC "THAWPACK"
 #define BUFFER_SIZE (64 * KIB)
@@ -82,6 +83,10 @@ static int32_t put_contents(struct packed_file *file, const struct manifest *man
 
 int32_t export_write(const struct manifest *manifest, int fd, thaw_error *error)
 {
+    /* An import gives whatever it reads new checksums. */
+    for (uint32_t i = 0; i < manifest->volume_count; i++)
+        TRY(volume_verify(&manifest->volumes[i], error));
+
     struct header header = {.version = EXPORT_VERSION};
     memcpy(header.magic, MAGIC, sizeof header.magic);
     if (!io_write_at(fd, &header, sizeof header, 0))

@@ -7,6 +7,7 @@
 
 #define EXPORT_VERSION 1
 
+/* Refuses data that does not match its checksums. */
 int32_t export_write(const struct manifest *manifest, int fd, thaw_error *error);
 
 /* Fills an empty manifest, which needs closing even after a failure, with layers on `shelf`. */

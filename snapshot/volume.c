@@ -6,32 +6,51 @@
 
 #include "base/io.h"
 
-struct trailer {
-    uint64_t id;
-    char magic[8];
-};
+#define LAYER_MAGIC "THAWLAYR"
+#define CHECKSUM_MAGIC "THAWSUMS"
 
-static struct trailer trailer_of(const struct layer *layer)
+static struct layer_trailer first_version_trailer(const struct layer *layer)
 {
-    return (struct trailer){.id = layer->id, .magic = {'T', 'H', 'A', 'W', 'L', 'A', 'Y', 'R'}};
+    struct layer_trailer trailer = {.id = layer->id};
+    memcpy(trailer.magic, LAYER_MAGIC, sizeof trailer.magic);
+    return trailer;
 }
 
-bool layer_write_trailer(const struct layer *layer)
+static struct layer_trailer trailer_of(const struct layer *layer, uint32_t checksum_count,
+                                       uint32_t table_crc)
 {
-    struct trailer trailer = trailer_of(layer);
+    struct layer_trailer trailer = first_version_trailer(layer);
+    trailer.checksum_count = checksum_count;
+    trailer.table_crc = table_crc;
+    memcpy(trailer.checksum_magic, CHECKSUM_MAGIC, sizeof trailer.checksum_magic);
+    return trailer;
+}
+
+bool layer_write_trailer(const struct layer *layer, uint32_t checksum_count, uint32_t table_crc)
+{
+    struct layer_trailer trailer = trailer_of(layer, checksum_count, table_crc);
     return io_write_at(layer->fd, &trailer, sizeof trailer, layer->end * VOLUME_BLOCK);
+}
+
+int32_t layer_read_trailer(const struct layer *layer, struct layer_trailer *trailer,
+                           thaw_error *error)
+{
+    if (!io_read_at(layer->fd, trailer, sizeof *trailer, layer->end * VOLUME_BLOCK))
+        return fail_errno(error, "cannot read layer %016" PRIx64, layer->id);
+    struct layer_trailer expected =
+        trailer_has_checksums(trailer)
+            ? trailer_of(layer, trailer->checksum_count, trailer->table_crc)
+            : first_version_trailer(layer);
+    if (memcmp(trailer, &expected, sizeof expected) != 0)
+        return fail(error, THAW_E_CORRUPT,
+                    "layer %016" PRIx64 " is truncated, or belongs to another snapshot", layer->id);
+    return THAW_OK;
 }
 
 int32_t layer_check(const struct layer *layer, thaw_error *error)
 {
-    struct trailer expected = trailer_of(layer);
-    struct trailer found;
-    if (!io_read_at(layer->fd, &found, sizeof found, layer->end * VOLUME_BLOCK))
-        return fail_errno(error, "cannot read layer %016" PRIx64, layer->id);
-    if (memcmp(&found, &expected, sizeof found) != 0)
-        return fail(error, THAW_E_CORRUPT,
-                    "layer %016" PRIx64 " is truncated, or belongs to another snapshot", layer->id);
-    return THAW_OK;
+    struct layer_trailer trailer;
+    return layer_read_trailer(layer, &trailer, error);
 }
 
 void volume_close(struct volume *volume)

@@ -18,7 +18,7 @@
 /* The id of a caller's own file under a running sandbox. A stored snapshot never has one. */
 #define LAYER_FOREIGN 0
 
-/* A sparse file that holds each of its blocks at that block's own offset, then a trailer. */
+/* A sparse file with each of its blocks at that block's own offset, their checksums, a trailer. */
 struct layer {
     uint64_t id;          /* random; names the file, and stands in the trailer */
     uint32_t end;         /* the block at which the trailer stands */
@@ -59,9 +59,25 @@ uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t 
 /* The offset from which no layer holds anything. */
 uint64_t volume_data_end(const struct volume *volume);
 
-bool layer_write_trailer(const struct layer *layer);
+/* In a layer of version 1 it ends after `magic`, so the rest reads as zeros. */
+struct layer_trailer {
+    uint64_t id;
+    char magic[8];
+    uint32_t checksum_count;
+    uint32_t table_crc;
+    char checksum_magic[8];
+};
 
-/* Refuses a file that is cut short or is another layer, with one small read. */
+static inline bool trailer_has_checksums(const struct layer_trailer *trailer)
+{
+    return trailer->checksum_magic[0] != '\0';
+}
+
+bool layer_write_trailer(const struct layer *layer, uint32_t checksum_count, uint32_t table_crc);
+
+/* Both refuse a file that is cut short or is another layer, with one small read. */
+int32_t layer_read_trailer(const struct layer *layer, struct layer_trailer *trailer,
+                           thaw_error *error);
 int32_t layer_check(const struct layer *layer, thaw_error *error);
 
 #endif

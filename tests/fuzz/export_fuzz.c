@@ -1,4 +1,5 @@
 /* The input as an export file, and as what one holds once unpacked, with the checksums mended. */
+#include "snapshot/checksums.h"
 #include "snapshot/export.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/fuzz_input.h"
@@ -14,6 +15,7 @@ static void import(int fd, bool is_own)
     REQUIRE(status == THAW_OK || !is_own);
     for (uint32_t i = 0; status == THAW_OK && i < manifest.volume_count; i++) {
         require_sound_volume(&manifest.volumes[i], manifest_extents_max(i));
+        REQUIRE_OK(volume_verify(&manifest.volumes[i], error));
         REQUIRE(manifest.volumes[i].mode != THAW_DISK_WRITE_THROUGH);
     }
     if (status == THAW_OK && !is_own) {

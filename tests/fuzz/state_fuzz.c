@@ -23,7 +23,7 @@ static void use_volume(struct volume *volume, uint32_t extents_max)
     require_sound_volume(volume, extents_max + 1);
     for (uint32_t i = 0; i < volume->layer_count; i++) {
         volume->layers[i].fd = file_holding("data", strlen("data"));
-        REQUIRE(layer_write_trailer(&volume->layers[i]));
+        REQUIRE(layer_write_trailer(&volume->layers[i], 0, 0));
     }
     /* A low limit, so that a short input reaches the merging of scraps. */
     extents_max = 4;

@@ -80,6 +80,7 @@ BAD_INPUT = {
     "reboot python": "is an image",
     "export missing file": "missing",
     "import missing new": "missing",
+    "verify missing": "missing",
     "rm missing": "missing",
     "mcp box --cpus 2": "has its machine already",
 }

@@ -84,3 +84,63 @@ def test_the_disk_is_exported_when_the_memory_is_gone(cli, box):
     cli("import", "saved", "rescued", status=0)
     assert listed(cli, "rescued")["kind"] == "image"
     assert layer_of(box.parent / "rescued", b"d").read_bytes()[:BLOCK] == b"d" * BLOCK
+
+
+def flip_a_bit(layer: Path) -> None:
+    contents = bytearray(layer.read_bytes())
+    contents[BLOCK - 1] ^= 1
+    layer.write_bytes(contents)
+
+
+@pytest.mark.parametrize(("fill", "damage"), [(b"m", "memory"), (b"d", "disk")])
+def test_verify_finds_a_flipped_bit_in_every_name_that_shares_it(cli, box, fill, damage):
+    cli("snapshot", "box", "mark", status=0)
+    assert cli("verify", "box", status=0).stdout == "box: ok, 8K checked\n"
+    layer = layer_of(box, fill)
+    flip_a_bit(layer)
+    assert f"box: its {damage} is damaged: block 0 of" in cli("verify", "box", status=1).stdout
+    assert listed(cli, "mark")["damage"] == damage
+    report = json.loads(cli("verify", "--json", status=1).stdout)
+    assert [(line["name"], line["damage"]) for line in report] == [
+        ("box", damage),
+        ("mark", damage),
+        ("python", "none"),
+    ]
+    with pytest.raises(thaw.CorruptError, match=layer.stem):
+        thaw.Store().verify("mark")
+    assert thaw.Store().verify("mark", check=False)[0].damage.name == damage.upper()
+
+    layer.chmod(layer.stat().st_mode | 0o200)
+    flip_a_bit(layer)
+    assert [found.checked_bytes for found in thaw.Store().verify("box", "mark")] == [2 * BLOCK] * 2
+    assert listed(cli, "mark")["damage"] == "none"
+
+
+def test_memory_that_failed_its_check_is_not_restored(cli, box):
+    flip_a_bit(layer_of(box, b"m"))
+    cli("verify", status=1)
+    assert "'thaw reboot box'" in cli("exec", "box", "--", "true", status=125).stderr
+
+
+def test_an_export_carries_no_damage(cli, box):
+    flip_a_bit(layer_of(box, b"m"))
+    assert "holds only its disk" in cli("export", "box", "saved", status=0).stderr
+    flip_a_bit(layer_of(box, b"d"))
+    assert "does not match its checksum" in cli("export", "box", "refused", status=125).stderr
+    assert list(Path().glob("refused*")) == []
+
+
+def test_verify_says_that_a_layer_of_version_1_has_no_checksums(cli, box):
+    layer = layer_of(box, b"d")
+    contents = layer.read_bytes()
+    layer.write_bytes(contents[: contents.rindex(b"THAWLAYR") + len(b"THAWLAYR")])
+    assert "1 older layer has no checksums" in cli("verify", "box", status=0).stdout
+
+
+def test_verify_removes_a_damaged_template(cli, box):
+    template = box.parents[1] / "templates/python/warm-0"
+    shutil.copytree(box, template)
+    cli("verify", "python", status=0)
+    flip_a_bit(layer_of(template, b"d"))
+    assert "it was removed" in cli("verify", "python", status=1).stdout
+    assert not template.exists()

@@ -10,6 +10,7 @@
 #include "devices/vsock_table.h"
 #include "lib/snapshot.h"
 #include "probe/protocol.h"
+#include "snapshot/checksums.h"
 #include "snapshot/export.h"
 #include "tests/support/fake_kvm.h"
 #include "tests/support/suite.h"
@@ -50,6 +51,26 @@ START_TEST(an_image_of_two_layers_opens_whole)
     ck_assert(block_is(disk, 0, 'b') && block_is(disk, 1, 'a') && block_is(disk, 2, 0));
     ck_assert_str_eq(strings_get(snapshot_metadata(image), KEY_USER), "nobody");
     ck_assert_str_eq(strings_get(snapshot_metadata(image), KEY_ENV_PREFIX "GREETING"), "hello");
+}
+END_TEST
+
+START_TEST(its_layers_have_no_checksums_until_they_are_merged)
+{
+    AUTO_RELEASE struct snapshot *image = NULL;
+    struct test_shelf layers = test_shelf();
+    struct volume merged = {0};
+    bool has_checksums;
+    uint64_t checked_bytes;
+    REQUIRE_OK(open_image(&image, error));
+    const struct volume *disk = &image->manifest.volumes[FIRST_DISK_VOLUME];
+    REQUIRE_OK(layer_verify(&disk->layers[0], &has_checksums, &checked_bytes, error));
+    ck_assert(!has_checksums && checked_bytes == 0);
+
+    layers.refused_id = disk->layers[0].id;
+    REQUIRE_OK(volume_commit(&merged, disk, NULL, DISK_EXTENTS_MAX, &layers.shelf, error));
+    REQUIRE_OK(layer_verify(&merged.layers[1], &has_checksums, &checked_bytes, error));
+    ck_assert(has_checksums && checked_bytes == VOLUME_BLOCK && block_is(&merged, 1, 'a'));
+    volume_close(&merged);
 }
 END_TEST
 
@@ -122,6 +143,7 @@ Suite *test_suite(void)
     TCase *tests = tcase_create("format");
 #ifdef __x86_64__
     tcase_add_test(tests, an_image_of_two_layers_opens_whole);
+    tcase_add_test(tests, its_layers_have_no_checksums_until_they_are_merged);
     tcase_add_test(tests, an_exported_snapshot_loads_whole);
 #else
     tcase_add_test(tests, both_are_refused_on_another_architecture);

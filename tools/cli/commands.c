@@ -28,6 +28,7 @@
     X(export)                                                                                      \
     X(import)                                                                                      \
     X(ls)                                                                                          \
+    X(verify)                                                                                      \
     X(label)                                                                                       \
     X(rm)                                                                                          \
     X(mcp)                                                                                         \

@@ -223,6 +223,69 @@ const struct command ls_entry = {
     .run = list_names,
 };
 
+static void print_verification(void *unused, const thaw_verification *found)
+{
+    (void)unused;
+    printf("%s: ", found->name);
+    if (found->damage != THAW_DAMAGE_NONE)
+        puts(found->problem);
+    else if (found->unchecked_layers == 0)
+        printf("ok, %s checked\n", size_text(found->checked_bytes).text);
+    else
+        printf("%s checked; %u older layer%s no checksums\n", size_text(found->checked_bytes).text,
+               found->unchecked_layers, found->unchecked_layers == 1 ? " has" : "s have");
+    fflush(stdout);
+}
+
+static void record_verification(void *list, const thaw_verification *found)
+{
+    json_array_append_new(list, json_pack("{s:s, s:s, s:o, s:I, s:I}", "name", found->name,
+                                          "damage", damages[found->damage].name, "problem",
+                                          json_from_text(found->problem), "checked_bytes",
+                                          (json_int_t)found->checked_bytes, "unchecked_layers",
+                                          (json_int_t)found->unchecked_layers));
+}
+
+static void announce_wait_for(void *unused, const thaw_entry *entry)
+{
+    (void)unused;
+    announce_wait(entry->name);
+}
+
+static int32_t verify(thaw_error *error)
+{
+    const char **names = cli.operands.words;
+    thaw_entry entry = {.size = sizeof entry};
+    if (!names)
+        CLI_TRY(thaw_store_list(cli.store, announce_wait_for, NULL, error));
+    for (size_t i = 0; names && names[i]; i++) {
+        CLI_TRY(thaw_store_stat(cli.store, names[i], &entry, error));
+        announce_wait(names[i]);
+    }
+    int32_t code =
+        thaw_store_verify(cli.store, names, cli.json ? record_verification : print_verification,
+                          cli.json ? result_as_list() : NULL, cli.wait_ms, error);
+    if (code != THAW_E_CORRUPT)
+        return code;
+    cli.status = STATUS_FAILED;
+    return THAW_OK;
+}
+
+const struct command verify_entry = {
+    .name = "verify",
+    .usage = "[NAME...] [OPTIONS]",
+    .summary = "check stored memory and disks against their checksums",
+    .help = "Reads all that each NAME holds, or the whole store, and prints a line for each name.\n"
+            "The status is 1 if any is damaged. From then on 'thaw ls' shows that, and damaged\n"
+            "memory is no longer restored.\n\n"
+            "Examples:\n"
+            "  thaw verify\n"
+            "  thaw verify box prepared --json",
+    .options = {wait_option, json_option},
+    .max_operands = UNLIMITED,
+    .run = verify,
+};
+
 static int32_t show_label(thaw_error *error)
 {
     char *text;

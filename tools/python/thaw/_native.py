@@ -40,6 +40,7 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "store_export": (ptr, ptr, ptr, i64),
     "store_export_disks": (ptr, ptr, ptr, i64),
     "store_reboot": (ptr, ptr, ptr),
+    "store_verify": (ptr, ptr, ptr, ptr, i64),
     "store_import": (ptr, ptr, ptr),
     "image_add": (ptr, ptr, ptr, ptr),
     "store_lock": (ptr, ptr, i64, ptr),

@@ -7,6 +7,7 @@ from ctypes import c_char, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_voi
 
 MESSAGE_MAX = 4092
 NAME_MAX = 63
+PROBLEM_MAX = 512
 
 Strings = ctypes.POINTER(c_char_p)
 # Every callback of thaw.h takes a context and one pointer.
@@ -56,6 +57,17 @@ class Entry(Sized):
         ("stored_bytes", c_uint64),
         ("saved_at", c_int64),
         ("damage", c_uint32),
+    )
+
+
+class Verification(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("damage", c_uint32),
+        ("name", c_char * (NAME_MAX + 1)),
+        ("problem", c_char * PROBLEM_MAX),
+        ("checked_bytes", c_uint64),
+        ("unchecked_layers", c_uint32),
     )
 
 

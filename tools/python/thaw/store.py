@@ -16,7 +16,7 @@ from . import _native, _structs, _values
 from ._handle import Handle, Resource
 from ._values import Duration, Size, StrPath, from_text, text
 from ._waiting import in_slices, interruptibly
-from .errors import NotFoundError
+from .errors import CorruptError, NotFoundError
 from .options import Options, to_native
 from .process import Command, to_argv
 
@@ -68,6 +68,27 @@ def _entry(found: _structs.Entry) -> Entry:
         stored_bytes=found.stored_bytes,
         saved_at=found.saved_at,
         damage=Damage(found.damage),
+    )
+
+
+@dataclass(frozen=True)
+class Verification:
+    name: str
+    damage: Damage
+    problem: str
+    """The damage and its remedy, or empty."""
+    checked_bytes: int
+    unchecked_layers: int
+    """Those of format version 1, which has no checksums."""
+
+
+def _verification(found: _structs.Verification) -> Verification:
+    return Verification(
+        name=from_text(found.name),
+        damage=Damage(found.damage),
+        problem=from_text(found.problem),
+        checked_bytes=found.checked_bytes,
+        unchecked_layers=found.unchecked_layers,
     )
 
 
@@ -181,6 +202,22 @@ class Store(Resource):
 
     def import_file(self, path: StrPath, name: str) -> None:
         self._handle.wait("store_import", text(path), text(name))
+
+    def verify(
+        self, *names: str, check: bool = True, timeout: Duration | None = None
+    ) -> builtins.list[Verification]:
+        """Compares all layers of `names`, or of the whole store, with their checksums.
+
+        Damage raises CorruptError, unless `check` is false.
+        """
+        visit, results = _native.collector(_structs.Verification, _verification)
+        chosen = _values.strings(names) if names else None
+        try:
+            self._handle.wait("store_verify", chosen, visit, None, _values.timeout(timeout))
+        except CorruptError:
+            if check:
+                raise
+        return results
 
     @contextlib.contextmanager
     def lock(self, name: str, *, timeout: Duration | None = None) -> Iterator[None]:
