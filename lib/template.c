@@ -4,19 +4,19 @@
 #include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <zlib.h>
 
 #include "base/string_list.h"
 #include "lib/agent.h"
 #include "lib/rehearsal.h"
 #include "lib/sandbox.h"
+#include "lib/template_stamp.h"
 
 /* Something in templates/NAME/, with the means to make it. Its key is "KIND-STAMP-VARIANT". */
 struct cached {
     thaw_store *store;
     const char *name;
     const char *kind;
-    uint32_t stamp; /* of its inputs; what has another is out of date */
+    uint32_t stamp; /* of its inputs */
     path_t variant;
     const struct snapshot *stale;
     deadline_t deadline;
@@ -25,17 +25,6 @@ struct cached {
     const struct snapshot *image;
     const struct shape *shape;
 };
-
-/* Size and time tell a file's versions apart without reading it, in the lab as on the host. */
-static int32_t stamp_file(const char *path, uint32_t *stamp, thaw_error *error)
-{
-    struct stat status;
-    if (stat(path, &status) != 0)
-        return fail_errno(error, "thaw is not fully built or installed: %s", path);
-    int64_t identity[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
-    *stamp = (uint32_t)crc32(*stamp, (const Bytef *)identity, sizeof identity);
-    return THAW_OK;
-}
 
 static bool open_usable(const struct cached *cached, const char *path, struct snapshot **snapshot)
 {
@@ -46,20 +35,6 @@ static bool open_usable(const struct cached *cached, const char *path, struct sn
         return false;
     *snapshot = TAKE_POINTER(found);
     return true;
-}
-
-static void discard_outdated(const struct cached *cached, const char *folder)
-{
-    path_t current;
-    path_t path;
-    path_format(current, "%s-%08x-", cached->kind, cached->stamp);
-    char **keys = list_directory(AT_FDCWD, folder);
-    for (size_t i = 0; keys && keys[i]; i++) {
-        if (strncmp(keys[i], cached->kind, strlen(cached->kind)) == 0 &&
-            strncmp(keys[i], current, strlen(current)) != 0)
-            store_discard(cached->store, path_format(path, "%s/%s", folder, keys[i]), NULL);
-    }
-    strings_free(keys);
 }
 
 static int32_t find_or_make(const struct cached *cached, struct snapshot **snapshot,
@@ -84,7 +59,6 @@ static int32_t find_or_make(const struct cached *cached, struct snapshot **snaps
 
     AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
     AUTO_RELEASE struct snapshot *made = NULL;
-    discard_outdated(cached, folder);
     TRY(store_discard(cached->store, path, error));
     TRY(staging_open(cached->store, &staging, error));
     TRY(cached->make(cached, &staging.layers.shelf, &made, error));
@@ -136,7 +110,8 @@ int32_t template_default_image(thaw_store *store, deadline_t deadline, struct sn
                             .variant = "root",
                             .deadline = deadline,
                             .make = make_default_image};
-    TRY(stamp_file(template_default_root(store, path), &cached.stamp, error));
+    const char *const inputs[] = {template_default_root(store, path), NULL};
+    TRY(template_stamp(store, cached.name, cached.kind, inputs, &cached.stamp, error));
     return find_or_make(&cached, image, error);
 }
 
@@ -169,7 +144,8 @@ int32_t template_get(thaw_store *store, const char *name, const struct snapshot 
                      const struct shape *shape, const struct snapshot *stale, deadline_t deadline,
                      struct snapshot **template, thaw_error *error)
 {
-    path_t path;
+    path_t kernel;
+    path_t initrd;
     struct cached cached = {.store = store,
                             .name = name,
                             .kind = "warm",
@@ -179,8 +155,9 @@ int32_t template_get(thaw_store *store, const char *name, const struct snapshot 
                             .make = make_template,
                             .image = image,
                             .shape = shape};
-    TRY(stamp_file(path_format(path, "%s/" KERNEL_FILE, store->support), &cached.stamp, error));
-    TRY(stamp_file(path_format(path, "%s/" INITRD_FILE, store->support), &cached.stamp, error));
+    const char *const inputs[] = {path_format(kernel, "%s/" KERNEL_FILE, store->support),
+                                  path_format(initrd, "%s/" INITRD_FILE, store->support), NULL};
+    TRY(template_stamp(store, name, cached.kind, inputs, &cached.stamp, error));
     path_format(cached.variant, "%u-%llu-%llu", shape->cpus, shape->memory_bytes / MIB,
                 shape->disk_bytes / MIB);
     return find_or_make(&cached, template, error);
