@@ -16,6 +16,12 @@ static char *path_of_fd(path_t path, int fd)
     return path_format(path, "/proc/self/fd/%d", fd);
 }
 
+bool link_open_file(int fd, int directory, const char *name)
+{
+    path_t path;
+    return linkat(AT_FDCWD, path_of_fd(path, fd), directory, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
 static int32_t seal(struct shelf *shelf, struct layer *layer, thaw_error *error)
 {
     (void)shelf;
@@ -37,13 +43,12 @@ static int32_t create_named(struct shelf *shelf, struct layer *layer, thaw_error
 /* This fails for a layer on another file system, and for one whose last name was removed. */
 static bool adopt_by_link(struct shelf *shelf, const struct layer *layer)
 {
-    path_t from;
     path_t name;
     int directory = ((struct host_shelf *)shelf)->directory;
     if (layer->id == LAYER_FOREIGN)
         return false;
     return faccessat(directory, layer_name(name, layer), F_OK, 0) == 0 ||
-           linkat(AT_FDCWD, path_of_fd(from, layer->fd), directory, name, AT_SYMLINK_FOLLOW) == 0;
+           link_open_file(layer->fd, directory, name);
 }
 
 struct host_shelf directory_shelf(int directory)

@@ -10,6 +10,9 @@
 
 char *layer_name(path_t name, const struct layer *layer);
 
+/* Gives an open file another name, or sets errno. */
+bool link_open_file(int fd, int directory, const char *name);
+
 struct host_shelf {
     struct shelf shelf;
     int directory;

@@ -13,6 +13,7 @@
 #include "base/string_list.h"
 #include "lib/api.h"
 #include "lib/host.h"
+#include "lib/lock_holder.h"
 #include "lib/store_damage.h"
 #include "lib/template.h"
 
@@ -170,6 +171,17 @@ int32_t entry_find(const thaw_store *store, const char *name, struct entry *entr
     return THAW_OK;
 }
 
+static int32_t fail_in_use(const thaw_store *store, const char *name, thaw_error *error)
+{
+    path_t path;
+    struct lock_holder holder;
+    if (error &&
+        lock_holder_find(path_format(path, "%s/names/%s/lock", store->path, name), &holder))
+        return fail(error, THAW_E_TIMEOUT, "the sandbox '%s' is in use by process %d (%s)", name,
+                    holder.pid, holder.command);
+    return fail(error, THAW_E_TIMEOUT, "the sandbox '%s' is in use", name);
+}
+
 int32_t entry_take(const thaw_store *store, const char *name, deadline_t deadline,
                    struct entry *entry, thaw_error *error)
 {
@@ -187,7 +199,7 @@ int32_t entry_take(const thaw_store *store, const char *name, deadline_t deadlin
         entry_close(entry);
         errno = cause;
         if (!is_ours && errno == ETIMEDOUT)
-            return fail(error, THAW_E_TIMEOUT, "the sandbox '%s' is in use", name);
+            return fail_in_use(store, name, error);
         if (!is_ours)
             return fail_errno(error, "cannot lock the sandbox '%s'", name);
     }
@@ -216,7 +228,7 @@ void entry_close(struct entry *entry)
     errno = saved;
 }
 
-static bool uses_file(const struct manifest *manifest, const char *file)
+bool manifest_uses_file(const struct manifest *manifest, const char *file)
 {
     path_t name;
     for (uint32_t i = 0; i < manifest->volume_count; i++) {
@@ -237,7 +249,8 @@ void entry_sweep(const struct entry *entry)
         (entry->lock < 0 || snapshot_peek(entry->directory, ORIGIN_FILE, &origin, NULL) == THAW_OK))
         files = list_directory(entry->directory, ".");
     for (size_t i = 0; files && files[i]; i++) {
-        if (strchr(files[i], '.') && !uses_file(&state, files[i]) && !uses_file(&origin, files[i]))
+        if (strchr(files[i], '.') && !manifest_uses_file(&state, files[i]) &&
+            !manifest_uses_file(&origin, files[i]))
             unlinkat(entry->directory, files[i], 0);
     }
     strings_free(files);

@@ -71,6 +71,9 @@ int32_t entry_open(const struct entry *entry, const char *name, struct snapshot 
 int32_t entry_open_disks(const struct entry *entry, const char *name, struct snapshot **snapshot,
                          thaw_error *error);
 
+/* Whether `file` is the name of one of its layers. */
+bool manifest_uses_file(const struct manifest *manifest, const char *file);
+
 /* Removes from a locked entry the files that neither its state nor its origin uses. */
 void entry_sweep(const struct entry *entry);
 

@@ -1,5 +1,6 @@
 /* Changes to stored state that need no VM. Most only link layers and write a state file. */
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/string_list.h"
 #include "lib/store_damage.h"
@@ -76,13 +77,62 @@ static bool keep_own_metadata(const struct entry *entry, char ***metadata)
     return is_whole && strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1");
 }
 
+static int32_t replace_state(const struct entry *entry, const struct snapshot *target,
+                             thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *copy = NULL;
+    struct host_shelf layers = directory_shelf(entry->directory);
+    int32_t status = snapshot_copy(target, snapshot_metadata(target), &layers.shelf, &copy, error);
+    if (status == THAW_OK)
+        status = snapshot_write(copy, entry->directory, STATE_FILE, error);
+    entry_sweep(entry);
+    return status;
+}
+
+/* Removes the layers that nothing but this volume needs, and says whether there were any. */
+static bool remove_own_layers(const struct entry *entry, const struct volume *volume,
+                              const struct manifest *origin, const struct manifest *target)
+{
+    bool has_removed = false;
+    for (uint32_t i = 0; i < volume->layer_count; i++) {
+        path_t name;
+        struct stat file;
+        layer_name(name, &volume->layers[i]);
+        if (!manifest_uses_file(origin, name) && !manifest_uses_file(target, name) &&
+            fstatat(entry->directory, name, &file, 0) == 0 && file.st_nlink == 1)
+            has_removed |= unlinkat(entry->directory, name, 0) == 0;
+    }
+    return has_removed;
+}
+
+/*
+ * On a full disk, what the reset would free must go first. Memory goes before the disks, so that
+ * the files outlast a second failure if they can. The state file stays, and with it the settings.
+ */
+static int32_t free_space_and_replace_state(const struct entry *entry,
+                                            const struct snapshot *target, thaw_error *error)
+{
+    struct manifest present = {0};
+    struct manifest origin = {0};
+    int32_t status = THAW_E_NO_SPACE;
+    bool is_readable = snapshot_peek(entry->directory, STATE_FILE, &present, NULL) == THAW_OK &&
+                       snapshot_peek(entry->directory, ORIGIN_FILE, &origin, NULL) == THAW_OK;
+    for (uint32_t i = 0; is_readable && i < present.volume_count && status == THAW_E_NO_SPACE;
+         i++) {
+        if (remove_own_layers(entry, &present.volumes[i], &origin, &target->manifest))
+            status = replace_state(entry, target, error);
+    }
+    manifest_close(&present);
+    manifest_close(&origin);
+    return status;
+}
+
 int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *snapshot,
                          int64_t timeout_ms, thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
     AUTO_RELEASE struct snapshot *target = NULL;
-    AUTO_RELEASE struct snapshot *copy = NULL;
     if (snapshot)
         TRY(store_load(store, snapshot, deadline, &target, error));
     TRY(entry_take_sandbox(store, sandbox, deadline, &entry, error));
@@ -95,11 +145,9 @@ int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *sna
     if (!keep_own_metadata(&entry, &target->manifest.metadata))
         return fail_no_memory(error);
 
-    struct host_shelf layers = directory_shelf(entry.directory);
-    int32_t status = snapshot_copy(target, snapshot_metadata(target), &layers.shelf, &copy, error);
-    if (status == THAW_OK)
-        status = snapshot_write(copy, entry.directory, STATE_FILE, error);
-    entry_sweep(&entry);
+    int32_t status = replace_state(&entry, target, error);
+    if (status == THAW_E_NO_SPACE)
+        status = free_space_and_replace_state(&entry, target, error);
     if (status == THAW_OK && manifest_lacks_memory(&target->manifest))
         store_progress(store, "only the disk of '%s' could be reset; 'thaw reboot %s' boots it",
                        sandbox, sandbox);

@@ -1,21 +1,35 @@
 /* Moves stored state out to a file, and back in. */
 #include <fcntl.h>
-#include <inttypes.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "lib/store.h"
 #include "snapshot/export.h"
 
+/* A nameless file leaves nothing behind, however the process ends. NFS, for one, has none. */
+static int create_draft(const char *draft, bool *has_name)
+{
+    path_t folder;
+    unlink(draft);
+    int fd = open(dirname(path_format(folder, "%s", draft)), O_TMPFILE | O_WRONLY | O_CLOEXEC,
+                  S_IRUSR | S_IWUSR);
+    *has_name = fd < 0;
+    return *has_name ? open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR) : fd;
+}
+
 static int32_t write_export(const struct manifest *manifest, const char *path, thaw_error *error)
 {
     path_t draft;
-    path_format(draft, "%s.%" PRIx64 ".part", path, random_id());
-    AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    bool has_name;
+    AUTO_CLOSE int fd = create_draft(path_format(draft, "%s.%d.part", path, gettid()), &has_name);
     if (fd < 0)
         return fail_errno(error, "cannot write %s", path);
     int32_t status = export_write(manifest, fd, error);
-    if (status == THAW_OK && (fsync(fd) != 0 || rename(draft, path) != 0))
+    /* A link cannot replace a file, so the last step is a rename either way. */
+    if (status == THAW_OK &&
+        (fsync(fd) != 0 || (!has_name && !link_open_file(fd, AT_FDCWD, draft)) ||
+         rename(draft, path) != 0))
         status = fail_errno(error, "cannot write %s", path);
     if (status != THAW_OK)
         unlink(draft);

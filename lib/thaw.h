@@ -195,7 +195,10 @@ int32_t thaw_store_fork(thaw_store *store, const char *sandbox, const char *name
 /* Rolls `sandbox` back to `snapshot`, or with NULL to the state in which it got its name. */
 int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *snapshot,
                          int64_t timeout_ms, thaw_error *error);
-/* Writes one self-contained file, which appears whole or not at all. */
+/*
+ * Writes one self-contained file, which appears whole or not at all. On a file system without
+ * O_TMPFILE, a caller that is killed meanwhile leaves "PATH.ID.part", with its thread's id.
+ */
 int32_t thaw_store_export(thaw_store *store, const char *name, const char *path, int64_t timeout_ms,
                           thaw_error *error);
 /* Likewise, but leaves the memory out, which may be damaged. The file is imported as an image. */

@@ -2,9 +2,14 @@
 
 import gzip
 import json
+import os
 import platform
 import shutil
+import signal
 import struct
+import subprocess
+import sys
+import time
 import zlib
 from pathlib import Path
 
@@ -144,3 +149,76 @@ def test_verify_removes_a_damaged_template(cli, box):
     flip_a_bit(layer_of(template, b"d"))
     assert "it was removed" in cli("verify", "python", status=1).stdout
     assert not template.exists()
+
+
+def test_a_busy_sandbox_names_the_process_that_holds_it(cli, box):
+    hold = "import thaw\nwith thaw.Store().lock('box'): print(flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold], **pipes) as holder:
+        holder.stdout.readline()
+        refusal = cli("rm", "box", "--wait", "0", status=125).stderr
+        holder.communicate(b"\n")
+    assert f"in use by process {holder.pid} ({sys.executable} -c import thaw with " in refusal
+    assert refusal.count("\n") == 1
+
+
+def install(folder: Path, root: bytes) -> dict[str, Path]:
+    """The environment of an install whose default image holds `root`."""
+    folder.mkdir(exist_ok=True)
+    (folder / "python.ext4").write_bytes(root)
+    return {"THAW_SUPPORT_DIR": folder}
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_export_leaves_nothing(cli, box, tmp_path, ending):
+    large = install(tmp_path / "large", os.urandom(32 << 20))
+    out = tmp_path / "out"
+    out.mkdir()
+    with cli.start("export", "python", out / "file", env=large) as export:
+        # It is stopped while it has the draft open, which is for as long as it compresses.
+        descriptors = Path(f"/proc/{export.pid}/fd")
+        while True:
+            export.send_signal(signal.SIGSTOP)
+            assert os.WIFSTOPPED(os.waitpid(export.pid, os.WUNTRACED)[1])
+            if any(link.readlink().parent == out for link in descriptors.iterdir()):
+                break
+            export.send_signal(signal.SIGCONT)
+            time.sleep(0.01)
+        export.send_signal(ending)
+        export.send_signal(signal.SIGCONT)
+    assert (export.returncode, list(out.iterdir())) == (-ending, [])
+
+
+def test_installs_that_share_a_store_keep_each_others_templates(cli, box, tmp_path):
+    def makes_one(environment):
+        return "first use" in cli("export", "python", "out", env=environment, status=0).stderr
+
+    def count():
+        return len(list(box.parents[1].glob("templates/python/image-*/state")))
+
+    package = install(tmp_path / "package", b"1" * BLOCK)
+    wheel = install(tmp_path / "wheel", b"1" * BLOCK)
+    newer = install(tmp_path / "newer", b"2" * BLOCK)
+    uses = [package, wheel, newer, package, wheel, newer]
+    assert [makes_one(each) for each in uses] == [True, False, True, False, False, False]
+
+    install(tmp_path / "package", b"3" * 2 * BLOCK)
+    assert (makes_one(package), makes_one(wheel), count()) == (True, False, 3)
+    shutil.rmtree(tmp_path / "wheel")
+    install(tmp_path / "newer", b"3" * 2 * BLOCK)
+    assert (makes_one(newer), count()) == (False, 1)
+
+
+def test_a_reset_works_on_a_store_with_no_free_byte(cli, box):
+    """The sandbox's origin is a state with other layers, so a reset frees the present ones."""
+    thaw.Store().import_file("made", "other")
+    (box / "origin").unlink()
+    (box.parent / "other/state").rename(box / "origin")
+    kept = {layer.rename(box / layer.name).name for layer in box.parent.glob("other/*.layer")}
+    script = """mkdir small; mount -t tmpfs -o size=2m small small; cp -a home/names small
+        export THAW_HOME=small
+        ! cat /dev/zero >small/filler
+        "$0" reset box; "$0" verify box >&2; ls small/names/box"""
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, cli.path]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert set(result.stdout.split()) == {"state", "origin", "lock", *kept}, result.stderr

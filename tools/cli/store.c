@@ -1,4 +1,6 @@
 /* The commands that work on stored state, and so need no VM. */
+#include <signal.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -94,9 +96,31 @@ const struct command reset_entry = {
     .run = reset,
 };
 
+static char *export_draft;
+
+static void remove_draft_and_end(int signal)
+{
+    unlink(export_draft);
+    raise(signal);
+}
+
+/* thaw_store_export says when its draft has a name, and which. */
+static void remove_draft_on_signals(const char *path)
+{
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
+    struct sigaction action = {.sa_handler = remove_draft_and_end, .sa_flags = SA_RESETHAND};
+    allocated(asprintf(&export_draft, "%s.%d.part", path, gettid()) < 0 ? NULL : export_draft);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        struct sigaction inherited;
+        if (sigaction(signals[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
+            sigaction(signals[i], &action, NULL);
+    }
+}
+
 static int32_t export_file(thaw_error *error)
 {
     const char *name = subject(), *path = cli.operands.words[1];
+    remove_draft_on_signals(path);
     if (disk_only)
         return thaw_store_export_disks(cli.store, name, path, cli.wait_ms, error);
     int32_t code = thaw_store_export(cli.store, name, path, cli.wait_ms, error);
