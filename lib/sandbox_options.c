@@ -18,13 +18,14 @@
 static const struct {
     const char *key;
     size_t offset;
+    uint64_t bit;
 } limit_fields[] = {
-    {"max-output-bytes", offsetof(struct limits, max_output_bytes)},
-    {"disk-bytes-per-second", offsetof(struct limits, disk_bytes_per_second)},
-    {"lifetime-ms", offsetof(struct limits, lifetime_ms)},
-    {"idle-ms", offsetof(struct limits, idle_ms)},
-    {"cpu-percent", offsetof(struct limits, cpu_percent)},
-    {"required-jail", offsetof(struct limits, required_jail)},
+    {"max-output-bytes", offsetof(struct limits, max_output_bytes), THAW_LIMIT_MAX_OUTPUT},
+    {"disk-bytes-per-second", offsetof(struct limits, disk_bytes_per_second), THAW_LIMIT_DISK_RATE},
+    {"lifetime-ms", offsetof(struct limits, lifetime_ms), THAW_LIMIT_LIFETIME},
+    {"idle-ms", offsetof(struct limits, idle_ms), THAW_LIMIT_IDLE},
+    {"cpu-percent", offsetof(struct limits, cpu_percent), THAW_LIMIT_CPU_PERCENT},
+    {"required-jail", offsetof(struct limits, required_jail), THAW_LIMIT_REQUIRE_JAIL},
 };
 
 static int32_t check_machine(thaw_sandbox_options *options, thaw_error *error)
@@ -59,7 +60,8 @@ int32_t sandbox_read_options(thaw_sandbox_options *own, const thaw_sandbox_optio
                              thaw_error *error)
 {
     TRY(API_READ(own, given, error));
-    if ((own->flags & ~(uint32_t)KNOWN_FLAGS) || (own->required_jail & ~(uint32_t)THAW_JAIL_ALL))
+    if ((own->flags & ~(uint32_t)KNOWN_FLAGS) || (own->required_jail & ~(uint32_t)THAW_JAIL_ALL) ||
+        (own->clear_limits & ~(uint64_t)THAW_LIMIT_ALL))
         return fail(error, THAW_E_UNSUPPORTED, "a flag needs a libthaw newer than %s",
                     THAW_VERSION);
     TRY(check_machine(own, error));
@@ -89,7 +91,7 @@ struct limits limits_from(const thaw_sandbox_options *options, const char *const
     for (size_t i = 0; i < COUNT_OF(limit_fields); i++) {
         uint64_t *limit = (uint64_t *)((char *)&limits + limit_fields[i].offset);
         const char *stored = strings_get(settings, limit_fields[i].key);
-        if (*limit == 0 && stored)
+        if (*limit == 0 && stored && !(options->clear_limits & limit_fields[i].bit))
             *limit = strtoull(stored, NULL, DECIMAL);
     }
     return limits;

@@ -3,7 +3,10 @@
 #include <sys/stat.h>
 
 #include "base/string_list.h"
+#include "lib/network_plan.h"
 #include "lib/store_damage.h"
+
+#define KEY_RULE_PREFIX KEY_SETTING_PREFIX "network.rule."
 
 int32_t thaw_store_lock(thaw_store *store, const char *name, int64_t timeout_ms, int32_t *fd,
                         thaw_error *error)
@@ -26,6 +29,30 @@ int32_t thaw_store_remove(thaw_store *store, const char *name, int64_t timeout_m
     return store_discard(store, path_format(path, "%s/names/%s", store->path, name), error);
 }
 
+/* What plan_for_fork does, but with no need of the secrets' values. */
+static bool drop_ports_and_tap(char ***metadata)
+{
+    AUTO_PLAN struct plan plan = {0};
+    path_t key;
+    for (size_t i = 0;; i++) {
+        const char *rule =
+            strings_get(CONST_STRINGS(*metadata), path_format(key, KEY_RULE_PREFIX "%zu", i));
+        if (!rule)
+            break;
+        if (!strings_add(&plan.entries, rule))
+            return false;
+    }
+    metadata_drop(*metadata, KEY_RULE_PREFIX);
+    if (plan_get(&plan, "tap"))
+        return true;
+    char **settings = NULL;
+    metadata_drop(plan.entries, "publish=");
+    bool is_whole = plan_store(&plan, &settings) &&
+                    metadata_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
+    strings_free(settings);
+    return is_whole;
+}
+
 static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *name, bool is_fork,
                             int64_t timeout_ms, thaw_error *error)
 {
@@ -42,7 +69,8 @@ static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *
     char ***metadata = &source->manifest.metadata;
     if (!is_fork)
         metadata_drop(*metadata, KEY_SETTING_PREFIX);
-    else if (!strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1"))
+    else if (!drop_ports_and_tap(metadata) ||
+             !strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1"))
         return fail_no_memory(error);
     TRY(staging_open(store, &staging, error));
     TRY(snapshot_copy(source, snapshot_metadata(source), &staging.layers.shelf, &copy, error));

@@ -190,6 +190,7 @@ int32_t thaw_store_remove(thaw_store *store, const char *name, int64_t timeout_m
                           thaw_error *error);
 int32_t thaw_store_snapshot(thaw_store *store, const char *sandbox, const char *name,
                             int64_t timeout_ms, thaw_error *error);
+/* As a running fork does, the copy leaves published ports and a TAP device to the original. */
 int32_t thaw_store_fork(thaw_store *store, const char *sandbox, const char *name,
                         int64_t timeout_ms, thaw_error *error);
 /* Rolls `sandbox` back to `snapshot`, or with NULL to the state in which it got its name. */
@@ -267,6 +268,17 @@ enum {
     THAW_SANDBOX_OWN_AGENT = 1 << 1,
 };
 
+/* The limits that a named sandbox keeps. */
+enum {
+    THAW_LIMIT_MAX_OUTPUT = 1 << 0,
+    THAW_LIMIT_DISK_RATE = 1 << 1,
+    THAW_LIMIT_LIFETIME = 1 << 2,
+    THAW_LIMIT_IDLE = 1 << 3,
+    THAW_LIMIT_CPU_PERCENT = 1 << 4,
+    THAW_LIMIT_REQUIRE_JAIL = 1 << 5,
+    THAW_LIMIT_ALL = (1 << 6) - 1,
+};
+
 typedef struct thaw_sandbox_options {
     uint32_t size;
     uint32_t flags;      /* THAW_SANDBOX_ */
@@ -297,6 +309,9 @@ typedef struct thaw_sandbox_options {
 
     const thaw_network_options *network; /* default: the guest reaches nothing */
     const thaw_audit_options *audit;     /* default: off */
+
+    /* For an open: THAW_LIMIT_ bits of the limits above whose 0 means none, and not "as stored". */
+    uint64_t clear_limits;
 } thaw_sandbox_options;
 
 /* Starts a sandbox. A restore returns once the guest runs; a boot, once guest-init is ready. */

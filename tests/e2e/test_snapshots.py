@@ -199,8 +199,8 @@ def test_a_sandbox_whose_memory_is_gone_gives_up_its_files_and_is_rebooted(
     cli, thaw_home, tmp_path
 ):
     rules = ["--allow", "allowed.example", "--label", "owner=me", "--env", "KEPT=yes"]
-    cli("create", "stranded", *rules, status=0)
-    cli("exec", "stranded", "--", "sh", "-c", "echo precious >/work", status=0)
+    cli("create", "stranded", *rules, "--lifetime", "1h", "--disk-rate", "1G", status=0)
+    cli("exec", "stranded", "--lifetime", "0", "--", "sh", "-c", "echo precious >/work", status=0)
     folder = thaw_home / "names/stranded"
     state = (folder / "state").read_bytes()
     first_memory_layer = int.from_bytes(state[64:72], "little")
@@ -216,7 +216,8 @@ def test_a_sandbox_whose_memory_is_gone_gives_up_its_files_and_is_rebooted(
     lines = cli("exec", "stranded", "--", "sh", "-c", script, status=0).stdout.split()
     assert lines[:2] == ["precious", "yes"]
     assert lines[2] != "down"
-    assert b"allow=allowed.example" in (folder / "state").read_bytes()
+    settings = [b"allow=allowed.example", b"disk-bytes-per-second", b"lifetime-ms"]
+    assert [each in (folder / "state").read_bytes() for each in settings] == [True, True, False]
     assert cli("label", "stranded", "owner", status=0).stdout == "me\n"
     cli("rm", "stranded", status=0)
 

@@ -63,6 +63,12 @@ def test_enums_have_the_values_of_the_header(prefix):
     compiler_agrees(f"{prefix}{name} == {int(value)}" for name, value in members.items())
 
 
+def test_limits_have_the_bits_of_the_header():
+    limits = enumerate(thaw.options._LIMITS)
+    claims = [f"THAW_LIMIT_{name.upper()} == {1 << bit}" for bit, name in limits]
+    compiler_agrees([*claims, f"THAW_LIMIT_ALL == {(1 << len(claims)) - 1}"])
+
+
 def test_each_error_code_has_its_exception():
     codes = {name: int(code) for name, code in re.findall(r"THAW_E_(\w+) = (\d+)", HEADER)}
     assert set(errors.BY_CODE) == set(codes.values())

@@ -21,6 +21,7 @@ BLOCK = 4096
 MEMORY_BYTES, DISK_BYTES = 64 << 20, 1 << 20
 ELF_MACHINE = {"x86_64": 62, "aarch64": 183}[platform.machine()]
 NO_LAYER = 0xFFFFFFFF
+STATE_HEADER_BYTES = 24
 RUN_END, RUN_DATA = 1, 2
 
 
@@ -222,3 +223,24 @@ def test_a_reset_works_on_a_store_with_no_free_byte(cli, box):
     command = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, cli.path]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert set(result.stdout.split()) == {"state", "origin", "lock", *kept}, result.stderr
+
+
+@pytest.mark.parametrize(
+    ("rules", "inherited"),
+    [
+        (["publish=8000", "allow=a.example", "publish=1:2", "secret=UNSET@b.example"], [1, 3]),
+        (["tap=tap0", "address=192.0.2.2/24"], []),
+    ],
+)
+def test_a_fork_leaves_ports_and_a_tap_device_to_the_original(cli, box, rules, inherited):
+    def numbered(chosen):
+        return [f"setting.network.rule.{i}={rule}".encode() for i, rule in enumerate(chosen)]
+
+    without_metadata = (box / "state").read_bytes()[STATE_HEADER_BYTES : -len(counted(b""))]
+    metadata = struct.pack("<I", len(rules)) + b"".join(map(counted, numbered(rules)))
+    (box / "state").unlink()
+    (box / "state").write_bytes(state_file(without_metadata + metadata))
+    cli("fork", "box", "copy", status=0)
+    state = (box.parent / "copy/state").read_bytes()
+    assert state.count(b"setting.network") == len(inherited)
+    assert all(counted(rule) in state for rule in numbered(rules[i] for i in inherited))

@@ -44,7 +44,7 @@ int32_t set_rate(const struct flag *flag, const char *text, thaw_error *error)
     const char *slash = strrchr(text, '/');
     size_t length = slash && strcasecmp(slash, "/s") == 0 ? (size_t)(slash - text) : strlen(text);
     char *size = allocated(strndup(text, length));
-    struct flag as_size = {.target = flag->target, .min = 1, .max = UINT64_MAX};
+    struct flag as_size = {.target = flag->target, .min = flag->min, .max = UINT64_MAX};
     int32_t code = set_size(&as_size, size, error);
     free(size);
     return code;

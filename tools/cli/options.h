@@ -35,7 +35,7 @@ struct flag {
 #define AS_INPUT_FILE(variable) .set = set_input_file, FLAG_TARGET(const char *, variable)
 #define AS_LIST(variable) .set = add_word, FLAG_TARGET(struct word_list, variable)
 #define AS_DURATION(variable) .set = set_duration, FLAG_TARGET(uint64_t, variable)
-#define AS_RATE(variable) .set = set_rate, FLAG_TARGET(uint64_t, variable)
+#define AS_RATE(variable) .set = set_rate, FLAG_TARGET(uint64_t, variable), .min = 1
 #define AS_COUNT(variable, low, high)                                                              \
     .set = set_count, FLAG_TARGET(uint32_t, variable), .min = (low), .max = (high)
 #define AS_SIZE(variable, low, high)                                                               \

@@ -103,17 +103,55 @@ const struct flag machine_options[] = {
     {0},
 };
 
+/* A limit of 0 is none, and so takes the place of one that a named sandbox has kept. */
+static int32_t clear_if_zero(uint64_t value, uint64_t limit)
+{
+    if (value == 0)
+        cli.machine.clear_limits |= limit;
+    return THAW_OK;
+}
+
+static int32_t set_max_output(const struct flag *flag, const char *text, thaw_error *error)
+{
+    CLI_TRY(set_size(flag, text, error));
+    return clear_if_zero(cli.max_output_bytes, THAW_LIMIT_MAX_OUTPUT);
+}
+
+static int32_t set_disk_rate(const struct flag *flag, const char *text, thaw_error *error)
+{
+    CLI_TRY(set_rate(flag, text, error));
+    return clear_if_zero(cli.machine.disk_bytes_per_second, THAW_LIMIT_DISK_RATE);
+}
+
+static int32_t set_lifetime(const struct flag *flag, const char *text, thaw_error *error)
+{
+    CLI_TRY(set_duration(flag, text, error));
+    return clear_if_zero(cli.machine.lifetime_ms, THAW_LIMIT_LIFETIME);
+}
+
+static int32_t set_idle(const struct flag *flag, const char *text, thaw_error *error)
+{
+    CLI_TRY(set_duration(flag, text, error));
+    return clear_if_zero(cli.machine.idle_ms, THAW_LIMIT_IDLE);
+}
+
+static int32_t set_cpu_percent(const struct flag *flag, const char *text, thaw_error *error)
+{
+    CLI_TRY(set_count(flag, text, error));
+    return clear_if_zero(cli.machine.cpu_percent, THAW_LIMIT_CPU_PERCENT);
+}
+
 const struct flag limit_options[] = {
-    {"--max-output", "SIZE", "end a command that prints more",
-     AS_SIZE(cli.max_output_bytes, 1, UINT64_MAX)},
-    {"--disk-rate", "SIZE", "the most disk traffic in a second",
-     AS_RATE(cli.machine.disk_bytes_per_second)},
+    {"--max-output", "SIZE", "end a command that prints more", .set = set_max_output,
+     .target = &cli.max_output_bytes, .max = UINT64_MAX},
+    {"--disk-rate", "SIZE", "the most disk traffic in a second", .set = set_disk_rate,
+     .target = &cli.machine.disk_bytes_per_second},
     {"--lifetime", "TIME", "end the guest this long after it starts or resumes",
-     AS_DURATION(cli.machine.lifetime_ms)},
-    {"--idle", "TIME", "end the guest once it has been unused for this long",
-     AS_DURATION(cli.machine.idle_ms)},
+     .set = set_lifetime, .target = &cli.machine.lifetime_ms},
+    {"--idle", "TIME", "end the guest once it has been unused for this long", .set = set_idle,
+     .target = &cli.machine.idle_ms},
     {"--cpu-percent", "N", "the share of host CPU, 100 for one; needs $THAW_CGROUP",
-     AS_COUNT(cli.machine.cpu_percent, 1, 100 * MAX_CPUS)},
+     .set = set_cpu_percent, .target = &cli.machine.cpu_percent, .max = 100ULL * MAX_CPUS},
     {"--require-jail", NULL, "fail unless every layer of the monitor's jail is active",
      AS_BIT(cli.machine.required_jail, THAW_JAIL_ALL)},
     {0},

@@ -142,6 +142,7 @@ class SandboxOptions(Sized):
         ("required_jail", c_uint32),
         ("network", ctypes.POINTER(NetworkOptions)),
         ("audit", ctypes.POINTER(AuditOptions)),
+        ("clear_limits", c_uint64),
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypedDict
 
 from . import _structs, _values
 from ._values import Duration, Size, StrPath
+from .errors import InvalidError
 from .host import Jail
 from .network import Audit, Network, audit_to_native, network_to_native
 
@@ -52,6 +53,8 @@ class Options(TypedDict, total=False):
     require_jail: Jail | None
     network: Network | None
     audit: Audit | StrPath | None
+    clear_limits: Sequence[str] | None
+    """The keywords of stored limits that a named sandbox shall drop, such as ["lifetime"]."""
 
 
 def _disks(disks: Sequence[Disk | StrPath]) -> Any:
@@ -69,6 +72,19 @@ def _disks(disks: Sequence[Disk | StrPath]) -> Any:
 def _jail(layers: Jail) -> int:
     # True would otherwise be read as the first layer alone.
     return Jail.ALL if isinstance(layers, bool) and layers else _values.number(layers)
+
+
+# In the order of their THAW_LIMIT_ bits.
+_LIMITS = ("max_output", "disk_rate", "lifetime", "idle", "cpu_percent", "require_jail")
+
+
+def _limit_bits(keywords: Sequence[str]) -> int:
+    if isinstance(keywords, str):
+        raise TypeError("clear_limits takes a list")
+    for keyword in keywords:
+        if keyword not in _LIMITS:
+            raise InvalidError(f"{keyword!r} is not one of the limits {', '.join(_LIMITS)}")
+    return sum(1 << bit for bit, keyword in enumerate(_LIMITS) if keyword in keywords)
 
 
 _FLAGS = {"cold": 1, "own_agent": 2}
@@ -94,6 +110,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "require_jail": ("required_jail", _jail),
     "network": ("network", network_to_native),
     "audit": ("audit", audit_to_native),
+    "clear_limits": ("clear_limits", _limit_bits),
 }
 
 
