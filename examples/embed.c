@@ -8,6 +8,8 @@
 
 #include <thaw.h>
 
+#define TIMEOUT_MS 60000
+
 static thaw_error error;
 
 static void check(int32_t code)
@@ -21,7 +23,7 @@ static void check(int32_t code)
 static void run(thaw_sandbox *sandbox, const char *script)
 {
     const char *argv[] = {"sh", "-c", script, NULL};
-    thaw_exec_options options = {.size = sizeof options, .argv = argv, .timeout_ms = 60000};
+    thaw_exec_options options = {.size = sizeof options, .argv = argv, .timeout_ms = TIMEOUT_MS};
     thaw_run_result result = {.size = sizeof result};
     check(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, &error));
     printf("status %d: %s", result.status, result.out);
@@ -37,7 +39,7 @@ int main(void)
     check(thaw_sandbox_create(store, NULL, &original, &error));
     run(original, "python3 -c 'print(6*7)' | tee answer");
 
-    check(thaw_sandbox_fork(original, 1, &copy, THAW_FOREVER, &error));
+    check(thaw_sandbox_fork(original, 1, &copy, TIMEOUT_MS, &error));
     run(copy, "rm answer; echo removed in the copy; exit 3");
     run(original, "cat answer");
 

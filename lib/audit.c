@@ -444,7 +444,9 @@ int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *
     deadline_t deadline = deadline_after_ms(timeout_ms);
     if (!on)
         return THAW_OK;
-    bool in_time = sandbox->is_paused || hear_guest_out(on, deadline);
+    deadline_t guest_deadline =
+        deadline == DEADLINE_NEVER ? sandbox_answer_deadline(sandbox, clock_now_ns()) : deadline;
+    bool in_time = sandbox->is_paused || hear_guest_out(on, guest_deadline);
     TRY(network_flush(sandbox_network(sandbox), deadline, error));
     pthread_mutex_lock(&on->lock);
     uint64_t flush = ++on->flushes_asked;

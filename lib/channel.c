@@ -116,7 +116,37 @@ int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_
     }
 }
 
+/* For a stand-in of the core that never holds its guest up. */
+__attribute__((weak)) deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox,
+                                                         int64_t asked_ns)
+{
+    (void)sandbox;
+    return asked_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
+}
+
+int32_t channel_read_answer(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
+                            thaw_error *error)
+{
+    if (deadline != DEADLINE_NEVER)
+        return channel_read(channel, deadline, frame, error);
+    int64_t asked_ns = clock_now_ns();
+    for (;;) {
+        deadline = sandbox_answer_deadline(channel->sandbox, asked_ns);
+        bool is_last_try = deadline_left_ms(deadline) == 0;
+        int32_t status = channel_read(channel, deadline, frame, error);
+        if (status != THAW_E_TIMEOUT || is_last_try)
+            return status;
+    }
+}
+
 int32_t channel_expect_ok(struct channel *channel, deadline_t deadline, thaw_error *error)
+{
+    struct guest_frame frame;
+    TRY(channel_read_answer(channel, deadline, &frame, error));
+    return frame.type == GUEST_OK ? THAW_OK : channel_nonsense(error);
+}
+
+int32_t channel_await_done(struct channel *channel, deadline_t deadline, thaw_error *error)
 {
     struct guest_frame frame;
     TRY(channel_read(channel, deadline, &frame, error));

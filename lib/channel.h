@@ -26,7 +26,14 @@ void channel_close(struct channel *channel);
 /* The frame is good until the next read. A GUEST_ERROR becomes this call's failure. */
 int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
                      thaw_error *error);
+
+/* These two are for what guest-init answers by itself, so even DEADLINE_NEVER has an end. */
+int32_t channel_read_answer(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
+                            thaw_error *error);
 int32_t channel_expect_ok(struct channel *channel, deadline_t deadline, thaw_error *error);
+
+/* Waits for the GUEST_OK that ends work on files, which may rightly take any time. */
+int32_t channel_await_done(struct channel *channel, deadline_t deadline, thaw_error *error);
 
 /* Does not wait. Lets a writer learn early that the guest has refused its data. */
 int32_t channel_expect_silence(struct channel *channel, thaw_error *error);

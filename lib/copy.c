@@ -43,7 +43,7 @@ static int32_t conclude(struct transfer *transfer, bool copied, const char *acti
     struct tree_copy *copy = &transfer->copy;
     thaw_error *error = transfer->error;
     if (copied)
-        return channel_expect_ok(&call->channel, file_call_deadline(call), error);
+        return channel_await_done(&call->channel, file_call_deadline(call), error);
     TRY(transfer->status);
     if (copy->failure == EPROTO)
         return channel_nonsense(error);

@@ -103,7 +103,7 @@ int32_t thaw_file_finish(thaw_file *file, int64_t timeout_ms, thaw_error *error)
         TRY(channel_tell(&file->channel, GUEST_END_OF_DATA, deadline, error));
     file->at_end = true;
     if (!file->stored)
-        TRY(channel_expect_ok(&file->channel, deadline, error));
+        TRY(channel_await_done(&file->channel, deadline, error));
     file->stored = true;
     return THAW_OK;
 }

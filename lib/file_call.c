@@ -102,7 +102,7 @@ int32_t file_call_complete(struct file_call *call, thaw_sandbox *sandbox,
                            const thaw_file_options *options, thaw_error *error)
 {
     TRY(file_call_start(call, sandbox, options, error));
-    return channel_expect_ok(&call->channel, file_call_deadline(call), error);
+    return channel_await_done(&call->channel, file_call_deadline(call), error);
 }
 
 int32_t thaw_file_mkdir(thaw_sandbox *sandbox, const char *path, const thaw_file_options *options,

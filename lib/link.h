@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 /* Keeps the struct, but not the guest, alive for a handle that may outlive the sandbox. */
@@ -26,6 +27,15 @@ int32_t sandbox_link(thaw_sandbox *sandbox, uint32_t port, enum link_use use, in
 
 /* Always fails, with the reason why a stream ended early: the sandbox's end, or a disconnect. */
 int32_t sandbox_explain_break(thaw_sandbox *sandbox, thaw_error *error);
+
+/* How long a running guest gets for a small request whose caller has set no limit. */
+#define GUEST_ANSWER_TIMEOUT_MS 60000
+
+/*
+ * When to give up on the answer to such a request, made at `asked_ns`. That moves on while the host
+ * itself holds the guest up, as in a pause, so ask again once it has passed.
+ */
+deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox, int64_t asked_ns);
 
 /* These never change once the caller has the sandbox. */
 struct command_defaults {

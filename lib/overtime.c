@@ -15,7 +15,7 @@ void overtime_start(struct overtime *overtime, uint64_t timeout_ms, int64_t grac
     };
 }
 
-static deadline_t last_moment(const struct overtime *overtime)
+deadline_t overtime_deadline(const struct overtime *overtime)
 {
     int64_t from = MAX(overtime->due, overtime->waiting_since ?: clock_now_ns());
     return from > DEADLINE_NEVER - overtime->patience_ns ? DEADLINE_NEVER
@@ -45,7 +45,7 @@ int32_t overtime_read(struct overtime *overtime, struct channel *channel, deadli
     int64_t called_at = clock_now_ns();
     if (!overtime->waiting_since)
         overtime->waiting_since = called_at;
-    deadline_t last = last_moment(overtime);
+    deadline_t last = overtime_deadline(overtime);
     int32_t status = channel_read(channel, MIN(deadline, last), frame, error);
     if (status == THAW_OK)
         charge(overtime, called_at, frame);
@@ -55,5 +55,5 @@ int32_t overtime_read(struct overtime *overtime, struct channel *channel, deadli
 
 int64_t overtime_poll_ms(const struct overtime *overtime)
 {
-    return deadline_left_ms(last_moment(overtime));
+    return deadline_left_ms(overtime_deadline(overtime));
 }

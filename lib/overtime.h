@@ -23,6 +23,9 @@ void overtime_start(struct overtime *overtime, uint64_t timeout_ms, int64_t grac
 int32_t overtime_read(struct overtime *overtime, struct channel *channel, deadline_t deadline,
                       struct guest_frame *frame, thaw_error *error);
 
+/* When the guest's time is up, if nothing more arrives. */
+deadline_t overtime_deadline(const struct overtime *overtime);
+
 /* How long a caller may poll before it reads again, or THAW_FOREVER. */
 int64_t overtime_poll_ms(const struct overtime *overtime);
 

@@ -23,6 +23,7 @@ _Static_assert((int)GUEST_EXEC_BACKGROUND == THAW_EXEC_BACKGROUND &&
 struct thaw_process {
     struct channel channel;
     struct overtime overtime;
+    deadline_t input_deadline; /* by which its timeout has ended it, in a guest that works */
     bool background;
     bool input_open;
     bool started_unread; /* thaw_process_attach has taken the first frame */
@@ -64,6 +65,7 @@ static int32_t open_process(thaw_sandbox *sandbox, const struct guest_buffer *re
     process->input_open = options->flags & (THAW_EXEC_STDIN | THAW_EXEC_PTY);
     process->output_left = options->max_output_bytes ?: UINT64_MAX;
     overtime_start(&process->overtime, options->timeout_ms, TIMEOUT_GRACE_MS);
+    process->input_deadline = overtime_deadline(&process->overtime);
     deadline_t deadline = deadline_from_option(options->timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
     int32_t status = channel_open(&process->channel, sandbox, LINK_CALL, request, deadline, error);
     if (status == THAW_OK)
@@ -109,7 +111,8 @@ int32_t thaw_process_attach(thaw_sandbox *sandbox, uint32_t pid, int64_t timeout
     thaw_process *joined = NULL;
     TRY(open_process(sandbox, &request, &options, &joined, error));
     struct guest_frame frame;
-    int32_t status = channel_read(&joined->channel, deadline_after_ms(timeout_ms), &frame, error);
+    int32_t status =
+        channel_read_answer(&joined->channel, deadline_after_ms(timeout_ms), &frame, error);
     if (status == THAW_OK)
         status = take_start(joined, &frame, error);
     if (status != THAW_OK) {
@@ -217,22 +220,37 @@ int32_t thaw_process_read(thaw_process *process, int64_t timeout_ms, thaw_proces
     return API_WRITE(event, &own, error);
 }
 
+static deadline_t write_deadline(const thaw_process *process, int64_t timeout_ms)
+{
+    return MIN(deadline_after_ms(timeout_ms), process->input_deadline);
+}
+
+/* THAW_E_TIMEOUT would tell a writer to try again, on a command that is over. */
+static int32_t explain_write(const thaw_process *process, int32_t status, thaw_error *error)
+{
+    if (status == THAW_E_TIMEOUT && deadline_left_ms(process->input_deadline) == 0)
+        return fail(error, THAW_E_DISCONNECTED, "the command has timed out");
+    return status;
+}
+
 int32_t thaw_process_write(thaw_process *process, const void *data, uint64_t length,
                            int64_t timeout_ms, uint64_t *written, thaw_error *error)
 {
     if (!process->input_open)
         return fail(error, THAW_E_INVALID, "the command's stdin is not open");
-    return channel_write(&process->channel, data, length, deadline_after_ms(timeout_ms), written,
-                         error);
+    deadline_t deadline = write_deadline(process, timeout_ms);
+    int32_t status = channel_write(&process->channel, data, length, deadline, written, error);
+    return explain_write(process, status, error);
 }
 
 int32_t thaw_process_close_stdin(thaw_process *process, int64_t timeout_ms, thaw_error *error)
 {
-    if (process->input_open)
-        TRY(channel_tell(&process->channel, GUEST_END_OF_DATA, deadline_after_ms(timeout_ms),
-                         error));
-    process->input_open = false;
-    return THAW_OK;
+    if (!process->input_open)
+        return THAW_OK;
+    deadline_t deadline = write_deadline(process, timeout_ms);
+    int32_t status = channel_tell(&process->channel, GUEST_END_OF_DATA, deadline, error);
+    process->input_open = status != THAW_OK;
+    return explain_write(process, status, error);
 }
 
 int32_t thaw_process_fd(const thaw_process *process)

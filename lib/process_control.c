@@ -65,7 +65,7 @@ int32_t thaw_process_list(thaw_sandbox *sandbox, thaw_process_fn visit, void *co
     TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));
     for (size_t count = 0; count < LISTED_MAX; count++) {
         struct guest_frame frame;
-        TRY(channel_read(&channel, deadline, &frame, error));
+        TRY(channel_read_answer(&channel, deadline, &frame, error));
         if (frame.type == GUEST_OK)
             return THAW_OK;
         TRY(visit_entry(&frame, visit, context, error));

@@ -184,6 +184,7 @@ int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
 {
     if (!lock_mutex(&sandbox->operation, deadline))
         return fail(error, THAW_E_TIMEOUT, "the sandbox is busy with another call");
+    sandbox->held_until_ns = DEADLINE_NEVER;
     int32_t status = monitor_check(&sandbox->monitor, error);
     if (status != THAW_OK)
         sandbox_end(sandbox);
@@ -192,7 +193,15 @@ int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
 
 void sandbox_end(thaw_sandbox *sandbox)
 {
+    sandbox->held_until_ns = sandbox->is_paused ? DEADLINE_NEVER : clock_now_ns();
     pthread_mutex_unlock(&sandbox->operation);
+}
+
+deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox, int64_t asked_ns)
+{
+    int64_t held_until_ns = sandbox->held_until_ns;
+    int64_t from_ns = MAX(asked_ns, MIN(held_until_ns, clock_now_ns()));
+    return from_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
 }
 
 static int32_t set_paused(thaw_sandbox *sandbox, bool is_paused, int64_t timeout_ms,

@@ -46,6 +46,7 @@ struct thaw_sandbox {
     struct entry entry;        /* once it has a name */
     char name[THAW_NAME_MAX + 1];
     atomic_bool is_paused;
+    _Atomic int64_t held_until_ns; /* the end of the last operation or pause; during one, never */
     _Atomic uint64_t last_save_bytes;
     _Atomic uint64_t last_pause_ns;
 

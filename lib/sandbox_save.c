@@ -7,6 +7,10 @@
 #include "lib/network.h"
 #include "lib/sandbox.h"
 
+/* What a guest gets from a caller who has set no limit: to answer, and then to sync its disks. */
+#define FREEZE_TIMEOUT_MS 30000
+#define SYNC_TIMEOUT_MS (10 * 60 * MS_PER_SECOND)
+
 static int32_t check_is_self_contained(const thaw_sandbox *sandbox, thaw_error *error)
 {
     const struct manifest *manifest = &sandbox->base->manifest;
@@ -23,6 +27,14 @@ static int32_t send_plain(thaw_sandbox *sandbox, enum monitor_request_type type,
     return monitor_send(&sandbox->monitor, &(struct monitor_request){.type = type}, NULL, 0, error);
 }
 
+/* Under a limit on the disk's rate, it may have to write all of its memory at that rate. */
+static deadline_t sync_deadline(const thaw_sandbox *sandbox)
+{
+    uint64_t rate = sandbox->limits.disk_bytes_per_second;
+    uint64_t throttled_ms = rate ? sandbox->shape.memory_bytes * MS_PER_SECOND / rate : 0;
+    return deadline_after_ms(SYNC_TIMEOUT_MS + (int64_t)throttled_ms);
+}
+
 static int32_t freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, thaw_error *error)
 {
     if (sandbox->has_own_agent)
@@ -31,7 +43,13 @@ static int32_t freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, tha
     if (sandbox->is_paused)
         TRY(send_plain(sandbox, REQUEST_RESUME, error));
     audit_settle(sandbox->audit);
-    return agent_freeze(sandbox, sync, deadline, error);
+    if (deadline != DEADLINE_NEVER)
+        return agent_freeze(sandbox, sync, deadline, error);
+    deadline = deadline_after_ms(FREEZE_TIMEOUT_MS);
+    /* guest-init says nothing while it syncs, so this tells a stuck one from a slow disk. */
+    if (sync)
+        TRY(agent_ping(sandbox, deadline, error));
+    return agent_freeze(sandbox, sync, sync ? sync_deadline(sandbox) : deadline, error);
 }
 
 static int32_t gather_metadata(thaw_sandbox *sandbox, enum capture capture, char ***metadata,

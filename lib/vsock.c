@@ -60,6 +60,21 @@ static int32_t await_greeting(thaw_sandbox *sandbox, int fd, uint32_t port, int6
                 port);
 }
 
+/* Linux answers a connection at once, while an own agent may still be booting. */
+static int32_t await_answer(thaw_sandbox *sandbox, int fd, uint32_t port, int64_t timeout_ms,
+                            thaw_error *error)
+{
+    if (timeout_ms >= 0 || sandbox->has_own_agent)
+        return await_greeting(sandbox, fd, port, timeout_ms, error);
+    int64_t asked_ns = clock_now_ns();
+    for (;;) {
+        int left_ms = deadline_left_ms(sandbox_answer_deadline(sandbox, asked_ns));
+        int32_t status = await_greeting(sandbox, fd, port, left_ms, error);
+        if (status != THAW_E_TIMEOUT || left_ms == 0)
+            return status;
+    }
+}
+
 int32_t thaw_vsock_connect(thaw_sandbox *sandbox, uint32_t port, int64_t timeout_ms, int32_t *fd,
                            thaw_error *error)
 {
@@ -68,7 +83,7 @@ int32_t thaw_vsock_connect(thaw_sandbox *sandbox, uint32_t port, int64_t timeout
     if (timeout_ms == 0)
         return open_stream(sandbox, REQUEST_CONNECT, port, 0, fd, error);
     TRY(open_stream(sandbox, REQUEST_CONNECT, port, STREAM_GREET, &stream, error));
-    TRY(await_greeting(sandbox, stream, port, timeout_ms, error));
+    TRY(await_answer(sandbox, stream, port, timeout_ms, error));
     *fd = take_fd(&stream);
     return THAW_OK;
 }

@@ -9,11 +9,12 @@ import select
 import signal
 import subprocess
 import termios
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
-from harness import SUPPORT
+from harness import SOAK, SUPPORT
 
 numbers = itertools.count()
 
@@ -117,6 +118,52 @@ def test_insistent_ctrl_c_ends_a_deaf_command_and_keeps_its_work(cli, box):
             running.communicate(timeout=0.2)
     assert running.returncode == 130
     cli("exec", box, *sh("test -s pid && while kill -0 $(cat pid); do :; done"), status=0)
+
+
+INIT_CGROUP = "/sys/fs/cgroup/init"
+FREEZE_INIT = f"echo 1 >{INIT_CGROUP}/cgroup.freeze; sleep 999"
+# Output passes through guest-init, so these say that they are ready, and stop it at a signal.
+STUCK_COMMAND = sh(f"trap '{FREEZE_INIT}' INT TERM; echo ready; while :; do sleep 0.2; done")
+STUCK_CELL = f"""import signal, time
+def freeze(*_): open('{INIT_CGROUP}/cgroup.freeze', 'wb', buffering=0).write(b'1')
+signal.signal(signal.SIGINT, freeze)
+print('ready', flush=True)
+time.sleep(999)"""
+STUCK_CASES = [
+    (None, "exec", "--timeout", "3s", *sh(FREEZE_INIT)),
+    (signal.SIGINT, "exec", *STUCK_COMMAND),
+]
+SLOW_STUCK_CASES = [
+    (None, "eval", "--timeout", "5s", STUCK_CELL),
+    (signal.SIGINT, "eval", STUCK_CELL),
+    (signal.SIGTERM, "exec", *STUCK_COMMAND),
+]
+
+
+def end_stuck_command(cli, name, stop_signal, verb, *arguments):
+    running = cli.start(verb, name, *arguments)
+    if stop_signal:
+        assert running.stdout.readline() == "ready\n"
+        assert "in use" in cli("exec", name, "--wait", "100ms", "true", status=125).stderr
+    while running.returncode is None:
+        if stop_signal:
+            running.send_signal(stop_signal)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            said = running.communicate(timeout=0.5)[1]
+    assert running.returncode == 125, said
+    assert "not answer" in said and "stays as it was" in said
+    assert cli("exec", name, "--wait", "0", "echo", "well", status=0).stdout == "well\n"
+    cli("rm", name, status=0)
+
+
+def test_a_stuck_guest_defeats_neither_a_timeout_nor_a_signal(cli, box):
+    cli("exec", box, *sh(f"mkdir {INIT_CGROUP} && echo 1 >{INIT_CGROUP}/cgroup.procs"), status=0)
+    cases = STUCK_CASES + SLOW_STUCK_CASES * SOAK
+    names = [f"{box}-stuck-{number}" for number in range(len(cases))]
+    cli("fork", box, *names, status=0)
+    # All at once, since they spend their time waiting.
+    with ThreadPoolExecutor(len(cases)) as threads:
+        list(threads.map(lambda name, case: end_stuck_command(cli, name, *case), names, cases))
 
 
 def test_a_closed_stdout_ends_the_command_and_keeps_its_work(cli, box):

@@ -22,6 +22,7 @@ struct thaw_sandbox {
     struct guest_buffer script;
     bool hang_up;
     int peer;
+    int64_t answer_ms; /* in place of GUEST_ANSWER_TIMEOUT_MS, unless it is 0 */
 };
 
 thaw_sandbox *sandbox_retain(thaw_sandbox *sandbox)
@@ -70,6 +71,11 @@ int32_t sandbox_explain_break(thaw_sandbox *sandbox, thaw_error *error)
 {
     (void)sandbox;
     return fail(error, THAW_E_DISCONNECTED, "the stream broke");
+}
+
+deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox, int64_t asked_ns)
+{
+    return asked_ns + (sandbox->answer_ms ?: GUEST_ANSWER_TIMEOUT_MS) * NS_PER_MS;
 }
 
 const struct command_defaults *sandbox_defaults(const thaw_sandbox *sandbox)

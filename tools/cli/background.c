@@ -73,8 +73,8 @@ static int32_t attach(thaw_error *error)
     thaw_process *process;
     CLI_TRY(resume_sandbox(error));
     CLI_TRY(thaw_process_list(cli.sandbox, find_flags, &flags, GUEST_TIMEOUT_MS, error));
-    CLI_TRY(catch_signals(error));
     CLI_TRY(thaw_process_attach(cli.sandbox, pid, GUEST_TIMEOUT_MS, &process, error));
+    CLI_TRY(catch_signals(error));
     return relay_process(process, pid, flags, error);
 }
 

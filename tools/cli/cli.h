@@ -130,7 +130,10 @@ int32_t check_sandbox(thaw_error *error);
 int32_t check_name_is_free(const char *name, thaw_error *error);
 int32_t check_is_sandbox(const char *name, thaw_error *error);
 
-/* Waits, as long as --wait allows, until nobody is using a named sandbox. */
+/*
+ * Waits, as long as --wait allows, until nobody is using a named sandbox. What is left of that time
+ * becomes the timeout in cli.machine.
+ */
 int32_t wait_until_free(const char *name, thaw_error *error);
 
 /* Says so if the caller is about to wait for `name`. */

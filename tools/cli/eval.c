@@ -15,6 +15,10 @@
 /* What one form costs in the result beside its bytes, so that empty ones add up too. */
 #define FORM_OVERHEAD 1024
 #define STOP_TIMEOUT_MS 30000
+/* Still more than the five seconds after which the guest kills an interpreter that will not stop.
+ */
+#define HURRIED_STOP_TIMEOUT_MS 8000
+#define STOP_SLICE_MS 250
 #define MAX_SAVED_FORMS 1000
 
 static const char *context_name, *save_dir;
@@ -160,10 +164,11 @@ static int32_t follow_cell(struct cell *cell, thaw_error *error)
 void stop_cell(thaw_eval *eval)
 {
     thaw_eval_event event = {.size = sizeof event};
-    double give_up_ms = clock_ms() + STOP_TIMEOUT_MS;
+    double began_ms = clock_ms();
     int32_t code = thaw_eval_interrupt(eval, NULL);
-    while (code == THAW_OK && event.type != THAW_EVAL_ENDED && clock_ms() < give_up_ms)
-        code = thaw_eval_read(eval, STOP_TIMEOUT_MS, &event, NULL);
+    while ((code == THAW_OK || code == THAW_E_TIMEOUT) && event.type != THAW_EVAL_ENDED &&
+           clock_ms() - began_ms < (insistent_signal() ? HURRIED_STOP_TIMEOUT_MS : STOP_TIMEOUT_MS))
+        code = thaw_eval_read(eval, STOP_SLICE_MS, &event, NULL);
 }
 
 static void report_cell_end(const struct cell *cell)

@@ -173,6 +173,7 @@ static int32_t follow_changes(thaw_watch *watch, thaw_error *error)
 {
     struct output output = {0};
     thaw_watch_event event = {.size = sizeof event};
+    CLI_TRY(catch_signals(error));
     while (fflush(stdout) == 0 && output_goes_on(&output)) {
         int32_t code = thaw_watch_read(watch, 0, &event, error);
         if (code == THAW_OK)
@@ -193,7 +194,6 @@ static int32_t watch_files(thaw_error *error)
     json_decref(cli.result);
     cli.result = NULL;
     CLI_TRY(begin(error));
-    CLI_TRY(catch_signals(error));
     CLI_TRY(thaw_watch_start(cli.sandbox, path, &options, &watch, error));
     int32_t code = follow_changes(watch, error);
     thaw_watch_close(watch);

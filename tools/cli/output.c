@@ -11,7 +11,7 @@
 
 bool output_goes_on(struct output *output)
 {
-    for (int number; (number = next_signal());) {
+    for (int number; !insistent_signal() && (number = next_signal());) {
         if (output->on_signal)
             output->on_signal(output->context, number);
         else if (number != SIGWINCH)

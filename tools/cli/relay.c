@@ -64,8 +64,8 @@ static void pass_on_signal(void *context, int number)
         pass_on_size(relay);
     else if (relay->background)
         relay->output.abandoned = number;
-    else if (relay->pid)
-        thaw_process_signal(cli.sandbox, relay->pid, number, SIGNAL_TIMEOUT_MS, NULL);
+    else if (relay->pid) /* It is delivered whether or not its answer is awaited. */
+        thaw_process_signal(cli.sandbox, relay->pid, number, 0, NULL);
     else
         relay->early_signal = number;
 }

@@ -46,6 +46,9 @@ static int32_t print_pid(thaw_process *process, thaw_error *error)
 {
     thaw_process_event event = {.size = sizeof event};
     int32_t code = thaw_process_read(process, GUEST_TIMEOUT_MS, &event, error);
+    /* A signal could end the wait, but must not lose a command whose pid the user has been told. */
+    if (code == THAW_OK)
+        code = catch_signals(error);
     if (code == THAW_OK && event.type == THAW_PROCESS_ENDED)
         report_command_end(&event);
     else if (code == THAW_OK && cli.json)
@@ -75,10 +78,14 @@ static int32_t execute(thaw_error *error)
         get_terminal_size(&options.rows, &options.columns);
 
     thaw_process *process;
-    CLI_TRY(catch_signals(error));
-    CLI_TRY(thaw_process_start(cli.sandbox, &options, &process, error));
-    CLI_TRY(background ? print_pid(process, error)
-                       : relay_process(process, 0, options.flags, error));
+    if (background) {
+        CLI_TRY(thaw_process_start(cli.sandbox, &options, &process, error));
+        CLI_TRY(print_pid(process, error));
+    } else {
+        CLI_TRY(catch_signals(error));
+        CLI_TRY(thaw_process_start(cli.sandbox, &options, &process, error));
+        CLI_TRY(relay_process(process, 0, options.flags, error));
+    }
     /* The command's result stands even if the guest has ended since. */
     if (cli.json)
         record_usage(NULL);

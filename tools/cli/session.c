@@ -3,14 +3,23 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "tools/cli/cli.h"
 #include "tools/cli/network.h"
+#include "tools/cli/signals.h"
 #include "tools/cli/text.h"
 
 #define DEFAULT_IMAGE "python"
 #define NS_PER_MS 1e6
+#define START_TIMEOUT_MS (10 * 60 * 1000)
+#define LEAST_OPEN_TIMEOUT_MS 1000
+#define OPEN_TIMEOUT_GROWTH 8
+/* For a guest that may be stuck to show that it is not. */
+#define SIGN_OF_LIFE_TIMEOUT_MS 10000
+/* For so long a save goes on whatever signals come, since the user's work depends on it. */
+#define PROTECTED_SAVE_MS 30000
 
 const char *const jail_layer_names[] = {
     "seccomp", "unprivileged", "resource_limits", "namespaces", "landlock", NULL,
@@ -50,20 +59,39 @@ int32_t check_sandbox(thaw_error *error)
     return THAW_OK;
 }
 
-void announce_wait(const char *name)
+static bool is_in_use(const char *name)
 {
     thaw_entry entry = {.size = sizeof entry};
-    if (cli.wait_ms && thaw_store_stat(cli.store, name, &entry, NULL) == THAW_OK && entry.in_use)
+    return thaw_store_stat(cli.store, name, &entry, NULL) == THAW_OK && entry.in_use;
+}
+
+void announce_wait(const char *name)
+{
+    if (cli.wait_ms && is_in_use(name))
         notice("waiting for '%s', which another command is using", name);
+}
+
+/* All waits of one command share --wait, which counts from the first. */
+static int64_t wait_left_ms(void)
+{
+    static double first_ms;
+    if (cli.wait_ms == THAW_FOREVER)
+        return THAW_FOREVER;
+    if (first_ms == 0)
+        first_ms = clock_ms();
+    return MAX(cli.wait_ms - (int64_t)(clock_ms() - first_ms), 0);
 }
 
 int32_t wait_until_free(const char *name, thaw_error *error)
 {
-    int32_t turn;
+    int32_t lock;
     announce_wait(name);
-    CLI_TRY(thaw_store_lock(cli.store, name, cli.wait_ms, &turn, error));
-    if (turn >= 0)
-        close(turn);
+    CLI_TRY(thaw_store_lock(cli.store, name, wait_left_ms(), &lock, error));
+    if (lock >= 0)
+        close(lock);
+    /* Another command may take it first, and then the open that follows has to wait too. */
+    if (cli.wait_ms != THAW_FOREVER)
+        cli.machine.timeout_ms = MIN(MAX(wait_left_ms(), LEAST_OPEN_TIMEOUT_MS), START_TIMEOUT_MS);
     return THAW_OK;
 }
 
@@ -90,12 +118,35 @@ static int32_t set_labels(thaw_error *error)
     return THAW_OK;
 }
 
+/*
+ * An open has one timeout, both for the lock and for the start. It must be short for --wait to
+ * hold, so a start that proves to need longer is tried again with more.
+ */
+static int32_t open_when_free(const char *name, thaw_error *error)
+{
+    uint64_t start_needs_ms = 0;
+    for (;;) {
+        CLI_TRY(wait_until_free(name, error));
+        thaw_sandbox_options options = cli.machine;
+        options.timeout_ms = MAX(options.timeout_ms ?: START_TIMEOUT_MS, start_needs_ms);
+        began_ms = clock_ms();
+        int32_t code = thaw_sandbox_open(cli.store, name, &options, &cli.sandbox, error);
+        if (code != THAW_E_TIMEOUT)
+            return code;
+        if (is_in_use(name))
+            continue;
+        if (options.timeout_ms >= START_TIMEOUT_MS)
+            return code;
+        start_needs_ms = MIN(options.timeout_ms * OPEN_TIMEOUT_GROWTH, START_TIMEOUT_MS);
+    }
+}
+
 static int32_t bring_up(const char *name, thaw_error *error)
 {
     if (cli.console_path && !console_file && !(console_file = fopen(cli.console_path, "we")))
         return cli_fail_errno(error, "cannot write %s", cli.console_path);
     began_ms = clock_ms();
-    CLI_TRY(name ? thaw_sandbox_open(cli.store, name, &cli.machine, &cli.sandbox, error)
+    CLI_TRY(name ? open_when_free(name, error)
                  : thaw_sandbox_create(cli.store, &cli.machine, &cli.sandbox, error));
     started_ms = clock_ms();
     CLI_TRY(set_labels(error));
@@ -109,8 +160,6 @@ int32_t start_sandbox(thaw_error *error)
 
 int32_t resume_sandbox(thaw_error *error)
 {
-    /* The open would wait too, but under the one timeout that also guards against a hung start. */
-    CLI_TRY(wait_until_free(cli.name, error));
     return bring_up(cli.name, error);
 }
 
@@ -175,11 +224,31 @@ static int32_t write_console(thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t suspend(thaw_error *error)
+static void ignore_process(void *context, const thaw_process_info *info)
 {
+    (void)context, (void)info;
+}
+
+/* A save would find out too, but later than someone who set a timeout or sent a signal expects. */
+static bool guest_is_stuck(int32_t outcome)
+{
+    if (outcome != THAW_E_TIMEOUT && cli.status != STATUS_TIMEOUT && !stop_was_requested())
+        return false;
+    int64_t timeout_ms = limit_by_signals(SIGN_OF_LIFE_TIMEOUT_MS);
+    return thaw_process_list(cli.sandbox, ignore_process, NULL, timeout_ms, NULL) == THAW_E_TIMEOUT;
+}
+
+static int32_t suspend(int32_t outcome, thaw_error *error)
+{
+    if (guest_is_stuck(outcome))
+        return cli_fail(error, THAW_E_TIMEOUT, "the guest does not answer, so it cannot be saved");
     double before = clock_ms();
     const char *first_name = cli.vm == NEW_SANDBOX ? cli.name : NULL;
-    CLI_TRY(thaw_sandbox_suspend(cli.sandbox, first_name, THAW_FOREVER, error));
+    exit_if_insisted_after(PROTECTED_SAVE_MS);
+    /* The library still limits the guest's part, while the host's disk may take any time. */
+    int32_t code = thaw_sandbox_suspend(cli.sandbox, first_name, THAW_FOREVER, error);
+    exit_if_insisted_after(THAW_FOREVER);
+    CLI_TRY(code);
     json_t *timings = json_object_get(cli.result, "timings");
     json_object_set_new(timings, "save_ms", milliseconds(clock_ms() - before));
     json_object_set_new(timings, "total_ms", milliseconds(clock_ms() - began_ms));
@@ -199,7 +268,7 @@ int32_t finish_sandbox(int32_t outcome, thaw_error *error)
         outcome = outcome == THAW_OK ? code : outcome;
     }
     if (cli.name) {
-        int32_t code = suspend(outcome == THAW_OK ? error : &later);
+        int32_t code = suspend(outcome, outcome == THAW_OK ? error : &later);
         outcome = outcome == THAW_OK ? code : outcome;
         if (code != THAW_OK && cli.vm == NAMED_SANDBOX)
             notice("'%s' stays as it was before this command", cli.name);

@@ -3,6 +3,7 @@
 #define TOOLS_CLI_SIGNALS_H
 
 #include <poll.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "thaw.h"
@@ -18,6 +19,18 @@ int next_signal(void);
  * ago, or the third Ctrl-C in quick succession.
  */
 int insistent_signal(void);
+
+/* Whether a Ctrl-C, a SIGTERM or a SIGHUP has come. */
+bool stop_was_requested(void);
+
+/* Shortens a wait for the guest, so that all of them end some seconds after an insistent signal. */
+int64_t limit_by_signals(int64_t timeout_ms);
+
+/*
+ * For a save, which attends to no signal: once `delay_ms` have passed, an insistent one ends the
+ * program. THAW_FOREVER takes that back.
+ */
+void exit_if_insisted_after(int64_t delay_ms);
 
 /* Polls the `count` descriptors, at most three, and returns early for a signal. */
 void poll_or_signal(struct pollfd *fds, size_t count, int64_t timeout_ms);

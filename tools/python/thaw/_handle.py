@@ -121,6 +121,7 @@ class Stream(Resource, Generic[T]):
         self._sandbox = sandbox
         self._reading = threading.Lock()
         self._ended = False
+        self._iteration_timeout: Duration | None = None
 
     def fileno(self) -> int:
         """Readable when there may be an event. Poll it only after `read(0)` has timed out."""
@@ -132,7 +133,7 @@ class Stream(Resource, Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         while not self._ended:
-            yield self.read()
+            yield self.read(self._iteration_timeout)
 
     def _read_alone(self, wait_ms: int) -> T:
         # An event's bytes are good only until the next read.

@@ -122,7 +122,7 @@ class _Stream(_Closable[StreamT], Generic[StreamT, T]):
 
     async def __aiter__(self) -> AsyncIterator[T]:
         while not self.sync._ended:
-            yield await self.read()
+            yield await self.read(self.sync._iteration_timeout)
 
 
 class Process(_Stream[process.Process, process.Output | process.Ended]):

@@ -79,6 +79,10 @@ class Watch(Stream[WatchEvent]):
 class Reader(Stream[bytes]):
     """A file's bytes, a piece at a time. The last piece is empty."""
 
+    def __init__(self, handle: Handle, sandbox: Handle, timeout: Duration) -> None:
+        super().__init__(handle, sandbox)
+        self._iteration_timeout = timeout
+
     def _read(self, wait_ms: int) -> bytes:
         buffer, length = ctypes.create_string_buffer(_READ_BYTES), ctypes.c_uint64()
         self._handle.call("file_read", buffer, len(buffer), wait_ms, ctypes.byref(length))
@@ -130,7 +134,7 @@ class Files:
 
     def open(self, path: StrPath) -> Reader:
         handle = self._sandbox.open("file_open", Handle("file"), text(path), self._options())
-        return Reader(handle, self._sandbox)
+        return Reader(handle, self._sandbox, self._timeout)
 
     def create(
         self, path: StrPath, *, mode: int = 0o644, parents: bool = False, append: bool = False
