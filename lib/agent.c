@@ -33,7 +33,7 @@ int32_t agent_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *erro
     guest_put_bytes(&request, TAG_ENTROPY, entropy, sizeof entropy);
     guest_put_number(&request, TAG_CLONE, wake == AGENT_WAKE_CLONE);
     AUTO_CHANNEL struct channel channel;
-    return channel_open(&channel, sandbox, LINK_CALL, &request,
+    return channel_open(&channel, sandbox, LINK_WAKE, &request,
                         deadline_after_ms(CHANNEL_DEFAULT_TIMEOUT_MS), error);
 }
 

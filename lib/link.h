@@ -14,6 +14,7 @@ void sandbox_release(thaw_sandbox *sandbox);
 enum link_use {
     LINK_CALL,
     LINK_CELL,
+    LINK_WAKE,  /* lets frozen user code run, so it may use a stream that was set aside for that */
     LINK_QUIET, /* a standing stream of thaw's own, which does not keep the sandbox from idling */
 };
 

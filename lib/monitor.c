@@ -60,8 +60,17 @@ void monitor_kill(struct monitor *monitor)
     helper_kill(&monitor->helper);
 }
 
+void monitor_abort(struct monitor *monitor, const char *reason)
+{
+    if (monitor_check(monitor, NULL) != THAW_OK)
+        return;
+    monitor->kill_reason = strdup(reason);
+    monitor_kill(monitor);
+}
+
 void monitor_close(struct monitor *monitor)
 {
+    free(atomic_exchange(&monitor->kill_reason, NULL));
     helper_close(&monitor->helper);
     if (monitor->report)
         munmap((void *)monitor->report, sizeof *monitor->report);
@@ -135,6 +144,9 @@ int32_t monitor_check(struct monitor *monitor, thaw_error *error)
         bool is_known = facts.end_code > THAW_OK && facts.end_code < THAW_E_SYSTEM;
         return fail(error, is_known ? facts.end_code : THAW_E_MONITOR, "%s", facts.end_message);
     }
+    if (monitor->was_killed && monitor->kill_reason)
+        return fail(error, THAW_E_STOPPED, "the sandbox was ended, since it could not go on: %s",
+                    monitor->kill_reason);
     if (monitor->was_killed)
         return fail(error, THAW_E_STOPPED, "the sandbox was ended by its owner");
     if (!has_ended)
@@ -169,17 +181,34 @@ int32_t monitor_send(struct monitor *monitor, const struct monitor_request *requ
     return fail_errno(error, "cannot reach the monitor");
 }
 
-int32_t monitor_send_stream(struct monitor *monitor, const struct monitor_request *request, int *fd,
-                            thaw_error *error)
+int32_t stream_pair_open(struct stream_pair *pair, thaw_error *error)
 {
-    int pair[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) != 0)
+    int ends[2];
+    if (pair->ours >= 0)
+        return THAW_OK;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail_errno(error, "cannot make a stream");
-    AUTO_CLOSE int ours = pair[0];
-    AUTO_CLOSE int theirs = pair[1];
-    TRY(monitor_send(monitor, request, &theirs, 1, error));
-    *fd = take_fd(&ours);
+    *pair = (struct stream_pair){.ours = ends[0], .theirs = ends[1]};
     return THAW_OK;
+}
+
+void stream_pair_close(struct stream_pair *pair)
+{
+    close_fd(&pair->ours);
+    close_fd(&pair->theirs);
+}
+
+int32_t monitor_send_stream(struct monitor *monitor, const struct monitor_request *request,
+                            struct stream_pair *reserved, int *fd, thaw_error *error)
+{
+    struct stream_pair fresh = STREAM_PAIR_NONE;
+    struct stream_pair *pair = reserved ? reserved : &fresh;
+    TRY(stream_pair_open(pair, error));
+    int32_t status = monitor_send(monitor, request, &pair->theirs, 1, error);
+    if (status == THAW_OK)
+        *fd = take_fd(&pair->ours);
+    stream_pair_close(pair);
+    return status;
 }
 
 static int32_t call_locked(struct monitor *monitor, enum monitor_request_type type,
@@ -193,8 +222,11 @@ static int32_t call_locked(struct monitor *monitor, enum monitor_request_type ty
         uint32_t answered = 0;
         if (!io_wait(monitor->helper.control, POLLIN, deadline))
             break;
-        if (recv(monitor->helper.control, &answered, sizeof answered, MSG_DONTWAIT) <= 0)
+        ssize_t length = recv(monitor->helper.control, &answered, sizeof answered, MSG_DONTWAIT);
+        if (length == 0 || (length < 0 && errno == ECONNRESET))
             return explain_silence(monitor, error);
+        if (length < 0)
+            return fail_errno(error, "cannot hear from the monitor");
         if (answered == request.sequence)
             return THAW_OK;
     } while (deadline_left_ms(deadline) != 0);

@@ -14,7 +14,8 @@ struct monitor {
     const struct monitor_report *report; /* mapped; the monitor can change it at any time */
     int64_t spawned_ns;
     atomic_bool was_killed;
-    pthread_mutex_t calling; /* held from a request to its acknowledgement */
+    char *_Atomic kill_reason; /* NULL if its owner asked for it */
+    pthread_mutex_t calling;   /* held from a request to its acknowledgement */
     uint32_t sequence;
 };
 
@@ -22,15 +23,32 @@ struct monitor {
 int32_t monitor_start(struct monitor *monitor, const char *support,
                       const struct create_request *create, uint64_t cpu_percent, thaw_error *error);
 void monitor_kill(struct monitor *monitor);
+/* Kills one that can neither go on nor go back, and has monitor_check give `reason` for that. */
+void monitor_abort(struct monitor *monitor, const char *reason);
 void monitor_close(struct monitor *monitor);
 
 /* Queues a request. The descriptors stay the caller's. */
 int32_t monitor_send(struct monitor *monitor, const struct monitor_request *request, const int *fds,
                      size_t fd_count, thaw_error *error);
 
-/* Queues a request that carries one end of a new stream socket, and gives back the other. */
-int32_t monitor_send_stream(struct monitor *monitor, const struct monitor_request *request, int *fd,
-                            thaw_error *error);
+/* The two ends of a stream socket between the library and a monitor. */
+struct stream_pair {
+    int ours;
+    int theirs;
+};
+
+#define STREAM_PAIR_NONE ((struct stream_pair){-1, -1})
+
+/* Leaves a pair that is open as it is. */
+int32_t stream_pair_open(struct stream_pair *pair, thaw_error *error);
+void stream_pair_close(struct stream_pair *pair);
+
+/*
+ * Queues a request that carries one end of a stream socket, and gives back the other. That uses up
+ * `reserved`, or makes a new socket if there is none.
+ */
+int32_t monitor_send_stream(struct monitor *monitor, const struct monitor_request *request,
+                            struct stream_pair *reserved, int *fd, thaw_error *error);
 
 /* Sends a request with no arguments, and waits until it and all before it are done. */
 int32_t monitor_call(struct monitor *monitor, enum monitor_request_type type, deadline_t deadline,

@@ -106,6 +106,7 @@ int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct limit
         .origin = manifest->machine ? snapshot_retain(base) : NULL,
         .operation = PTHREAD_MUTEX_INITIALIZER,
         .entry = ENTRY_NONE,
+        .wake_stream = STREAM_PAIR_NONE,
         .lists = PTHREAD_MUTEX_INITIALIZER,
     };
     int32_t status = start_monitor(made, manifest, error);
@@ -193,6 +194,7 @@ int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
 
 void sandbox_end(thaw_sandbox *sandbox)
 {
+    stream_pair_close(&sandbox->wake_stream);
     sandbox->held_until_ns = sandbox->is_paused ? DEADLINE_NEVER : clock_now_ns();
     pthread_mutex_unlock(&sandbox->operation);
 }
@@ -204,20 +206,62 @@ deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox, int64_t asked_ns
     return from_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
 }
 
+int32_t sandbox_reserve_wake(thaw_sandbox *sandbox, thaw_error *error)
+{
+    return sandbox->has_own_agent ? THAW_OK : stream_pair_open(&sandbox->wake_stream, error);
+}
+
+static int32_t abort_for(thaw_sandbox *sandbox, const thaw_error *cause, thaw_error *error)
+{
+    monitor_abort(&sandbox->monitor, cause->message);
+    return failure_code(monitor_check(&sandbox->monitor, error));
+}
+
+int32_t sandbox_wake_or_abort(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error)
+{
+    thaw_error cause;
+    if (sandbox_wake(sandbox, wake, &cause) != THAW_OK)
+        return abort_for(sandbox, &cause, error);
+    return THAW_OK;
+}
+
+static enum monitor_request_type run_request(const thaw_sandbox *sandbox)
+{
+    return sandbox->is_paused ? REQUEST_PAUSE : REQUEST_RESUME;
+}
+
+int32_t sandbox_run_or_abort(thaw_sandbox *sandbox, thaw_error *error)
+{
+    thaw_error cause;
+    struct monitor_request request = {.type = run_request(sandbox)};
+    if (monitor_send(&sandbox->monitor, &request, NULL, 0, &cause) != THAW_OK)
+        return abort_for(sandbox, &cause, error);
+    return THAW_OK;
+}
+
+int32_t sandbox_await_running(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    int32_t status = monitor_call(&sandbox->monitor, run_request(sandbox), deadline, error);
+    /* The request may not even have been sent, and a second one does no harm. */
+    if (status != THAW_OK)
+        TRY(sandbox_run_or_abort(sandbox, error));
+    return status;
+}
+
 static int32_t set_paused(thaw_sandbox *sandbox, bool is_paused, int64_t timeout_ms,
                           thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
     audit_call(sandbox, is_paused ? "pause" : "resume", NULL, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
-    /* Even a request that is not answered in time will be obeyed. */
-    bool was_paused = atomic_exchange(&sandbox->is_paused, is_paused);
     int32_t status = THAW_OK;
-    if (was_paused && !is_paused)
+    if (sandbox->is_paused && !is_paused)
         status = sandbox_wake(sandbox, AGENT_WAKE_SAME, error);
-    if (status == THAW_OK)
-        status = monitor_call(&sandbox->monitor, is_paused ? REQUEST_PAUSE : REQUEST_RESUME,
-                              deadline, error);
+    if (status == THAW_OK) {
+        /* Even a request that is not answered in time will be obeyed. */
+        sandbox->is_paused = is_paused;
+        status = sandbox_await_running(sandbox, deadline, error);
+    }
     sandbox_end(sandbox);
     return status;
 }

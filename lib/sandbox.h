@@ -41,10 +41,11 @@ struct thaw_sandbox {
     struct snapshot *origin; /* NULL after a boot */
     int64_t running_ns;
 
-    pthread_mutex_t operation; /* one pause, capture or reset at a time; guards the next three */
+    pthread_mutex_t operation; /* one pause, capture or reset at a time; guards the next four */
     struct snapshot *base;     /* what the monitor's memory and disks are laid over */
     struct entry entry;        /* once it has a name */
     char name[THAW_NAME_MAX + 1];
+    struct stream_pair wake_stream; /* see sandbox_reserve_wake */
     atomic_bool is_paused;
     _Atomic int64_t held_until_ns; /* the end of the last operation or pause; during one, never */
     _Atomic uint64_t last_save_bytes;
@@ -91,6 +92,22 @@ int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *er
 /* Brackets an operation. The first fails if the sandbox has ended. */
 int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
 void sandbox_end(thaw_sandbox *sandbox);
+
+/*
+ * In an operation, before the guest is frozen. Sets aside the descriptors for its wake, so that a
+ * caller that runs out of them meanwhile is not left with a guest that stays so.
+ */
+int32_t sandbox_reserve_wake(thaw_sandbox *sandbox, thaw_error *error);
+
+/*
+ * These two undo an operation's hold on the guest: the first its freeze, the second its stopped
+ * vCPUs, unless it is paused. If they cannot, they end it, so that it never merely seems alive.
+ */
+int32_t sandbox_wake_or_abort(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error);
+int32_t sandbox_run_or_abort(thaw_sandbox *sandbox, thaw_error *error);
+
+/* Like the second, and waits until the monitor has done so, and all that it was asked before. */
+int32_t sandbox_await_running(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
 
 /* Gives virtio-net a descriptor, which stays the caller's, in place of any other. */
 int32_t sandbox_attach_network(thaw_sandbox *sandbox, int fd, uint64_t bytes_per_second,

@@ -22,11 +22,6 @@ static int32_t check_is_self_contained(const thaw_sandbox *sandbox, thaw_error *
     return THAW_OK;
 }
 
-static int32_t send_plain(thaw_sandbox *sandbox, enum monitor_request_type type, thaw_error *error)
-{
-    return monitor_send(&sandbox->monitor, &(struct monitor_request){.type = type}, NULL, 0, error);
-}
-
 /* Under a limit on the disk's rate, it may have to write all of its memory at that rate. */
 static deadline_t sync_deadline(const thaw_sandbox *sandbox)
 {
@@ -41,7 +36,8 @@ static int32_t freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, tha
         return THAW_OK;
     /* guest-init has to run for this, even in a sandbox that is paused. */
     if (sandbox->is_paused)
-        TRY(send_plain(sandbox, REQUEST_RESUME, error));
+        TRY(monitor_send(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_RESUME}, NULL,
+                         0, error));
     audit_settle(sandbox->audit);
     if (deadline != DEADLINE_NEVER)
         return agent_freeze(sandbox, sync, deadline, error);
@@ -101,7 +97,7 @@ int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
                         thaw_error *error)
 {
     int fd;
-    TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = type}, &fd,
+    TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = type}, NULL, &fd,
                             error));
     struct socket_stream stream = socket_stream(fd, deadline);
     int32_t status = receive_state(next, &sandbox->base->manifest, &stream.source, shelf, error);
@@ -136,17 +132,18 @@ static int32_t carry_on(thaw_sandbox *sandbox, struct snapshot *captured, deadli
      */
     if (captured)
         sandbox_send_base(sandbox, REQUEST_REBASE, captured, NULL);
-    if (sandbox->is_paused)
-        return send_plain(sandbox, REQUEST_PAUSE, error);
-    TRY(sandbox_wake(sandbox, AGENT_WAKE_SAME, error));
-    TRY(send_plain(sandbox, REQUEST_RESUME, error));
-    return captured ? monitor_call(&sandbox->monitor, REQUEST_REPORT, deadline, error) : THAW_OK;
+    if (!sandbox->is_paused)
+        TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_SAME, error));
+    if (captured && !sandbox->is_paused)
+        return sandbox_await_running(sandbox, deadline, error);
+    return sandbox_run_or_abort(sandbox, error);
 }
 
 static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum capture capture,
                                     struct shelf *shelf, deadline_t deadline,
                                     struct snapshot **snapshot, thaw_error *error)
 {
+    TRY(sandbox_reserve_wake(sandbox, error));
     int64_t started_ns = clock_now_ns();
     int32_t status = sandbox_capture(sandbox, capture, shelf, deadline, snapshot, error);
     int32_t resumed = carry_on(sandbox, *snapshot, deadline, status == THAW_OK ? error : NULL);
@@ -195,6 +192,7 @@ static int32_t store_sandbox(thaw_sandbox *sandbox, const char *name, bool will_
     AUTO_RELEASE struct snapshot *snapshot = NULL;
     bool is_first = !sandbox->name[0];
     TRY(check_own_name(sandbox, name, error));
+    TRY(sandbox_reserve_wake(sandbox, error));
     if (is_first)
         TRY(staging_open(sandbox->store, &staging, error));
     struct host_shelf layers =
@@ -291,12 +289,16 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
                     "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
     if (!sandbox->is_paused)
         audit_settle(sandbox->audit);
+    TRY(sandbox_reserve_wake(sandbox, error));
     TRY(sandbox_send_base(sandbox, REQUEST_LOAD, target, error));
-    TRY(audit_restart(sandbox->audit, error));
-    TRY(network_restart(sandbox->network, snapshot_metadata(target), deadline, error));
-    TRY(sandbox_wake(sandbox, AGENT_WAKE_CLONE, error));
-    return monitor_call(&sandbox->monitor, sandbox->is_paused ? REQUEST_PAUSE : REQUEST_RESUME,
-                        deadline, error);
+
+    /* The old state is gone, so the new one must run whatever else fails. */
+    int32_t logging = audit_restart(sandbox->audit, error);
+    int32_t networking = network_restart(sandbox->network, snapshot_metadata(target), deadline,
+                                         logging == THAW_OK ? error : NULL);
+    TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_CLONE, error));
+    TRY(sandbox_await_running(sandbox, deadline, error));
+    return logging == THAW_OK ? networking : logging;
 }
 
 int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t timeout_ms,

@@ -16,7 +16,7 @@ static int32_t open_stream(thaw_sandbox *sandbox, enum monitor_request_type type
                            uint32_t flags, int *fd, thaw_error *error)
 {
     struct monitor_request request = {.type = type, .stream = {.port = port, .flags = flags}};
-    return monitor_send_stream(&sandbox->monitor, &request, fd, error);
+    return monitor_send_stream(&sandbox->monitor, &request, NULL, fd, error);
 }
 
 int32_t sandbox_link(thaw_sandbox *sandbox, uint32_t port, enum link_use use, int *fd,
@@ -26,7 +26,10 @@ int32_t sandbox_link(thaw_sandbox *sandbox, uint32_t port, enum link_use use, in
         return fail(error, THAW_E_UNSUPPORTED,
                     "this sandbox runs its own agent, which only raw vsock reaches");
     static const uint32_t flags[] = {[LINK_CELL] = STREAM_CELL, [LINK_QUIET] = STREAM_QUIET};
-    TRY(open_stream(sandbox, REQUEST_CONNECT, port, STREAM_ABANDON | flags[use], fd, error));
+    struct monitor_request request = {
+        .type = REQUEST_CONNECT, .stream = {.port = port, .flags = STREAM_ABANDON | flags[use]}};
+    struct stream_pair *reserved = use == LINK_WAKE ? &sandbox->wake_stream : NULL;
+    TRY(monitor_send_stream(&sandbox->monitor, &request, reserved, fd, error));
     fcntl(*fd, F_SETFL, O_NONBLOCK);
     return THAW_OK;
 }

@@ -1,7 +1,10 @@
 """The Python package against real guests."""
 
 import asyncio
+import contextlib
+import itertools
 import os
+import resource
 import select
 import signal
 import threading
@@ -142,6 +145,46 @@ def test_state_and_the_store(box):
     for name in ("py-named", "py-kept"):
         store.remove(name)
         assert name not in [entry.name for entry in store.list()]
+
+
+@contextlib.contextmanager
+def only_free_descriptors(count):
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    highest = max(map(int, os.listdir("/proc/self/fd")))
+    held = []
+    resource.setrlimit(resource.RLIMIT_NOFILE, (highest + 1 + count, limits[1]))
+    try:
+        with contextlib.suppress(OSError):
+            while True:
+                held.append(os.open("/dev/null", os.O_RDONLY))
+        for _ in range(count):
+            os.close(held.pop())
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        for fd in held:
+            os.close(fd)
+
+
+def test_a_call_that_runs_out_of_descriptors_leaves_the_guest_awake(tmp_path):
+    # The log makes a reset need descriptors after it has loaded the old state.
+    with thaw.Sandbox(audit=tmp_path / "log") as box:
+
+        def resume():
+            box.pause()
+            box.resume()
+
+        for call in lambda: box.snapshot("py-scarce"), box.reset, resume:
+            for free in itertools.count():
+                with contextlib.suppress(thaw.SystemCallError), only_free_descriptors(free):
+                    call()
+                    break
+                if box.usage().paused:
+                    box.resume()
+                assert box.files.exists("/"), (call, free)
+            assert free > 0
+        assert box.run(["true"]).ok
+    thaw.Store().remove("py-scarce")
 
 
 def test_a_pool():
