@@ -17,6 +17,7 @@
 #include "base/util.h"
 #include "lib/api.h"
 #include "lib/audit_log.h"
+#include "lib/close_on_fork.h"
 #include "lib/network.h"
 #include "lib/sandbox.h"
 #include "lib/threads.h"
@@ -280,6 +281,8 @@ int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
         return fail_errno(error, "cannot make a socket for the gateway's events");
     AUTO_CLOSE int ours = pair[0], theirs = pair[1];
+    close_on_fork(ours);
+    close_on_fork(theirs);
     TRY(replace_source(audit->on, &audit->on->gateway, &audit->on->from_gateway, &ours, error));
     *fd = take_fd(&theirs);
     return THAW_OK;
@@ -323,6 +326,9 @@ static int32_t turn_on(struct audit *audit, uint32_t flags, int *file, uint64_t 
         free_on(on);
         return status;
     }
+    int fds[] = {on->file, on->wake, on->readable, on->loop.epoll};
+    for (size_t i = 0; i < COUNT_OF(fds); i++)
+        close_on_fork(fds[i]);
     audit->on = on;
     return audit_restart(audit, error);
 }
@@ -425,7 +431,7 @@ void audit_call(thaw_sandbox *sandbox, const char *call, const char *target,
                 const char *const *argv)
 {
     struct audit_on *on = sandbox_audit(sandbox)->on;
-    if (!on)
+    if (!on || sandbox_check_owner(sandbox, NULL) != THAW_OK)
         return;
     struct record record;
     record_start(&record, "call");
@@ -442,6 +448,7 @@ int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *
 {
     struct audit_on *on = sandbox_audit(sandbox)->on;
     deadline_t deadline = deadline_after_ms(timeout_ms);
+    TRY(sandbox_check_owner(sandbox, error));
     if (!on)
         return THAW_OK;
     deadline_t guest_deadline =
@@ -469,6 +476,7 @@ int32_t thaw_audit_fd(const thaw_sandbox *sandbox)
 int32_t thaw_audit_read(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_audit_event *event,
                         thaw_error *error)
 {
+    TRY(sandbox_check_owner(sandbox, error));
     if (thaw_audit_fd(sandbox) < 0)
         return fail(error, THAW_E_UNSUPPORTED, "this sandbox was started with no stream of events");
     struct audit_on *on = sandbox_audit(sandbox)->on;

@@ -55,7 +55,7 @@ void channel_close(struct channel *channel)
 {
     if (!channel->sandbox)
         return;
-    /* A child that the caller has forked may hold the descriptor too. */
+    /* A child of the caller that has yet to exec may hold the descriptor too. */
     shutdown(channel->fd, SHUT_RDWR);
     close_fd(&channel->fd);
     guest_buffer_free(&channel->input);

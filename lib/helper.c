@@ -4,6 +4,7 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "lib/close_on_fork.h"
 #include "lib/helper_exec.h"
 #include "lib/host_files.h"
 #include "lib/threads.h"
@@ -24,6 +25,8 @@ static int32_t start(struct helper *helper, const char *support, const char *nam
         return fail_errno(error, "cannot start %s", name);
     AUTO_CLOSE int ours = pair[0];
     AUTO_CLOSE int theirs = pair[1];
+    close_on_fork(ours);
+    close_on_fork(theirs);
     struct helper_program program = {
         .path = path_format(path, "%s/%s", support, name),
         .name = name,
@@ -31,6 +34,7 @@ static int32_t start(struct helper *helper, const char *support, const char *nam
         .cgroup = helper->cgroup,
     };
     TRY(helper_exec(&program, &helper->pid, &helper->pidfd, error));
+    close_on_fork(helper->pidfd);
     helper->control = take_fd(&ours);
     return THAW_OK;
 }

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 
 #include "base/string_list.h"
+#include "lib/close_on_fork.h"
 
 #define LOCK_RETRY_MS_MAX 16
 
@@ -84,6 +85,7 @@ bool read_text(const char *path, char *text, size_t capacity)
 
 bool lock_file(int fd, deadline_t deadline)
 {
+    close_on_fork(fd);
     /* A blocking flock has no timeout, short of a signal. */
     for (int wait_ms = 1; flock(fd, LOCK_EX | LOCK_NB) != 0;) {
         if (errno != EWOULDBLOCK)

@@ -25,7 +25,7 @@ char **list_directory(int parent, const char *name);
 /* Reads the start of a small file as a string. */
 bool read_text(const char *path, char *text, size_t capacity);
 
-/* Takes the file's flock, or sets errno. */
+/* Takes the file's flock, or sets errno. A forked child will not share it. */
 bool lock_file(int fd, deadline_t deadline);
 
 /* Whether `path` still names the open file. */

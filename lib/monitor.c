@@ -10,6 +10,7 @@
 #include "base/io.h"
 #include "base/util.h"
 #include "lib/cgroup.h"
+#include "lib/close_on_fork.h"
 #include "lib/host.h"
 
 /* The socket holds hundreds of requests, so only a monitor that is stuck makes a sender wait. */
@@ -36,7 +37,11 @@ int32_t monitor_start(struct monitor *monitor, const char *support,
                       const struct create_request *create, uint64_t cpu_percent, thaw_error *error)
 {
     *monitor = (struct monitor){
-        .helper = HELPER_NONE, .spawned_ns = clock_now_ns(), .calling = PTHREAD_MUTEX_INITIALIZER};
+        .helper = HELPER_NONE,
+        .owner = getpid(),
+        .spawned_ns = clock_now_ns(),
+        .calling = PTHREAD_MUTEX_INITIALIZER,
+    };
     AUTO_CLOSE int kvm = -1;
     if (create->cpus > 0)
         TRY(host_open_kvm(&kvm, error));
@@ -135,6 +140,7 @@ int32_t monitor_fail_with_console(struct monitor *monitor, int32_t code, const c
 
 int32_t monitor_check(struct monitor *monitor, thaw_error *error)
 {
+    TRY(check_not_forked(monitor->owner, error));
     siginfo_t how;
     bool has_ended = helper_has_ended(&monitor->helper, &how);
     struct monitor_facts facts = monitor_facts(monitor);
@@ -171,6 +177,7 @@ static int32_t explain_silence(struct monitor *monitor, thaw_error *error)
 int32_t monitor_send(struct monitor *monitor, const struct monitor_request *request, const int *fds,
                      size_t fd_count, thaw_error *error)
 {
+    TRY(check_not_forked(monitor->owner, error));
     if (monitor->was_killed)
         return explain_silence(monitor, error);
     if (io_send_message(monitor->helper.control, request, sizeof *request, fds, fd_count,
@@ -188,6 +195,8 @@ int32_t stream_pair_open(struct stream_pair *pair, thaw_error *error)
         return THAW_OK;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail_errno(error, "cannot make a stream");
+    close_on_fork(ends[0]);
+    close_on_fork(ends[1]);
     *pair = (struct stream_pair){.ours = ends[0], .theirs = ends[1]};
     return THAW_OK;
 }

@@ -11,6 +11,7 @@
 
 struct monitor {
     struct helper helper;
+    pid_t owner;                         /* the process that started it */
     const struct monitor_report *report; /* mapped; the monitor can change it at any time */
     int64_t spawned_ns;
     atomic_bool was_killed;

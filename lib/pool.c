@@ -6,6 +6,7 @@
 
 #include "base/io.h"
 #include "lib/audit.h"
+#include "lib/close_on_fork.h"
 #include "lib/sandbox.h"
 
 #define POOL_SIZE_MAX 10000
@@ -17,6 +18,7 @@
 #define UNUSED_PORT UINT32_MAX
 
 struct thaw_pool {
+    pid_t owner; /* the process that made it */
     thaw_store *store;
     struct snapshot *snapshot;
     struct limits limits;
@@ -168,11 +170,14 @@ int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options,
     thaw_pool *made = calloc(1, sizeof *made + count * sizeof made->ready[0]);
     if (!made)
         return fail_no_memory(error);
+    made->owner = getpid();
     made->store = store_retain(store);
     made->limits = limits_from(&own, NULL);
     made->size = count;
     made->events = epoll_create1(EPOLL_CLOEXEC);
     made->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    close_on_fork(made->events);
+    close_on_fork(made->wake);
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->changed, NULL);
     int32_t status = start_pool(made, &own, error);
@@ -217,6 +222,7 @@ int32_t thaw_pool_take(thaw_pool *pool, const thaw_sandbox_options *options, tha
                        thaw_error *error)
 {
     thaw_sandbox_options own;
+    TRY(check_not_forked(pool->owner, error));
     TRY(sandbox_read_options(&own, options, error));
     thaw_sandbox *taken = take_ready(pool);
     int32_t status = taken ? THAW_OK : restore(pool, &taken, error);
@@ -234,6 +240,8 @@ int32_t thaw_pool_take(thaw_pool *pool, const thaw_sandbox_options *options, tha
 
 uint32_t thaw_pool_ready(thaw_pool *pool)
 {
+    if (check_not_forked(pool->owner, NULL) != THAW_OK)
+        return 0;
     pthread_mutex_lock(&pool->lock);
     uint32_t count = pool->ready_count;
     pthread_mutex_unlock(&pool->lock);
@@ -242,6 +250,7 @@ uint32_t thaw_pool_ready(thaw_pool *pool)
 
 int32_t thaw_pool_wait(thaw_pool *pool, int64_t timeout_ms, thaw_error *error)
 {
+    TRY(check_not_forked(pool->owner, error));
     struct timespec until = wall_time_of(deadline_after_ms(timeout_ms));
     int32_t status = THAW_OK;
     pthread_mutex_lock(&pool->lock);
@@ -257,7 +266,7 @@ int32_t thaw_pool_wait(thaw_pool *pool, int64_t timeout_ms, thaw_error *error)
 
 void thaw_pool_destroy(thaw_pool *pool)
 {
-    if (!pool)
+    if (!pool || check_not_forked(pool->owner, NULL) != THAW_OK)
         return;
     pthread_mutex_lock(&pool->lock);
     pool->is_closing = true;

@@ -2,10 +2,12 @@
 #include "lib/sandbox.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/io.h"
 #include "base/string_list.h"
 #include "lib/audit.h"
+#include "lib/close_on_fork.h"
 #include "lib/host.h"
 #include "lib/image_commands.h"
 #include "lib/network.h"
@@ -72,6 +74,9 @@ int32_t sandbox_send_base(thaw_sandbox *sandbox, enum monitor_request_type type,
             break;
         count++;
     }
+    /* Or a forked child would keep their space on the disk in use after they were removed. */
+    for (size_t i = 0; i < count; i++)
+        close_on_fork(fds[i]);
     struct monitor_request request = {
         .type = type, .load.cpu_is_checked = sandbox->store->accepted_state == manifest->id};
     if (status == THAW_OK)
@@ -176,13 +181,23 @@ int32_t sandbox_attach_network(thaw_sandbox *sandbox, int fd, uint64_t bytes_per
 {
     struct monitor_request request = {.type = REQUEST_ATTACH_NETWORK,
                                       .network.bytes_per_second = bytes_per_second};
-    if (fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0)
+    struct stat file;
+    if (fstat(fd, &file) != 0 || fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0)
         return fail_errno(error, "cannot use the network's descriptor");
+    /* A socket leads to the gateway, while a TAP device may be the caller's own. */
+    if (S_ISSOCK(file.st_mode))
+        close_on_fork(fd);
     return monitor_send(&sandbox->monitor, &request, &fd, 1, error);
+}
+
+int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error)
+{
+    return check_not_forked(sandbox->monitor.owner, error);
 }
 
 int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
 {
+    TRY(sandbox_check_owner(sandbox, error));
     if (!lock_mutex(&sandbox->operation, deadline))
         return fail(error, THAW_E_TIMEOUT, "the sandbox is busy with another call");
     sandbox->held_until_ns = DEADLINE_NEVER;
@@ -278,7 +293,7 @@ int32_t thaw_sandbox_resume(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_erro
 
 void thaw_sandbox_kill(thaw_sandbox *sandbox)
 {
-    if (!sandbox)
+    if (!sandbox || sandbox_check_owner(sandbox, NULL) != THAW_OK)
         return;
     if (!sandbox->is_paused && !sandbox->monitor.was_killed)
         audit_settle(sandbox->audit);
@@ -306,7 +321,7 @@ thaw_sandbox *sandbox_retain(thaw_sandbox *sandbox)
 
 void sandbox_release(thaw_sandbox *sandbox)
 {
-    if (--sandbox->references > 0)
+    if (--sandbox->references > 0 || sandbox_check_owner(sandbox, NULL) != THAW_OK)
         return;
     if (sandbox->network)
         network_free(sandbox->network);

@@ -89,6 +89,9 @@ int32_t sandbox_hand_over(thaw_sandbox *sandbox, const thaw_sandbox_options *opt
 int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error);
 int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error);
 
+/* Fails in a child of fork, where the sandbox is left as it is and never freed. */
+int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error);
+
 /* Brackets an operation. The first fails if the sandbox has ended. */
 int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
 void sandbox_end(thaw_sandbox *sandbox);

@@ -36,6 +36,7 @@ int32_t thaw_sandbox_console(thaw_sandbox *sandbox, char **text, uint64_t *lengt
 int32_t thaw_sandbox_set_label(thaw_sandbox *sandbox, const char *key, const char *value,
                                thaw_error *error)
 {
+    TRY(sandbox_check_owner(sandbox, error));
     TRY(store_check_name(key, error));
     if (value && strlen(value) > LABEL_MAX)
         return fail(error, THAW_E_LIMIT, "a label holds %llu KiB at most", LABEL_MAX / KIB);
@@ -67,6 +68,7 @@ static uint64_t private_memory_of(pid_t pid)
 int32_t thaw_sandbox_usage(thaw_sandbox *sandbox, thaw_usage *usage, thaw_error *error)
 {
     struct monitor *monitor = &sandbox->monitor;
+    TRY(sandbox_check_owner(sandbox, error));
     /* A sandbox that has ended still has the figures that it last reported. */
     if (monitor_check(monitor, NULL) == THAW_OK)
         monitor_call(monitor, REQUEST_REPORT, deadline_after_ms(REPORT_TIMEOUT_MS), NULL);

@@ -37,3 +37,11 @@ bool lock_mutex(pthread_mutex_t *mutex, deadline_t deadline)
     struct timespec until = wall_time_of(deadline);
     return pthread_mutex_timedlock(mutex, &until) == 0;
 }
+
+int32_t check_not_forked(pid_t owner, thaw_error *error)
+{
+    if (owner == getpid())
+        return THAW_OK;
+    return fail(error, THAW_E_INVALID,
+                "this handle belongs to the process that this one forked from");
+}

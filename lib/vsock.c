@@ -3,6 +3,7 @@
 #include <sys/epoll.h>
 
 #include "base/io.h"
+#include "lib/close_on_fork.h"
 #include "lib/sandbox.h"
 
 struct thaw_listener {
@@ -78,16 +79,22 @@ static int32_t await_answer(thaw_sandbox *sandbox, int fd, uint32_t port, int64_
     }
 }
 
+static int give_to_caller(int *stream)
+{
+    keep_on_fork(*stream);
+    return take_fd(stream);
+}
+
 int32_t thaw_vsock_connect(thaw_sandbox *sandbox, uint32_t port, int64_t timeout_ms, int32_t *fd,
                            thaw_error *error)
 {
     AUTO_CLOSE int stream = -1;
     TRY(check_port(sandbox, port, error));
-    if (timeout_ms == 0)
-        return open_stream(sandbox, REQUEST_CONNECT, port, 0, fd, error);
-    TRY(open_stream(sandbox, REQUEST_CONNECT, port, STREAM_GREET, &stream, error));
-    TRY(await_answer(sandbox, stream, port, timeout_ms, error));
-    *fd = take_fd(&stream);
+    uint32_t flags = timeout_ms == 0 ? 0 : STREAM_GREET;
+    TRY(open_stream(sandbox, REQUEST_CONNECT, port, flags, &stream, error));
+    if (timeout_ms != 0)
+        TRY(await_answer(sandbox, stream, port, timeout_ms, error));
+    *fd = give_to_caller(&stream);
     return THAW_OK;
 }
 
@@ -135,6 +142,7 @@ int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **liste
     AUTO_CLOSE int events = epoll_create1(EPOLL_CLOEXEC);
     if (!made || events < 0)
         return fail_errno(error, "cannot make a listener");
+    close_on_fork(events);
     TRY(claim_port(sandbox, port, error));
     *made =
         (thaw_listener){sandbox_retain(sandbox), port, .offered = -1, .events = take_fd(&events)};
@@ -150,6 +158,7 @@ int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **liste
 int32_t thaw_vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **listener,
                           thaw_error *error)
 {
+    TRY(sandbox_check_owner(sandbox, error));
     TRY(check_port(sandbox, port, error));
     if (port >= FIRST_DYNAMIC_PORT)
         return fail(error, THAW_E_INVALID, "a listener's port must be below %u",
@@ -171,7 +180,7 @@ int32_t thaw_listener_accept(thaw_listener *listener, int64_t timeout_ms, int32_
         close_fd(&listener->offered);
         return fail(error, THAW_E_LIMIT, "the sandbox has too many streams open");
     }
-    *fd = take_fd(&listener->offered);
+    *fd = give_to_caller(&listener->offered);
     offer_socket(listener, NULL); /* if it fails, the next call says why */
     return THAW_OK;
 }
@@ -183,7 +192,7 @@ int32_t thaw_listener_fd(const thaw_listener *listener)
 
 void thaw_listener_close(thaw_listener *listener)
 {
-    if (!listener)
+    if (!listener || sandbox_check_owner(listener->sandbox, NULL) != THAW_OK)
         return;
     struct monitor_request request = {.type = REQUEST_STOP_LISTENING,
                                       .stream.port = listener->port};

@@ -7,6 +7,8 @@ import os
 import resource
 import select
 import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -222,11 +224,47 @@ def test_ctrl_c_ends_a_call_that_cannot_be_sliced_and_close_ends_the_rest():
 
 
 def test_a_forked_child_leaves_the_sandbox_alone(box):
-    if (child := os.fork()) == 0:
-        box.close()
-        os._exit(0)
-    os.waitpid(child, 0)
-    assert box.run("true").ok
+    with box.start(["cat"], stdin=True) as cat:
+        if (child := os.fork()) == 0:
+            refused = False
+            try:
+                box.run("true")
+            except thaw.InvalidError:
+                refused = True
+                cat.close()
+                box.close()
+            finally:
+                os._exit(0 if refused else 1)
+        assert os.waitpid(child, 0)[1] == 0
+        assert cat.wait(input="still here").stdout == "still here"
+
+
+KILLED_WITH_A_WORKER = """
+import concurrent.futures, multiprocessing, os, pathlib, sys, thaw
+box = thaw.Sandbox(network=thaw.Network(publish=["0:80"]))
+box.save("py-orphan")
+helpers = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/children")]
+workers = concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+print(workers.submit(os.getpid).result(), *helpers, flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.mark.soak
+def test_a_killed_program_leaves_no_helper_and_no_lock_with_its_worker():
+    command = [sys.executable, "-c", KILLED_WITH_A_WORKER]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as program:
+        ids = map(int, program.stdout.readline().split())
+        worker, monitor, gateway = map(os.pidfd_open, ids)
+        program.kill()
+    try:
+        for helper in monitor, gateway:
+            select.select([helper], [], [])
+        thaw.Store().remove("py-orphan", timeout=0)
+    finally:
+        signal.pidfd_send_signal(worker, signal.SIGKILL)
+        for fd in worker, monitor, gateway:
+            os.close(fd)
 
 
 async def use_asyncio():
