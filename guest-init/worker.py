@@ -34,6 +34,7 @@ TAG_CELL_ENV, TAG_PREPARE, TAG_MIME, TAG_ITEM, TAG_NAME = 25, 26, 28, 29, 30
 CELL_OK, CELL_EXCEPTION, CELL_INTERRUPTED = 1, 2, 3
 FORM_SIZE_MAX = 64 << 20
 
+BYTE_ORDER_MARK = "\ufeff"
 CO_COROUTINE = 0x80
 SEED_SIZE = 32
 REHEARSAL = "import numpy\nnumpy.arange(3).sum()"
@@ -144,6 +145,31 @@ def flush_streams() -> None:
         with suppress(Exception):
             if stream:
                 stream.flush()
+
+
+def reopen_streams() -> None:
+    """Replaces the standard streams that a cell has closed, as exit() does with stdin."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        original = f"__{name}__"
+        with suppress(Exception):  # a cell may have put anything there
+            if getattr(sys, name).closed is not True:
+                continue
+            if getattr(sys, original).closed:
+                setattr(sys, original, open_stream(fd))
+            setattr(sys, name, getattr(sys, original))
+
+
+def open_stream(fd: int) -> Any:
+    mode = "w" if fd else "r"
+    return open(fd, mode, buffering=1, encoding="utf-8", errors="backslashreplace", closefd=False)
+
+
+def without_margin(source: str) -> str:
+    """Drops a byte order mark, and from each line the indentation of the first statement."""
+    lines = source.lstrip(BYTE_ORDER_MARK).split("\n")
+    first = next((line for line in lines if line.strip()[:1] not in ("", "#")), "")
+    margin = first[: len(first) - len(first.lstrip(" \t"))]
+    return "\n".join(line[len(margin) :] if line.startswith(margin) else line for line in lines)
 
 
 def set_variables(values: dict[str, str | None]) -> None:
@@ -263,6 +289,7 @@ class Worker:
 
     def execute(self, source: str, scope: dict[str, Any]) -> object:
         name = f"<cell {self.cells}>"
+        source = without_margin(source)
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         tree = ast.parse(source, name)
         last = tree.body[-1] if tree.body else None
@@ -314,6 +341,7 @@ class Worker:
         self.items = 0
         end = CELL_OK
         try:
+            reopen_streams()
             self.adopt_setting(request)
             with lent_variables(request.variables(TAG_CELL_ENV)):
                 self.run_interruptibly(request)

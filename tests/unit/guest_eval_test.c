@@ -62,6 +62,24 @@ START_TEST(keeps_variables_and_returns_everything)
 }
 END_TEST
 
+START_TEST(takes_cells_as_they_are_pasted)
+{
+    ck_assert_str_eq(CELL("\xef\xbb\xbfx = 1\r\nx\r\n"), "[text/plain:1]=1");
+    ck_assert_str_eq(CELL("\n# note\n    if x:\r\n        x = 2\n\n    x\n  "), "[text/plain:2]=1");
+    ck_assert_str_eq(CELL("\tx = '''a\nb'''\n\tx"), "[text/plain:'a\\nb']=1");
+    ck_assert_str_eq(CELL("  # note\nx = '''a\n  b'''\nx"), "[text/plain:'a\\n  b']=1");
+}
+END_TEST
+
+START_TEST(a_closed_stream_is_open_again_in_the_next_cell)
+{
+    CELL("import sys; sys.stdout.close(); exit()");
+    ck_assert_str_eq(CELL("print(repr(sys.stdin.read()), 'é')"), "'' é\n=1");
+    CELL("with open('log', 'w') as sys.stdout: pass");
+    ck_assert_str_eq(CELL("print(sys.stdout is sys.__stdout__)"), "True\n=1");
+}
+END_TEST
+
 START_TEST(a_traceback_shows_only_the_cells)
 {
     CELL("def f():\n    raise ValueError('bad')");
@@ -151,6 +169,8 @@ Suite *test_suite(void)
     Suite *suite = suite_create("guest cells");
     TCase *tests = local_guest_case();
     tcase_add_test(tests, keeps_variables_and_returns_everything);
+    tcase_add_test(tests, takes_cells_as_they_are_pasted);
+    tcase_add_test(tests, a_closed_stream_is_open_again_in_the_next_cell);
     tcase_add_test(tests, a_traceback_shows_only_the_cells);
     tcase_add_test(tests, carries_a_large_value);
     tcase_add_test(tests, an_interrupt_keeps_the_variables);
