@@ -8,6 +8,7 @@
 #include "base/util.h"
 #include "guest-init/backlog.h"
 #include "guest-init/program.h"
+#include "guest-init/terminal_eof.h"
 
 /* Background commands that have ended and wait for a client. Beyond this, the oldest go. */
 #define UNCLAIMED_MAX 64
@@ -29,7 +30,8 @@ struct command {
     struct client *client;
     bool client_left; /* though its last input may be unread */
     struct guest_buffer input;
-    bool input_ended;
+    bool input_ended; /* of a pipe */
+    struct terminal_eof terminal_eof;
     struct backlog backlog;
     uint64_t output_left;
     struct timer timeout;
@@ -39,13 +41,21 @@ struct command {
 
 static struct command *commands; /* the newest first */
 
+static void advance(void *self);
+
+static void stop_timers(struct command *command)
+{
+    timer_stop(&command->timeout);
+    timer_stop(&command->terminal_eof.check);
+}
+
 static void destroy(struct command *command)
 {
     struct command **place = &commands;
     while (*place != command)
         place = &(*place)->next;
     *place = command->next;
-    timer_stop(&command->timeout);
+    stop_timers(command);
     if (command->stage != ENDED)
         program_close(&command->program);
     client_free(command->client);
@@ -81,18 +91,25 @@ static void feed(struct command *command)
         else if (errno != EAGAIN || hung_up)
             guest_buffer_free(input);
     }
-    if (command->input_ended && !command->program.terminal && guest_buffered(input) == 0)
+    if (guest_buffered(input) == 0 && command->input_ended)
         source_close(pipe);
+    else if (guest_buffered(input) == 0 && pipe->fd >= 0)
+        terminal_eof_continue(&command->terminal_eof, pipe->fd);
     source_want(pipe, guest_buffered(input) > 0 ? EPOLLOUT : 0);
+}
+
+static void take_input(struct command *command, const struct guest_frame *data)
+{
+    guest_append(&command->input, data->data, data->length);
+    terminal_eof_note_input(&command->terminal_eof, data);
 }
 
 static void obey(struct command *command, const struct guest_frame *frame)
 {
-    static const char end_of_file_key = 'D' - '@';
     if (frame->type == GUEST_DATA && guest_buffered(&command->input) < LEFT_INPUT_MAX)
-        guest_append(&command->input, frame->data, frame->length);
+        take_input(command, frame);
     else if (frame->type == GUEST_END_OF_DATA && command->program.terminal)
-        guest_append(&command->input, &end_of_file_key, 1);
+        terminal_eof_begin(&command->terminal_eof, (struct owner){advance, command});
     else if (frame->type == GUEST_END_OF_DATA)
         command->input_ended = true;
     else if (frame->type == GUEST_SEEN && command->backlog.keep)
@@ -220,7 +237,7 @@ static void follow_program(struct command *command)
         command->stage = ENDED;
         put_ending(command);
         send_output(command);
-        timer_stop(&command->timeout);
+        stop_timers(command);
         program_close(program);
     }
 }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 
 #include "base/util.h"
 
@@ -43,6 +44,16 @@ static bool open_pipes(struct program *program, bool with_input, int fds[STANDAR
            open_pipe(&program->outputs[1], false, &fds[2]);
 }
 
+/* Otherwise the erase key would take back one byte of a character. */
+static bool expect_utf8(int terminal)
+{
+    struct termios settings;
+    if (tcgetattr(terminal, &settings) < 0)
+        return false;
+    settings.c_iflag |= IUTF8;
+    return tcsetattr(terminal, TCSANOW, &settings) == 0;
+}
+
 static bool open_terminal(struct program *program, const struct guest_frame *request,
                           int fds[STANDARD_STREAMS])
 {
@@ -56,7 +67,7 @@ static bool open_terminal(struct program *program, const struct guest_frame *req
         if (fds[i] < 0)
             return false;
     }
-    return program_resize(program, request);
+    return expect_utf8(fds[0]) && program_resize(program, request);
 }
 
 static noreturn void become_program(const struct program *program,

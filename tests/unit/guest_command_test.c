@@ -211,6 +211,31 @@ START_TEST(runs_on_a_terminal)
 }
 END_TEST
 
+START_TEST(the_end_of_input_reaches_every_reader_of_a_terminal)
+{
+    static const struct {
+        const char *script, *input, *saved;
+    } cases[] = {
+        {"cat >saved", "no newline", "no newline"},
+        {"cat >saved; cat; cat", "line\n", "line\n"},
+        {"cat >saved", "a\xc3\xa9\x7f\n", "a\n"},
+        {"exec bash --norc", "echo one >saved\n", "one\n"},
+        {"exec bash --norc", "echo two >saved", "two\n"},
+        {"exec bash --norc", "bash --norc\nsleep 0.1; cat >saved\n", ""},
+    };
+    const char *const env[] = {"HISTFILE=/dev/null", NULL};
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        thaw_exec_options options = {.flags = THAW_EXEC_PTY,
+                                     .argv = SHELL(cases[i].script),
+                                     .env = env,
+                                     .timeout_ms = WATCHDOG_MS};
+        const char *input = cases[i].input;
+        ck_assert_msg(run_with(options, input, strlen(input))->status == 0, "case %zu", i);
+        ck_assert_str_eq(shell("cat saved"), cases[i].saved);
+    }
+}
+END_TEST
+
 START_TEST(holds_requests_back_while_frozen)
 {
     thaw_exec_options options = {.size = sizeof options, .argv = SHELL(":")};
@@ -256,6 +281,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_detached_command_keeps_only_its_newest_output);
     tcase_add_test(tests, a_second_attach_takes_over);
     tcase_add_test(tests, runs_on_a_terminal);
+    tcase_add_test(tests, the_end_of_input_reaches_every_reader_of_a_terminal);
     tcase_add_test(tests, holds_requests_back_while_frozen);
     tcase_add_test(tests, answers_a_later_library_clearly);
     suite_add_tcase(suite, tests);
