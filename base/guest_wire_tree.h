@@ -37,6 +37,12 @@ void tree_leave(struct tree_copy *copy);
 /* Whether it names something within a directory. It may be NULL. */
 bool tree_is_plain_name(const char *name);
 
+/*
+ * Copies `path` without its final slashes, which would lead a removal through a link and into its
+ * target. Returns NULL, or why the path must not be removed.
+ */
+const char *tree_path_to_remove(const char *path, char trimmed[PATH_MAX]);
+
 /* Writes all of a frame's bytes to a file. */
 bool guest_store(int fd, const struct guest_frame *data);
 

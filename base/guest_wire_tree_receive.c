@@ -44,6 +44,24 @@ bool tree_is_plain_name(const char *name)
     return name && *name && !strchr(name, '/') && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
 }
 
+static void trim_final_slashes(char *path)
+{
+    for (size_t length = strlen(path); length > 0 && path[length - 1] == '/';)
+        path[--length] = '\0';
+}
+
+const char *tree_path_to_remove(const char *path, char trimmed[PATH_MAX])
+{
+    if (snprintf(trimmed, PATH_MAX, "%s", path) >= PATH_MAX)
+        return "the path is too long";
+    trim_final_slashes(trimmed);
+    const char *slash = strrchr(trimmed, '/');
+    /* The kernel refuses these too, but only once all that they hold is gone. */
+    if (!tree_is_plain_name(slash ? slash + 1 : trimmed))
+        return "it is the root, or ends in '.' or '..'";
+    return NULL;
+}
+
 static bool spend(struct tree_copy *copy, uint64_t bytes)
 {
     if (bytes > copy->bytes_left)
@@ -206,8 +224,7 @@ static bool receive_entry(struct receiver *receiver, const struct guest_frame *e
 /* Cuts `path` down to its directory, and returns its last name, which is "" for the root. */
 static const char *split_path(char *path, const char **directory)
 {
-    for (size_t length = strlen(path); length > 0 && path[length - 1] == '/';)
-        path[--length] = '\0';
+    trim_final_slashes(path);
     char *slash = strrchr(path, '/');
     *directory = !slash ? "." : slash == path ? "/" : path;
     if (!slash)

@@ -45,6 +45,9 @@ static const char *const links[][2] = {
     {"/proc/self/fd/2", "/dev/stderr"},
 };
 
+/* Open to every user, as udev's rules have them. A caller's own kernel may lack them. */
+static const char *const public_devices[] = {"/dev/fuse", "/dev/net/tun"};
+
 void boot_require(bool succeeded, const char *action, const char *object)
 {
     if (succeeded)
@@ -93,6 +96,8 @@ void boot_mount_all(void)
         mount_one(&mount_points[i]);
     for (size_t i = 0; i < COUNT_OF(links); i++)
         boot_require(symlink(links[i][0], links[i][1]) == 0, "make", links[i][1]);
+    for (size_t i = 0; i < COUNT_OF(public_devices); i++)
+        chmod(public_devices[i], 0666);
     grow_root();
     /* Only now, since with this option growing would zero every new inode table at once. */
     mount(NULL, "/", NULL, MS_REMOUNT | MS_NOATIME, "noinit_itable");

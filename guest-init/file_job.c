@@ -58,8 +58,8 @@ void job_wait_for(struct file_job *job, int fd)
         _exit(1);
 }
 
-static noreturn void refuse(struct file_job *job, int number, const char *action, const char *path,
-                            const char *why)
+noreturn void job_refuse(struct file_job *job, int number, const char *action, const char *path,
+                         const char *why)
 {
     char message[MESSAGE_SIZE];
     snprintf(message, sizeof message, "cannot %s %.800s: %s", action, path, why);
@@ -76,7 +76,7 @@ static noreturn void refuse(struct file_job *job, int number, const char *action
 void job_require(struct file_job *job, bool succeeded, const char *action, const char *path)
 {
     if (!succeeded)
-        refuse(job, errno, action, path, strerror(errno));
+        job_refuse(job, errno, action, path, strerror(errno));
 }
 
 static noreturn void serve(struct client *client, const struct guest_frame *request)
@@ -95,7 +95,7 @@ static noreturn void serve(struct client *client, const struct guest_frame *requ
     const char *name = guest_text(request, TAG_USER) ?: "";
     struct user user;
     if (!user_find(name, &user))
-        refuse(&job, EINVAL, "act as", name, "no such user or group");
+        job_refuse(&job, EINVAL, "act as", name, "no such user or group");
     job_require(&job, user_become(&user), "act as", name);
     const char *workdir = guest_text(request, TAG_WORKDIR);
     const char *target = request->type == GUEST_MOVE ? guest_text(request, TAG_TARGET) : NULL;

@@ -24,7 +24,11 @@ void job_say(struct file_job *job, enum guest_type type);
 /* Waits for input on `fd`, unless the library goes first. */
 void job_wait_for(struct file_job *job, int fd);
 
-/* Unless `succeeded`, ends the job with "cannot ACTION PATH" and errno's text. */
+/* Ends the job with the errno `number` and "cannot ACTION PATH: WHY". */
+noreturn void job_refuse(struct file_job *job, int number, const char *action, const char *path,
+                         const char *why);
+
+/* Unless `succeeded`, the same with errno and its text. */
 void job_require(struct file_job *job, bool succeeded, const char *action, const char *path);
 
 /* In files.c and watch.c. */

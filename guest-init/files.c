@@ -2,8 +2,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <grp.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -11,6 +9,7 @@
 #include "base/clock.h"
 #include "base/guest_wire_tree.h"
 #include "base/util.h"
+#include "guest-init/accounts.h"
 #include "guest-init/file_job.h"
 
 #define FILE_MODE 0644
@@ -82,15 +81,14 @@ static void write_file(struct file_job *job)
     }
 }
 
-static const char *name_of(struct known_name *known, uint32_t id, bool is_group)
+static const char *name_of(struct known_name *known, uint32_t id, const char *accounts)
 {
     if (*known->name && known->id == id)
         return known->name;
-    const struct passwd *user = is_group ? NULL : getpwuid(id);
-    const struct group *group = is_group ? getgrgid(id) : NULL;
+    struct account account;
     known->id = id;
-    if (user || group)
-        snprintf(known->name, sizeof known->name, "%s", user ? user->pw_name : group->gr_name);
+    if (account_find(accounts, NULL, id, &account))
+        snprintf(known->name, sizeof known->name, "%s", account.name);
     else
         snprintf(known->name, sizeof known->name, "%u", id);
     return known->name;
@@ -111,8 +109,8 @@ static bool describe(struct file_job *job, const char *path, const char *name)
     guest_put_number(job->reply, TAG_LENGTH, (uint64_t)info.st_size);
     guest_put_number(job->reply, TAG_TIME_NS,
                      (uint64_t)info.st_mtim.tv_sec * NS_PER_SECOND + info.st_mtim.tv_nsec);
-    guest_put_text(job->reply, TAG_OWNER, name_of(&owner, info.st_uid, false));
-    guest_put_text(job->reply, TAG_GROUP, name_of(&group, info.st_gid, true));
+    guest_put_text(job->reply, TAG_OWNER, name_of(&owner, info.st_uid, ACCOUNT_USERS));
+    guest_put_text(job->reply, TAG_GROUP, name_of(&group, info.st_gid, ACCOUNT_GROUPS));
     if (S_ISLNK(info.st_mode) && readlink(path, target, sizeof target - 1) >= 0)
         guest_put_text(job->reply, TAG_TARGET, target);
     return true;
@@ -162,7 +160,11 @@ static void move_file(struct file_job *job)
     struct stat info;
     job_require(job, lstat(job->path, &info) == 0, "move", job->path);
     make_parents(job, target);
-    job_require(job, rename(job->path, target) == 0, "move to", target);
+    bool moved = rename(job->path, target) == 0;
+    if (!moved && errno == EXDEV)
+        job_refuse(job, EINVAL, "move to", target,
+                   "it is on another file system; use the command mv");
+    job_require(job, moved, "move to", target);
     job_say(job, GUEST_OK);
 }
 
@@ -174,9 +176,13 @@ static int remove_one(const char *path, const struct stat *info, int kind, struc
 
 static void remove_file(struct file_job *job)
 {
+    char path[PATH_MAX];
+    const char *objection = tree_path_to_remove(job->path, path);
+    if (objection)
+        job_refuse(job, EINVAL, "remove", job->path, objection);
     int result = job->flags & GUEST_FILE_RECURSIVE
-                     ? nftw(job->path, remove_one, REMOVE_DEPTH_MAX, FTW_DEPTH | FTW_PHYS)
-                     : remove(job->path);
+                     ? nftw(path, remove_one, REMOVE_DEPTH_MAX, FTW_DEPTH | FTW_PHYS)
+                     : remove(path);
     job_require(job, result == 0, "remove", job->path);
     job_say(job, GUEST_OK);
 }

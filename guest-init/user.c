@@ -1,30 +1,25 @@
 #include "guest-init/user.h"
 
-#include <ctype.h>
 #include <grp.h>
-#include <pwd.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/util.h"
+#include "guest-init/accounts.h"
 
 #define USER_TEXT_SIZE 512
 #define GROUPS_MAX 1024
 
-static bool parse_id(const char *text, uint32_t *id)
-{
-    char *end;
-    unsigned long long number = strtoull(text, &end, 10);
-    *id = (uint32_t)number;
-    return isdigit((unsigned char)*text) && *end == '\0' && number < UINT32_MAX;
-}
-
 static bool find_account(const char *name, struct user *user)
 {
-    bool numeric = parse_id(name, &user->uid);
-    const struct passwd *entry = numeric ? getpwuid(user->uid) : getpwnam(name);
-    if (entry) {
-        *user = (struct user){entry->pw_uid, entry->pw_gid, entry->pw_name, entry->pw_dir, true};
+    static char found_name[USER_TEXT_SIZE], found_home[PATH_MAX];
+    struct account entry;
+    bool numeric = account_parse_id(name, &user->uid);
+    if (account_find(ACCOUNT_USERS, numeric ? NULL : name, user->uid, &entry) && entry.home) {
+        snprintf(found_name, sizeof found_name, "%s", entry.name);
+        snprintf(found_home, sizeof found_home, "%s", entry.home);
+        *user = (struct user){entry.id, entry.gid, found_name, found_home, true};
         return true;
     }
     if (numeric && user->uid != 0)
@@ -34,11 +29,12 @@ static bool find_account(const char *name, struct user *user)
 
 static bool find_group(const char *name, struct user *user)
 {
-    if (parse_id(name, &user->gid))
+    if (account_parse_id(name, &user->gid))
         return true;
-    const struct group *entry = getgrnam(name);
-    user->gid = entry ? entry->gr_gid : 0;
-    return entry || strcmp(name, "root") == 0;
+    struct account entry;
+    bool found = account_find(ACCOUNT_GROUPS, name, 0, &entry);
+    user->gid = found ? entry.id : 0;
+    return found || strcmp(name, "root") == 0;
 }
 
 bool user_find(const char *text, struct user *user)
@@ -61,13 +57,11 @@ bool user_find(const char *text, struct user *user)
     return find_group(group, user);
 }
 
-/* musl's initgroups gives up beyond 32 groups. */
 static bool join_groups(const struct user *user)
 {
-    gid_t groups[GROUPS_MAX];
-    int count = GROUPS_MAX;
-    return getgrouplist(user->name, user->gid, groups, &count) >= 0 &&
-           setgroups((size_t)count, groups) == 0;
+    gid_t groups[GROUPS_MAX] = {user->gid};
+    size_t count = account_add_groups(ACCOUNT_GROUPS, user->name, groups, 1, GROUPS_MAX);
+    return setgroups(count, groups) == 0;
 }
 
 bool user_become(const struct user *user)

@@ -66,8 +66,12 @@ def test_the_guest_looks_like_a_usual_system(box):
     ]
 
 
+def test_fuse_and_tun_are_open_to_every_user(box):
+    assert sh(box, "stat -c %a /dev/fuse /dev/net/tun") == "666\n666\n"
+
+
 def test_users_in_every_form(box):
-    sh(box, "echo extra:x:77:user >>/etc/group")
+    sh(box, "printf extra:x:77:user >>/etc/group")
     for user, expected in {
         "user": "1000 1000 77 /home/user user",
         "1000": "1000 1000 77 /home/user user",
@@ -164,6 +168,11 @@ def test_a_terminal_is_the_users_and_can_be_resized(box):
         assert read_until(process, b"\n") == b"50 132\r\n"
         process.write("\x03")
         assert process.wait(WATCHDOG).signal == signal.SIGINT
+
+
+def test_piped_input_ends_on_a_terminal(box):
+    assert sh(box, ["wc", "-c"], pty=True, input="abc", timeout=WATCHDOG) == "abc3\r\n"
+    assert "42" in sh(box, ["bash"], pty=True, input="echo $((6 * 7))\n", timeout=WATCHDOG)
 
 
 def test_endless_output_meets_its_limit(box):

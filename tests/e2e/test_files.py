@@ -32,6 +32,12 @@ def test_files_are_written_listed_moved_and_removed(box):
     assert not box.files.exists("one")
 
 
+def test_removing_a_link_spares_its_target(box):
+    box.run("mkdir real && touch real/data && ln -s real link", check=True)
+    box.files.remove("link/", recursive=True)
+    assert (box.files.exists("link"), box.files.exists("real/data")) == (False, True)
+
+
 def test_files_are_handled_as_the_given_user(box):
     files = box.files.using(user="user")
     files.write("/home/user/mine", "x")

@@ -1,6 +1,8 @@
 /* The library's file calls against guest-init's real server, which shares the test's folder. */
 #include <sys/stat.h>
 
+#include "base/guest_wire_tree.h"
+#include "guest-init/accounts.h"
 #include "tests/support/local_guest.h"
 
 #define WITH(...) (&(thaw_file_options){.size = sizeof(thaw_file_options), __VA_ARGS__})
@@ -74,6 +76,36 @@ START_TEST(names_the_cause_of_a_failure)
         continue;
     EXPECT(THAW_E_NO_SPACE, thaw_file_finish(file, WATCHDOG_MS, &error));
     thaw_file_close(file);
+}
+END_TEST
+
+START_TEST(a_removal_never_goes_through_a_link)
+{
+    const thaw_file_options *recursive = WITH(.flags = THAW_FILE_RECURSIVE);
+    shell("mkdir -p real/inner; : >real/data; ln -s real one; ln -s real two");
+    EXPECT(THAW_E_INVALID, thaw_file_remove(&guest, "one/.", recursive, &error));
+    EXPECT(THAW_E_INVALID, thaw_file_remove(&guest, "real/inner/../", recursive, &error));
+    OK(thaw_file_remove(&guest, "one//", recursive, &error));
+    OK(thaw_file_remove(&guest, "two/", NULL, &error));
+    ck_assert_str_eq(shell("ls . real"), ".:\nreal\n\nreal:\ndata\ninner\n");
+    char trimmed[PATH_MAX];
+    ck_assert_ptr_nonnull(tree_path_to_remove("//", trimmed));
+}
+END_TEST
+
+START_TEST(reads_accounts_as_editors_save_them)
+{
+    struct account found;
+    uint32_t groups[4];
+    write_text("passwd", "#old:x:7:7::/:\n\nbad:x:7:no::/:\nann:x:7:8::/home/ann:", NULL);
+    write_text("group", "a:x:1:ann\r\nb:x:2:anne\nc:x:3:\nd:x:4:bob,ann", NULL);
+    ck_assert(account_find("passwd", NULL, 7, &found) && found.gid == 8);
+    ck_assert_str_eq(found.name, "ann");
+    ck_assert_str_eq(found.home, "/home/ann");
+    ck_assert(account_find("group", "c", 0, &found) && found.id == 3);
+    ck_assert(!account_find("group", "e", 0, &found) && !account_find("none", "a", 0, &found));
+    ck_assert_uint_eq(account_add_groups("group", "ann", groups, 0, COUNT_OF(groups)), 2);
+    ck_assert(groups[0] == 1 && groups[1] == 4);
 }
 END_TEST
 
@@ -152,6 +184,8 @@ Suite *test_suite(void)
     TCase *tests = local_guest_case();
     tcase_add_test(tests, writes_reads_and_describes);
     tcase_add_test(tests, names_the_cause_of_a_failure);
+    tcase_add_test(tests, a_removal_never_goes_through_a_link);
+    tcase_add_test(tests, reads_accounts_as_editors_save_them);
     tcase_add_test(tests, a_fifo_holds_up_nothing_else);
     tcase_add_test(tests, copies_trees_both_ways);
     tcase_add_test(tests, a_failed_copy_leaves_what_was_there);
