@@ -1,5 +1,6 @@
 """`thaw mcp`, driven by the official SDK's client, and by hand where that would not misbehave.
 
+tests/unit/mcp_protocol_test.c has the finer points of JSON-RPC.
 The client stays on the host, as a user's does; the server moves to the lab by itself if it must.
 """
 
@@ -14,6 +15,7 @@ from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client
 
 LIMIT = 2048
+POWER_OFF = "import ctypes; ctypes.CDLL(None).reboot(0x01234567)"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 
 
@@ -58,6 +60,25 @@ def test_commands(tool):
     assert tool("run_command", command=r"printf 'a\377\0b'") == "a\ufffd\0b"
 
 
+def test_a_command_is_any_text_up_to_its_limit(tool):
+    assert tool("run_command", command="wc -c <<'END'\n" + "€" * 90_000 + "\nEND") == "270001\n"
+    assert "-x: command not found" in tool("run_command", command="-x", fails=True)
+    assert "at most 1 MiB" in tool("run_command", command="#" * ((1 << 20) + 1), fails=True)
+    look = "read -r line </proc/$$/cmdline; [[ $line != *needle* ]] && echo ${!THAW_*} hidden"
+    assert tool("run_command", command=look) == "hidden\n"
+
+
+def test_background_commands_end_when_killed_or_timed_out(tool):
+    def start(command, **more):
+        return re.search(r"\d+", tool("run_command", command=command, background=True, **more))[0]
+
+    timed = start("sleep 999", timeout_seconds=0.5)
+    script = "(echo $BASHPID >/srv/pid; exec sleep 999) && true"
+    wait = "until [ -s /srv/pid ]; do sleep 0.1; done"
+    gone = f"while [ -e /proc/{timed} -o -e /proc/$(</srv/pid) ]; do sleep 0.1; done; echo gone"
+    assert tool("run_command", command=f"{wait}; kill {start(script)}; {gone}") == "gone\n"
+
+
 def test_python_keeps_variables_and_returns_figures(client, tool):
     tool("run_python", code="x = 6")
     assert "ZeroDivisionError" in tool("run_python", code="x / 0", fails=True)
@@ -89,6 +110,19 @@ def test_files(client, tool):
     assert base64.b64decode(image.data) == PNG
 
 
+def test_a_tilde_is_the_home_directory(tool):
+    tool("write_file", path="~/notes/a", content="here")
+    assert tool("run_command", command="pwd; cat a", workdir="$HOME/notes") == "/root/notes\nhere"
+    assert tool("list_files", path="~root/notes").endswith(" a")
+    assert "cannot open ~;id" in tool("read_file", path="~;id", fails=True)
+
+
+def test_a_fifo_is_refused_at_once(tool):
+    tool("run_command", command="mkfifo /srv/fifo && ln -s fifo /srv/link")
+    assert "is a FIFO" in tool("read_file", path="/srv/link", fails=True)
+    assert "is a FIFO" in tool("write_file", path="/srv/fifo", content="x", fails=True)
+
+
 def test_no_tool_reaches_the_hosts_files(tool, tmp_path):
     private = tmp_path / "private"
     private.write_text("the host's")
@@ -107,8 +141,7 @@ def test_rollback_undoes_files_and_variables_and_even_a_crash(tool):
     tool("rollback", name="../any name")
     assert tool("run_python", code=look) == "(1, 'one')"
 
-    power_off = "import ctypes; ctypes.CDLL(None).reboot(0x01234567)"
-    assert "rollback brings it back" in tool("run_python", code=power_off, fails=True)
+    assert "rollback brings it back" in tool("run_python", code=POWER_OFF, fails=True)
     tool("rollback")
     assert tool("run_python", code=look) == "(2, 'two')"
     assert "no checkpoint 'python'" in tool("rollback", name="python", fails=True)
@@ -130,9 +163,16 @@ def test_bad_arguments_are_explained_to_the_model(tool, arguments, reason):
     assert reason in tool("run_command", fails=True, **arguments)
 
 
+def message(method, params, **more):
+    return {"jsonrpc": "2.0", "method": method, "params": params, **more}
+
+
 def call(number, name, **arguments):
-    params = {"name": name, "arguments": arguments}
-    return {"jsonrpc": "2.0", "id": number, "method": "tools/call", "params": params}
+    return message("tools/call", {"name": name, "arguments": arguments}, id=number)
+
+
+def cancel(number):
+    return message("notifications/cancelled", {"requestId": number})
 
 
 def test_a_rude_client_of_a_named_sandbox(cli, monkeypatch):
@@ -142,24 +182,36 @@ def test_a_rude_client_of_a_named_sandbox(cli, monkeypatch):
     server = cli.start("mcp", "box", stdin=subprocess.PIPE)
 
     def exchange(*messages):
-        for message in messages:
-            print(message if isinstance(message, str) else json.dumps(message), file=server.stdin)
+        server.stdin.writelines(json.dumps(one) + "\n" for one in messages)
         server.stdin.flush()
         return json.loads(server.stdout.readline())
 
-    assert exchange("{not json")["error"]["code"] == -32700
-    assert exchange("", "[]")["error"]["code"] == -32600
-    assert exchange({"id": "a", "method": "nothing"})["error"]["code"] == -32601
+    def text(*messages):
+        return exchange(*messages)["result"]["content"][0]["text"]
+
     assert exchange(call(1, "nothing"))["error"]["code"] == -32602
-    older = {"id": 2, "method": "initialize", "params": {"protocolVersion": "2024-11-05"}}
+    older = message("initialize", {"protocolVersion": "2024-11-05"}, id=2)
     assert exchange(older)["result"]["protocolVersion"] == "2024-11-05"
 
-    assert exchange(call(3, "checkpoint"))["result"]["isError"] is False
-    endless = call(4, "run_command", command="sleep 9999", timeout_seconds=9999)
-    assert exchange(endless, {"id": 5, "method": "ping"})["id"] == 5
-    cancel = {"method": "notifications/cancelled", "params": {"requestId": 4}}
-    assert exchange(cancel, call(6, "write_file", path="/kept", content="yes"))["id"] == 6
+    assert text(call(3, "write_file", path="/saved", content="x")) == "[wrote 1 bytes]"
+    assert "rollback brings it back" in text(call(4, "run_python", code=POWER_OFF))
+    assert text(call(5, "rollback", name="start")) == "[rolled back to 'start']"
+    assert "No such file" in text(call(6, "read_file", path="/saved"))
+
+    assert exchange(call(7, "checkpoint"))["result"]["isError"] is False
+    endless = call(8, "run_command", command="sleep 9999", timeout_seconds=9999)
+    assert exchange(endless, message("ping", {}, id=9))["id"] == 9
+    silent = call(11, "read_file", path="/dev/ptmx")
+    assert exchange(cancel(8), call(10, "list_files", path="/srv"), silent)["id"] == 10
+    assert exchange(cancel(11), call(12, "write_file", path="/kept", content="yes"))["id"] == 12
 
     assert (server.communicate()[0], server.returncode) == ("", 0)
     assert cli("fs", "read", "box", "/kept", status=0).stdout == "yes"
     assert {entry["name"] for entry in json.loads(cli("ls", "--json").stdout)} == names
+
+
+@pytest.mark.soak
+def test_the_operators_timeout_ends_a_read(cli, monkeypatch):
+    monkeypatch.delenv("THAW_LAB")
+    request = json.dumps(call(1, "read_file", path="/dev/ptmx"))
+    assert "timed out after 20 s" in cli("mcp", "--timeout", "20s", input=request, status=0).stdout

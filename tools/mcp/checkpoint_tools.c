@@ -10,6 +10,7 @@
 
 #define MAX_CHECKPOINTS 32
 #define START "start"
+#define RESET_TIMEOUT_MS (5 * 60 * 1000)
 
 struct checkpoint {
     char name[THAW_NAME_MAX + 1];
@@ -19,6 +20,8 @@ struct checkpoint {
 /* Oldest first. */
 static struct checkpoint checkpoints[MAX_CHECKPOINTS];
 static size_t count;
+/* Not stored where a new sandbox would have the same state. */
+static struct checkpoint start;
 
 static struct checkpoint *find(const char *name)
 {
@@ -29,11 +32,16 @@ static struct checkpoint *find(const char *name)
     return NULL;
 }
 
-static void drop(struct checkpoint *old)
+static void remove_stored(const struct checkpoint *old)
 {
     thaw_error error;
     if (thaw_store_remove(cli.store, old->stored, 0, &error) != THAW_OK)
         notice("%s", error.message);
+}
+
+static void drop(struct checkpoint *old)
+{
+    remove_stored(old);
     memmove(old, old + 1, (size_t)(&checkpoints[--count] - old) * sizeof *old);
 }
 
@@ -41,6 +49,52 @@ void remove_checkpoints(void)
 {
     while (count)
         drop(&checkpoints[count - 1]);
+    if (*start.stored)
+        remove_stored(&start);
+}
+
+static int32_t choose_random_name(struct checkpoint *new, thaw_error *error)
+{
+    uint64_t unique;
+    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
+        return cli_fail_errno(error, "cannot get random bytes");
+    snprintf(new->stored, sizeof new->stored, "mcp-%016" PRIx64, unique);
+    return THAW_OK;
+}
+
+/* Clients often kill their servers. With one name for each sandbox, what that leaves is reused. */
+static int32_t choose_start_name(struct checkpoint *new, thaw_error *error)
+{
+    if (!cli.name ||
+        snprintf(new->stored, sizeof new->stored, "mcp-start-%s", cli.name) > THAW_NAME_MAX)
+        return choose_random_name(new, error);
+    thaw_entry left = {.size = sizeof left};
+    if (thaw_store_stat(cli.store, new->stored, &left, NULL) != THAW_OK)
+        return THAW_OK;
+    if (left.kind != THAW_KIND_SNAPSHOT)
+        return choose_random_name(new, error);
+    return thaw_store_remove(cli.store, new->stored, 0, error);
+}
+
+/* After a crash, a named sandbox comes back as it was last saved, and not as the session found it.
+ */
+static bool source_can_change(void)
+{
+    const char *source = cli.name ?: cli.machine.from;
+    thaw_entry entry = {.size = sizeof entry};
+    return source && thaw_store_stat(cli.store, source, &entry, NULL) == THAW_OK &&
+           entry.kind == THAW_KIND_SANDBOX;
+}
+
+int32_t preserve_start(thaw_error *error)
+{
+    if (*start.stored || !source_can_change())
+        return THAW_OK;
+    struct checkpoint new = {.name = START};
+    CLI_TRY(choose_start_name(&new, error));
+    CLI_TRY(thaw_sandbox_snapshot(cli.sandbox, new.stored, SAVE_TIMEOUT, error));
+    start = new;
+    return THAW_OK;
 }
 
 static int32_t checkpoint(const json_t *arguments, struct reply *reply, thaw_error *error)
@@ -60,11 +114,8 @@ static int32_t checkpoint(const json_t *arguments, struct reply *reply, thaw_err
         return cli_fail(error, THAW_E_LIMIT, "there are %d checkpoints; reuse a name, such as '%s'",
                         MAX_CHECKPOINTS, checkpoints[0].name);
 
-    uint64_t unique;
-    if (getrandom(&unique, sizeof unique, 0) != sizeof unique)
-        return cli_fail_errno(error, "cannot get random bytes");
-    snprintf(new.stored, sizeof new.stored, "mcp-%016" PRIx64, unique);
-    CLI_TRY(thaw_sandbox_snapshot(cli.sandbox, new.stored, THAW_FOREVER, error));
+    CLI_TRY(choose_random_name(&new, error));
+    CLI_TRY(thaw_sandbox_snapshot(cli.sandbox, new.stored, SAVE_TIMEOUT, error));
     if (old)
         drop(old);
     checkpoints[count++] = new;
@@ -98,14 +149,15 @@ static int32_t rollback(const json_t *arguments, struct reply *reply, thaw_error
     const char *name = text_argument(arguments, "name");
     if (!name || !*name)
         name = count ? checkpoints[count - 1].name : START;
-    const struct checkpoint *target = find(name);
-    if (!target && strcmp(name, START) != 0) {
+    const struct checkpoint *target = strcmp(name, START) == 0 ? &start : find(name);
+    if (!target) {
         for (size_t i = 0; i < count; i++)
             reply_note(reply, "there is '%s'", checkpoints[i].name);
         return cli_fail(error, THAW_E_NOT_FOUND, "there is no checkpoint '%s'", name);
     }
     CLI_TRY(revive(error));
-    CLI_TRY(thaw_sandbox_reset(cli.sandbox, target ? target->stored : NULL, THAW_FOREVER, error));
+    const char *snapshot = *target->stored ? target->stored : NULL;
+    CLI_TRY(thaw_sandbox_reset(cli.sandbox, snapshot, RESET_TIMEOUT_MS, error));
     reply_note(reply, "rolled back to '%s'", name);
     return THAW_OK;
 }

@@ -1,15 +1,36 @@
 /* read_file, write_file and list_files. */
 #include <inttypes.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/param.h>
 #include <sys/stat.h>
 
-#include "tools/cli/relay.h"
-#include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 
 #define MAX_OFFSET (1ULL << 30)
 #define PIECE_BYTES (64 << 10)
+#define CANCEL_CHECK_MS 100
+
+static thaw_file_options options_with(uint32_t flags)
+{
+    return (thaw_file_options){
+        .size = sizeof(thaw_file_options), .flags = flags, .timeout_ms = time_left_ms()};
+}
+
+static int32_t find_file(const json_t *arguments, char path[PATH_MAX], thaw_error *error)
+{
+    CLI_TRY(expand_home(text_argument(arguments, "path"), path, error));
+    return refuse_fifo(path, error);
+}
+
+static int32_t read_piece(thaw_file *file, char *piece, uint64_t *length, thaw_error *error)
+{
+    CLI_TRY(check_deadline(error));
+    int32_t code;
+    while ((code = thaw_file_read(file, piece, PIECE_BYTES, 0, length, error)) == THAW_E_TIMEOUT)
+        CLI_TRY(wait_for_guest(thaw_file_fd(file), POLLIN, error));
+    return code;
+}
 
 /* Reads on until `content` holds more than `limit` bytes, or the file ends. */
 static int32_t read_beyond(thaw_file *file, uint64_t *skip, uint64_t limit,
@@ -17,8 +38,8 @@ static int32_t read_beyond(thaw_file *file, uint64_t *skip, uint64_t limit,
 {
     char piece[PIECE_BYTES];
     uint64_t length = 1;
-    while (length && content->length <= limit && !mcp_cancelled()) {
-        CLI_TRY(thaw_file_read(file, piece, sizeof piece, GUEST_TIMEOUT_MS, &length, error));
+    while (length && content->length <= limit) {
+        CLI_TRY(read_piece(file, piece, &length, error));
         uint64_t skipped = MIN(*skip, length);
         *skip -= skipped;
         byte_buffer_add(content, piece + skipped, length - skipped);
@@ -62,9 +83,12 @@ static int32_t read_file(const json_t *arguments, struct reply *reply, thaw_erro
     double offset = json_number_value(json_object_get(arguments, "offset"));
     if (offset > MAX_OFFSET)
         return cli_refuse(error, "the offset is above 1 GiB; use run_command with tail -c");
+    char path[PATH_MAX];
+    CLI_TRY(find_file(arguments, path, error));
+    thaw_file_options options = options_with(0);
     thaw_file *file;
     struct byte_buffer content = {0};
-    CLI_TRY(thaw_file_open(cli.sandbox, text_argument(arguments, "path"), NULL, &file, error));
+    CLI_TRY(thaw_file_open(cli.sandbox, path, &options, &file, error));
     int32_t code = show_file(file, (uint64_t)offset, &content, reply, error);
     byte_buffer_clear(&content);
     thaw_file_close(file);
@@ -85,20 +109,31 @@ const struct tool read_tool = {
 
 static int32_t store_text(thaw_file *file, const char *text, size_t length, thaw_error *error)
 {
-    for (uint64_t done = 0, sent; done < length; done += sent)
-        CLI_TRY(thaw_file_write(file, text + done, length - done, GUEST_TIMEOUT_MS, &sent, error));
-    return thaw_file_finish(file, GUEST_TIMEOUT_MS, error);
+    int32_t code;
+    for (uint64_t done = 0; done < length;) {
+        uint64_t sent = 0;
+        code = thaw_file_write(file, text + done, length - done, 0, &sent, error);
+        if (code == THAW_E_TIMEOUT)
+            code = wait_for_guest(thaw_file_fd(file), POLLIN | POLLOUT, error);
+        CLI_TRY(code);
+        done += sent;
+    }
+    /* This waits first for room and then for the answer, so no one poll event will do. */
+    while ((code = thaw_file_finish(file, CANCEL_CHECK_MS, error)) == THAW_E_TIMEOUT)
+        CLI_TRY(check_deadline(error));
+    return code;
 }
 
 static int32_t write_file(const json_t *arguments, struct reply *reply, thaw_error *error)
 {
     const json_t *content = json_object_get(arguments, "content");
-    thaw_file_options options = {.size = sizeof options, .flags = THAW_FILE_PARENTS};
+    char path[PATH_MAX];
+    CLI_TRY(find_file(arguments, path, error));
+    thaw_file_options options = options_with(THAW_FILE_PARENTS);
     if (json_is_true(json_object_get(arguments, "append")))
         options.flags |= THAW_FILE_APPEND;
     thaw_file *file;
-    CLI_TRY(
-        thaw_file_create(cli.sandbox, text_argument(arguments, "path"), &options, &file, error));
+    CLI_TRY(thaw_file_create(cli.sandbox, path, &options, &file, error));
     int32_t code = store_text(file, json_string_value(content), json_string_length(content), error);
     thaw_file_close(file);
     if (code == THAW_OK)
@@ -133,8 +168,10 @@ static void add_entry(void *reply, const thaw_file_info *info)
 
 static int32_t list_files(const json_t *arguments, struct reply *reply, thaw_error *error)
 {
-    const char *path = text_argument(arguments, "path");
-    CLI_TRY(thaw_file_list(cli.sandbox, path && *path ? path : ".", NULL, add_entry, reply, error));
+    char path[PATH_MAX];
+    CLI_TRY(expand_home(text_argument(arguments, "path") ?: "", path, error));
+    thaw_file_options options = options_with(0);
+    CLI_TRY(thaw_file_list(cli.sandbox, *path ? path : ".", &options, add_entry, reply, error));
     if (!reply->length)
         reply_note(reply, "the directory is empty");
     return THAW_OK;

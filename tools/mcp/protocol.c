@@ -5,35 +5,43 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #include "tools/cli/cli.h"
 #include "tools/cli/output.h"
 #include "tools/cli/signals.h"
+#include "tools/mcp/json_text.h"
+#include "tools/mcp/transport.h"
 
-#define MAX_MESSAGE_BYTES (32 << 20)
 #define MAX_WAITING_CALLS 64
-
-enum {
-    PARSE_ERROR = -32700,
-    INVALID_REQUEST = -32600,
-    METHOD_NOT_FOUND = -32601,
-    INVALID_PARAMS = -32602,
-    SERVER_BUSY = -32000,
-};
+#define MAX_BATCH_MESSAGES 1024
+#define LAST_VERSION_WITH_BATCHES "2025-03-26"
 
 /* Newest first. */
 static const char *const versions[] = {"2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"};
+
+/* The responses to the messages of one line, which go out together. Under the server's lock. */
+struct exchange {
+    bool is_batch;
+    json_t *responses;
+    unsigned unfinished; /* its tool calls, and the reading of the line itself */
+};
+
+struct call {
+    json_t *request;
+    struct exchange *exchange;
+};
 
 static struct {
     json_t *tools;
     const char *instructions;
     int wake;
     struct output signals; /* the main thread's */
+    const char *version;   /* the reading thread's; NULL until one is agreed */
 
     pthread_mutex_t lock; /* over the rest */
-    json_t *waiting;
-    json_t *current;
+    struct call waiting[MAX_WAITING_CALLS];
+    size_t waiting_count;
+    struct call current;
     bool cancelled;
     bool input_ended;
     bool output_broken;
@@ -47,47 +55,70 @@ static void set_and_wake(bool *flag)
     eventfd_write(server.wake, 1);
 }
 
-/* Not through stdio, whose lock the reading thread might hold when the program exits. */
-static void send_reply(json_t *id, const char *key, json_t *value)
+/* Takes over `value`. */
+static void respond(struct exchange *exchange, json_t *id, const char *key, json_t *value)
 {
-    static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
-    json_t *reply = json_pack("{s:s, s:O?, s:o}", "jsonrpc", "2.0", "id", id, key, value);
-    char *line = allocated(json_dumps(reply, JSON_COMPACT));
-    size_t length = strlen(line), done = 0;
-    line[length++] = '\n';
+    json_t *response = json_pack("{s:s, s:O?, s:o}", "jsonrpc", "2.0", "id", id, key, value);
+    pthread_mutex_lock(&server.lock);
+    json_array_append_new(exchange->responses, response);
+    pthread_mutex_unlock(&server.lock);
+}
 
-    pthread_mutex_lock(&writing);
-    while (done < length) {
-        ssize_t written = write(STDOUT_FILENO, line + done, length - done);
-        if (written < 0 && errno != EAGAIN)
-            break; /* also for a signal, since each of those ends the server */
-        if (written < 0)
-            poll(&(struct pollfd){.fd = STDOUT_FILENO, .events = POLLOUT}, 1, -1);
-        else
-            done += (size_t)written;
-    }
-    pthread_mutex_unlock(&writing);
-    if (done < length)
+static void refuse(struct exchange *exchange, json_t *id, int code, const char *message)
+{
+    respond(exchange, id, "error",
+            json_pack("{s:i, s:o}", "code", code, "message", json_from_text(message)));
+}
+
+static void finish_part(struct exchange *exchange)
+{
+    pthread_mutex_lock(&server.lock);
+    bool is_last = --exchange->unfinished == 0;
+    pthread_mutex_unlock(&server.lock);
+    if (!is_last)
+        return;
+    const json_t *first = json_array_get(exchange->responses, 0);
+    if (first && !transport_write(exchange->is_batch ? exchange->responses : first))
         set_and_wake(&server.output_broken);
-    free(line);
-    json_decref(reply);
+    json_decref(exchange->responses);
+    free(exchange);
 }
 
-static void send_error(json_t *id, int code, const char *message)
+static bool is_text(const json_t *value, const char *text)
 {
-    send_reply(id, "error",
-               json_pack("{s:i, s:o}", "code", code, "message", json_from_text(message)));
+    return json_is_string(value) && json_string_length(value) == strlen(text) &&
+           strcmp(json_string_value(value), text) == 0;
 }
 
-static json_t *introduce(const json_t *params)
+static bool is_absent(const json_t *value)
 {
-    const char *asked = json_string_value(json_object_get(params, "protocolVersion"));
-    const char *version = versions[0];
-    for (size_t i = 0; asked && i < sizeof versions / sizeof *versions; i++)
-        version = strcmp(asked, versions[i]) == 0 ? versions[i] : version;
-    return json_pack("{s:s, s:{s:{}}, s:{s:s, s:s}, s:s}", "protocolVersion", version,
-                     "capabilities", "tools", "serverInfo", "name", "thaw", "version",
-                     thaw_version(), "instructions", server.instructions);
+    return !value || json_is_null(value);
+}
+
+static void initialize(struct exchange *exchange, json_t *id, const json_t *params)
+{
+    if (exchange->is_batch) {
+        refuse(exchange, id, RPC_INVALID_REQUEST, "initialize must not be part of a batch");
+        return;
+    }
+    server.version = versions[0];
+    for (size_t i = 0; i < sizeof versions / sizeof *versions; i++) {
+        if (is_text(json_object_get(params, "protocolVersion"), versions[i]))
+            server.version = versions[i];
+    }
+    respond(exchange, id, "result",
+            json_pack("{s:s, s:{s:{}}, s:{s:s, s:s}, s:s}", "protocolVersion", server.version,
+                      "capabilities", "tools", "serverInfo", "name", "thaw", "version",
+                      thaw_version(), "instructions", server.instructions));
+}
+
+static void list_tools(struct exchange *exchange, json_t *id, const json_t *params)
+{
+    const json_t *cursor = json_object_get(params, "cursor");
+    if (is_absent(cursor) || is_text(cursor, ""))
+        respond(exchange, id, "result", json_pack("{s:O}", "tools", server.tools));
+    else
+        refuse(exchange, id, RPC_INVALID_PARAMS, "there is no such cursor: the list has one page");
 }
 
 static bool is_tool(const json_t *name)
@@ -99,97 +130,130 @@ static bool is_tool(const json_t *name)
     return false;
 }
 
-static void queue_call(json_t *request, json_t *id, const json_t *params)
+static bool enqueue(struct exchange *exchange, json_t *request)
 {
-    if (!is_tool(json_object_get(params, "name"))) {
-        send_error(id, INVALID_PARAMS, "there is no such tool");
-        return;
-    }
     pthread_mutex_lock(&server.lock);
-    bool room = json_array_size(server.waiting) < MAX_WAITING_CALLS;
-    if (room)
-        json_array_append(server.waiting, request);
+    bool has_room = server.waiting_count < MAX_WAITING_CALLS;
+    if (has_room) {
+        server.waiting[server.waiting_count++] = (struct call){json_incref(request), exchange};
+        exchange->unfinished++;
+    }
     pthread_mutex_unlock(&server.lock);
-    if (room)
-        eventfd_write(server.wake, 1);
-    else
-        send_error(id, SERVER_BUSY, "too many calls are waiting");
+    eventfd_write(server.wake, 1);
+    return has_room;
+}
+
+/* Under the server's lock. Gives an empty call if there is none at `index`. */
+static struct call dequeue(size_t index)
+{
+    if (index >= server.waiting_count)
+        return (struct call){0};
+    struct call call = server.waiting[index];
+    server.waiting_count--;
+    memmove(server.waiting + index, server.waiting + index + 1,
+            (server.waiting_count - index) * sizeof call);
+    return call;
+}
+
+static void finish_call(struct call call)
+{
+    json_decref(call.request);
+    if (call.exchange)
+        finish_part(call.exchange);
+}
+
+static void call_tool(struct exchange *exchange, json_t *id, json_t *request)
+{
+    const json_t *params = json_object_get(request, "params");
+    const json_t *arguments = json_object_get(params, "arguments");
+    if (!is_tool(json_object_get(params, "name")))
+        refuse(exchange, id, RPC_INVALID_PARAMS, "there is no such tool");
+    else if (!is_absent(arguments) && !json_is_object(arguments))
+        refuse(exchange, id, RPC_INVALID_PARAMS, "the arguments must be an object");
+    else if (!enqueue(exchange, request))
+        refuse(exchange, id, RPC_SERVER_BUSY, "too many calls are waiting");
+}
+
+static bool has_id(const struct call *call, const json_t *id)
+{
+    return json_equal(id, json_object_get(call->request, "id"));
 }
 
 static void cancel(const json_t *id)
 {
     pthread_mutex_lock(&server.lock);
-    server.cancelled |= json_equal(id, json_object_get(server.current, "id"));
-    for (size_t i = json_array_size(server.waiting); i-- > 0;) {
-        if (json_equal(id, json_object_get(json_array_get(server.waiting, i), "id")))
-            json_array_remove(server.waiting, i);
-    }
+    server.cancelled |= has_id(&server.current, id);
+    size_t index = 0;
+    while (index < server.waiting_count && !has_id(&server.waiting[index], id))
+        index++;
+    struct call dropped = dequeue(index);
     pthread_mutex_unlock(&server.lock);
+    finish_call(dropped);
     eventfd_write(server.wake, 1);
 }
 
-static void handle(json_t *message)
+static void handle_request(struct exchange *exchange, json_t *id, json_t *request)
 {
-    const char *method = json_string_value(json_object_get(message, "method"));
-    json_t *id = json_object_get(message, "id"), *params = json_object_get(message, "params");
-    bool good_id = json_is_string(id) || json_is_number(id);
-    if (!method && (json_object_get(message, "result") || json_object_get(message, "error")))
-        return;
-    if (!method || (id && !good_id))
-        send_error(good_id ? id : NULL, INVALID_REQUEST, "not a single JSON-RPC request");
-    else if (!id && strcmp(method, "notifications/cancelled") == 0)
-        cancel(json_object_get(params, "requestId"));
-    else if (!id)
-        return;
-    else if (strcmp(method, "initialize") == 0)
-        send_reply(id, "result", introduce(params));
-    else if (strcmp(method, "ping") == 0)
-        send_reply(id, "result", json_object());
-    else if (strcmp(method, "tools/list") == 0)
-        send_reply(id, "result", json_pack("{s:O}", "tools", server.tools));
-    else if (strcmp(method, "tools/call") == 0)
-        queue_call(message, id, params);
+    const json_t *method = json_object_get(request, "method");
+    const json_t *params = json_object_get(request, "params");
+    if (!is_absent(params) && !json_is_object(params))
+        refuse(exchange, id, RPC_INVALID_PARAMS, "the params must be an object");
+    else if (is_text(method, "initialize"))
+        initialize(exchange, id, params);
+    else if (is_text(method, "ping"))
+        respond(exchange, id, "result", json_object());
+    else if (is_text(method, "tools/list"))
+        list_tools(exchange, id, params);
+    else if (is_text(method, "tools/call"))
+        call_tool(exchange, id, request);
     else
-        send_error(id, METHOD_NOT_FOUND, "there is no such method");
+        refuse(exchange, id, RPC_METHOD_NOT_FOUND, "there is no such method");
 }
 
-static void handle_line(struct byte_buffer *line)
+static void handle_message(struct exchange *exchange, json_t *message,
+                           const struct rpc_error *problem)
 {
-    if (line->length > MAX_MESSAGE_BYTES) {
-        send_error(NULL, INVALID_REQUEST, "the message is above 32 MiB");
-    } else if (line->length && strspn(line->bytes, " \t\r") < line->length) {
-        json_error_t problem;
-        json_t *message =
-            json_loadb(line->bytes, line->length, JSON_ALLOW_NUL | JSON_DECODE_ANY, &problem);
-        if (message)
-            handle(message);
-        else
-            send_error(NULL, PARSE_ERROR, problem.text);
-        json_decref(message);
+    const json_t *method = json_object_get(message, "method");
+    json_t *given_id = json_object_get(message, "id");
+    bool is_id = json_is_string(given_id) || json_is_number(given_id) || is_big_number(given_id);
+    json_t *id = is_id ? given_id : NULL;
+    if (!method && (json_object_get(message, "result") || json_object_get(message, "error")))
+        return;
+    if (problem)
+        refuse(exchange, id, problem->code, problem->message);
+    else if (!json_is_string(method) || id != given_id)
+        refuse(exchange, id, RPC_INVALID_REQUEST, "this is not a JSON-RPC request");
+    else if (!is_text(json_object_get(message, "jsonrpc"), "2.0"))
+        refuse(exchange, id, RPC_INVALID_REQUEST, "'jsonrpc' must be \"2.0\"");
+    else if (id)
+        handle_request(exchange, id, message);
+    else if (is_text(method, "notifications/cancelled"))
+        cancel(json_object_get(json_object_get(message, "params"), "requestId"));
+}
+
+static void handle_line(json_t *value, const struct rpc_error *problem)
+{
+    struct exchange *exchange = allocated(calloc(1, sizeof *exchange));
+    exchange->responses = allocated(json_array());
+    exchange->unfinished = 1;
+    size_t count = json_array_size(value);
+    if (count == 0) {
+        handle_message(exchange, value, problem);
+    } else if (server.version && strcmp(server.version, LAST_VERSION_WITH_BATCHES) > 0) {
+        refuse(exchange, NULL, RPC_INVALID_REQUEST, "the agreed revision of MCP has no batches");
+    } else if (count > MAX_BATCH_MESSAGES) {
+        refuse(exchange, NULL, RPC_INVALID_REQUEST, "a batch holds at most 1024 messages");
+    } else {
+        exchange->is_batch = true;
+        for (size_t i = 0; i < count; i++)
+            handle_message(exchange, json_array_get(value, i), problem);
     }
-    byte_buffer_clear(line);
+    finish_part(exchange);
 }
 
 static void *read_messages(void *unused)
 {
-    struct byte_buffer line = {0};
-    char piece[64 << 10];
-    for (ssize_t length; (length = read(STDIN_FILENO, piece, sizeof piece));) {
-        if (length < 0 && errno != EAGAIN)
-            break;
-        if (length < 0)
-            poll(&(struct pollfd){.fd = STDIN_FILENO, .events = POLLIN}, 1, -1);
-        for (ssize_t done = 0; done < length;) {
-            const char *newline = memchr(piece + done, '\n', length - done);
-            ssize_t count = newline ? newline - (piece + done) : length - done;
-            if (line.length <= MAX_MESSAGE_BYTES)
-                byte_buffer_add(&line, piece + done, count);
-            if (newline)
-                handle_line(&line);
-            done += count + 1;
-        }
-    }
-    handle_line(&line);
+    transport_read(handle_line);
     set_and_wake(&server.input_ended);
     return unused;
 }
@@ -198,7 +262,6 @@ int32_t mcp_listen(json_t *tools, const char *instructions, thaw_error *error)
 {
     server.tools = tools;
     server.instructions = instructions;
-    server.waiting = allocated(json_array());
     server.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (server.wake < 0)
         return cli_fail_errno(error, "cannot make an eventfd");
@@ -224,14 +287,13 @@ json_t *mcp_next_call(void)
     for (;;) {
         pthread_mutex_lock(&server.lock);
         bool stopping = must_stop(), ended = server.input_ended;
-        json_decref(server.current);
-        server.current = stopping ? NULL : json_incref(json_array_get(server.waiting, 0));
+        if (!stopping)
+            server.current = dequeue(0);
         server.cancelled = false;
-        json_array_remove(server.waiting, 0);
         pthread_mutex_unlock(&server.lock);
-        if (server.current || stopping || ended)
-            return json_object_get(server.current, "params");
-        mcp_wait(-1, THAW_FOREVER);
+        if (server.current.request || stopping || ended)
+            return json_object_get(server.current.request, "params");
+        mcp_wait(-1, 0, THAW_FOREVER); /* for the client */
     }
 }
 
@@ -243,9 +305,9 @@ bool mcp_cancelled(void)
     return cancelled;
 }
 
-void mcp_wait(int fd, int64_t timeout_ms)
+void mcp_wait(int fd, short events, int64_t timeout_ms)
 {
-    struct pollfd fds[] = {{.fd = fd, .events = POLLIN}, {.fd = server.wake, .events = POLLIN}};
+    struct pollfd fds[] = {{.fd = fd, .events = events}, {.fd = server.wake, .events = POLLIN}};
     poll_or_signal(fds, 2, timeout_ms);
     eventfd_t count;
     eventfd_read(server.wake, &count);
@@ -253,9 +315,14 @@ void mcp_wait(int fd, int64_t timeout_ms)
 
 void mcp_answer(json_t *content, bool is_error)
 {
+    struct call call = server.current;
     if (mcp_cancelled())
         json_decref(content);
     else
-        send_reply(json_object_get(server.current, "id"), "result",
-                   json_pack("{s:o, s:b}", "content", content, "isError", is_error));
+        respond(call.exchange, json_object_get(call.request, "id"), "result",
+                json_pack("{s:o, s:b}", "content", content, "isError", is_error));
+    pthread_mutex_lock(&server.lock);
+    server.current = (struct call){0};
+    pthread_mutex_unlock(&server.lock);
+    finish_call(call);
 }

@@ -19,8 +19,8 @@ json_t *mcp_next_call(void);
 /* Whether the call has been cancelled, by the client or by a signal. */
 bool mcp_cancelled(void);
 
-/* Waits until `fd` is readable, `timeout_ms` has passed or the call may have been cancelled. */
-void mcp_wait(int fd, int64_t timeout_ms);
+/* Waits for poll `events`, until `timeout_ms` has passed or the call may have been cancelled. */
+void mcp_wait(int fd, short events, int64_t timeout_ms);
 
 /* Ends the call, and takes over `content`. */
 void mcp_answer(json_t *content, bool is_error);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "tools/cli/signals.h"
+#include "tools/mcp/json_text.h"
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 
@@ -49,6 +50,8 @@ static int32_t check_value(const struct parameter *parameter, const json_t *valu
     if (!value || json_is_null(value))
         return parameter->required ? cli_refuse(error, "'%s' is required", parameter->name)
                                    : THAW_OK;
+    if (parameter->type == PARAMETER_NUMBER && is_big_number(value))
+        return cli_refuse(error, "'%s' is out of range", parameter->name);
     bool fits = parameter->type == PARAMETER_NUMBER   ? json_is_number(value)
                 : parameter->type == PARAMETER_SWITCH ? json_is_boolean(value)
                                                       : json_is_string(value);
@@ -64,8 +67,6 @@ static int32_t check_value(const struct parameter *parameter, const json_t *valu
 
 static int32_t check_arguments(const struct tool *tool, json_t *arguments, thaw_error *error)
 {
-    if (arguments && !json_is_object(arguments) && !json_is_null(arguments))
-        return cli_refuse(error, "the arguments must be an object");
     const char *name;
     json_t *value;
     json_object_foreach (arguments, name, value) {
@@ -87,10 +88,13 @@ static int32_t use_tool(const json_t *call, struct reply *reply, thaw_error *err
         tool++;
     json_t *arguments = json_object_get(call, "arguments");
     CLI_TRY(check_arguments(*tool, arguments, error));
+    if (!(*tool)->read_only && *tool != &rollback_tool)
+        CLI_TRY(preserve_start(error));
+    start_deadline();
     CLI_TRY((*tool)->run(arguments, reply, error));
     /* Clients are quick to kill their servers, so what was answered must already be stored. */
     if (cli.name && !(*tool)->read_only)
-        return thaw_sandbox_save(cli.sandbox, NULL, THAW_FOREVER, error);
+        return thaw_sandbox_save(cli.sandbox, NULL, SAVE_TIMEOUT, error);
     return THAW_OK;
 }
 

@@ -2,12 +2,17 @@
 #ifndef TOOLS_MCP_TOOL_H
 #define TOOLS_MCP_TOOL_H
 
+#include <limits.h>
+
 #include "tools/cli/cli.h"
 #include "tools/mcp/reply.h"
 
 enum {
     MAX_PARAMETERS = 5
 };
+
+/* The library then limits the guest's part of a save, while the host's disk may take any time. */
+#define SAVE_TIMEOUT THAW_FOREVER
 
 enum parameter_type {
     PARAMETER_TEXT, /* holds no NUL */
@@ -23,6 +28,12 @@ struct parameter {
     bool required;
     const char *description;
 };
+
+#define TIMEOUT_PARAMETER                                                                          \
+    {                                                                                              \
+        "timeout_seconds", PARAMETER_NUMBER, false,                                                \
+            "Stop after this long. The operator sets a ceiling."                                   \
+    }
 
 struct tool {
     const char *name;
@@ -40,9 +51,36 @@ static inline const char *text_argument(const json_t *arguments, const char *nam
     return json_string_value(json_object_get(arguments, name));
 }
 
+/* ---- server.c ---- */
+
 /* Starts or resumes cli.sandbox, as the operator's flags say. */
 int32_t open_mcp_sandbox(thaw_error *error);
 
+/* ---- checkpoint_tools.c ---- */
+
+/* Call it before a tool changes the sandbox, so that `rollback` can always find the start. */
+int32_t preserve_start(thaw_error *error);
 void remove_checkpoints(void);
+
+/* ---- deadline.c ---- */
+
+/* The limit of a command or a cell, which the library enforces. 0 for none. */
+uint64_t call_timeout_ms(const json_t *arguments, bool in_background);
+
+/* All other waits of one call share a deadline. */
+void start_deadline(void);
+uint64_t time_left_ms(void); /* at least 1 */
+
+/* Both fail once it has passed, or the call is cancelled. The wait may end early. */
+int32_t check_deadline(thaw_error *error);
+int32_t wait_for_guest(int fd, short events, thaw_error *error);
+
+/* ---- paths.c ---- */
+
+/* Copies `given`, with the directory that a leading "~", "~USER" or "$HOME" stands for. */
+int32_t expand_home(const char *given, char path[PATH_MAX], thaw_error *error);
+
+/* Opening a FIFO waits for its other end, and an open cannot be cancelled. Follows links. */
+int32_t refuse_fifo(const char *path, thaw_error *error);
 
 #endif
