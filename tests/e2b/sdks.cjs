@@ -58,6 +58,10 @@ const cases = {
     const names = (await box.files.list('js')).map((entry) => entry.name)
     assert.deepEqual(names, ['bytes', 'empty', 'moved'])
     assert.equal(await (await fetch(await box.downloadUrl('js/moved'))).text(), '€')
+    const odd = ['back\\slash', 'new\nline%09', 'q"uote', 'two\\\\']
+    await box.files.write(odd.map((name) => ({ path: `js/odd/${name}`, data: '' })))
+    assert.deepEqual((await box.files.list('js/odd')).map((entry) => entry.name), odd)
+    assert.equal((await box.files.getInfo('/dev/fd')).type, e2b.FileType.SYMLINK)
     await box.files.remove('js')
     assert.equal(await box.files.exists('js'), false)
     await assert.rejects(box.files.read('js/moved'), e2b.NotFoundError)

@@ -1,5 +1,6 @@
-/* The server's own parsers. Frames must read the same however their bytes arrive. */
+/* The servers' own parsers. Frames must read the same however their bytes arrive. */
 #include "tests/support/fuzz.h"
+#include "tools/mcp/json_text.h"
 #include "tools/server/server.h"
 
 #define MESSAGE_MAX 1024
@@ -38,6 +39,35 @@ static json_t *read_frames(const uint8_t *data, size_t size, size_t piece)
     return messages;
 }
 
+static void try_paths(const char *text)
+{
+    thaw_error error;
+    AUTO_TEXT char *clean = clean_path(text);
+    AUTO_TEXT char *again = clean_path(clean);
+    require(strcmp(clean, again) == 0 && !strstr(clean, "//") && !strstr(clean, "/./"));
+    for (int is_whatwg = 0; is_whatwg <= 1; is_whatwg++) {
+        AUTO_TEXT char *name = NULL;
+        if (decode_form_name(text, is_whatwg, &name, &error) == THAW_OK && !strpbrk(text, "%\\"))
+            require(strcmp(name, text) == 0);
+    }
+}
+
+/* Whatever is read can be written and read again, and has an outline that is JSON too. */
+static void try_json_text(const char *text, size_t length)
+{
+    struct json_outline outline = {0};
+    json_outline_add(&outline, text, length);
+    json_auto_t *value = json_text_load(text, length, NULL);
+    if (json_is_object(value) || json_is_array(value)) {
+        AUTO_BYTES struct byte_buffer line = {0};
+        json_text_add_line(&line, value, 0);
+        json_auto_t *again = json_text_load(line.bytes, line.length, NULL);
+        json_auto_t *top = json_text_load(outline.text.bytes, outline.text.length, NULL);
+        require(json_equal(value, again) && (top || length > JSON_OUTLINE_MAX));
+    }
+    byte_buffer_clear(&outline.text);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     json_auto_t *at_once = read_frames(data, size, size);
@@ -55,6 +85,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     int64_t ms;
     decode_base64(text, &bytes, &error);
     matches_metadata(metadata, text);
+    try_paths(text);
+    try_json_text((const char *)data, size);
     if (parse_time(text, &ms, &error) == THAW_OK)
         json_decref(json_time(ms));
     return 0;

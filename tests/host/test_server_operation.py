@@ -16,12 +16,16 @@ from e2b_server import Server, eventually, has_hardware_kvm, token_headers
 from harness import SOAK
 
 # isort: split
+import e2b_code_interpreter
+
 import e2b
 from e2b import Sandbox
 
 CLIENTS = 50 if SOAK else 8
 PATIENT = {"timeout": 3600, "request_timeout": 600}
 AWAKE = 'thaw_sandboxes{state="awake"}'
+# PTRACE_SEIZE and PTRACE_INTERRUPT, since PID 1 ignores SIGSTOP.
+STOP_INIT = "import ctypes; [ctypes.CDLL(None).ptrace(call, 1, 0, 0) for call in (0x4206, 0x4207)]"
 LIMITS = ["--max-sandboxes", "3", "--max-request", "64K", "--max-upload", "1M"]
 
 
@@ -175,6 +179,14 @@ class TestOneServer:
             box.commands.run(f"python3 -c '{reboot}'", user="root")
         eventually(lambda: server.metric(AWAKE) == 0)
         assert not box.is_running()
+
+    @pytest.mark.soak
+    def test_a_guest_that_stops_answering_ends_its_streams(self, box):
+        command = box.commands.run("sleep 9999", background=True, timeout=0)
+        interpreter = e2b_code_interpreter.Sandbox.connect(box.sandbox_id)
+        assert interpreter.run_code(STOP_INIT, timeout=0).error.name == "SandboxNotAnswering"
+        with pytest.raises(e2b.TimeoutException, match="stopped answering"):
+            command.wait()
 
     def test_metrics_are_in_prometheus_s_format(self, server):
         bearer = {"Authorization": f"Bearer {server.key}"}

@@ -107,6 +107,48 @@ def test_many_files_in_one_upload(box):
     assert b"".join(box.files.read("many/streamed", format="stream")) == EVERY_BYTE
 
 
+def test_names_in_one_upload_are_kept(box):
+    names = ["back\\slash", "two\\\\", 'q"uote', "new\nline\t", "100%25 %41%0a"]
+    written = box.files.write_files([{"path": f"odd/{name}", "data": "x"} for name in names])
+    assert [info.name for info in written] == names
+    assert [entry.name for entry in box.files.list("odd")] == sorted(names)
+
+
+def test_a_nul_cuts_no_path_short(server, box):
+    box.files.write("keep", "original")
+    cut = {"path": "keep\0.bak", "data": "overwritten"}
+    for files in ([cut], [cut, cut]):
+        with pytest.raises(e2b.InvalidArgumentException, match="NUL"):
+            box.files.write_files(files)
+    assert server.call("DELETE", f"/sandboxes/{box.sandbox_id}%00x")[0] == 400
+    assert box.files.read("keep") == "original"
+
+
+def test_paths_are_cleaned(box):
+    assert box.files.write("/../tmp/./n1/../n2//f", "x").path == "/tmp/n2/f"
+    assert not box.files.exists("/tmp/n1")
+    assert box.files.get_info("~/../user/./").path == "/home/user"
+    with pytest.raises(e2b.InvalidArgumentException, match="end with '/'"):
+        box.files.write("/tmp/n3/", "x")
+    with pytest.raises(e2b.InvalidArgumentException, match="another file system"):
+        box.files.rename("/tmp/n2/f", "/dev/shm/f")
+
+
+def test_links_are_described_and_removed_themselves(box):
+    script = (
+        "import os; os.makedirs('links/real/data'); os.system('chown -R user links')\n"
+        "for link, target in zip('abcd', ['real', '/etc/passwd', 'none', 'd']):\n"
+        "    os.symlink(target, f'links/{link}')"
+    )
+    assert box.run_code(script).error is None
+    links = box.files.list("links", depth=2)[:4]
+    assert {entry.type for entry in links} == {e2b.FileType.SYMLINK}
+    targets = [entry.symlink_target_type for entry in links]
+    assert targets == [e2b.FileType.DIR, e2b.FileType.FILE, None, None]
+    box.files.remove("links/a/")
+    assert (box.files.exists("links/a"), box.files.exists("links/real/data")) == (False, True)
+
+
 def test_the_file_system(box):
     assert box.files.make_dir("tree/a/b")
     assert not box.files.make_dir("tree/a/b")
@@ -191,6 +233,11 @@ Rich()
     assert base64.b64decode(figure.png).startswith(b"\x89PNG")
     assert not figure.is_main_result
     assert (rich.html, rich.json, rich.is_main_result) == ("<b>é</b>", {"a": [1]}, True)
+
+
+def test_json_results_keep_large_integers(box):
+    code = "class Big:\n  def _repr_json_(self): return {'n': [2**64, -(10**30), 1]}\nBig()"
+    assert box.run_code(code).results[0].json == {"n": [2**64, -(10**30), 1]}
 
 
 def test_contexts_are_apart(box):

@@ -1,4 +1,5 @@
 /* run_code: a cell's events as lines of JSON. A client that leaves interrupts its cell. */
+#include "tools/mcp/json_text.h"
 #include "tools/mcp/reply.h"
 #include "tools/server/request.h"
 
@@ -112,7 +113,7 @@ static int32_t add_form(struct cell *cell, const thaw_eval_event *event, thaw_er
         form++;
     json_t *value = form->is_binary ? json_base64(event->data, event->length) : NULL;
     if (strstr(event->mime, "json") && event->length)
-        value = json_loadb((const char *)event->data, event->length, JSON_DECODE_ANY, NULL);
+        value = json_text_load((const char *)event->data, event->length, NULL);
     json_object_set_new(form->key ? cell->result : json_object_get(cell->result, "extra"),
                         form->key ?: event->mime,
                         value ?: json_from_bytes(event->data, event->length));
@@ -133,19 +134,33 @@ static void finish(struct request *request, const thaw_eval_event *event)
     request->is_finished = true;
 }
 
+/* No keepalive: one SDK takes its timeout from the silence. */
+static int32_t wait_for_cell(struct request *request, thaw_error *error)
+{
+    const struct cell *cell = request->state;
+    int32_t status = request_wait(request, thaw_eval_fd(cell->eval), -1, GUEST_TIMEOUT_MS, error);
+    if (status != THAW_E_TIMEOUT)
+        return status;
+    if (check_guest_answers(request, error) != THAW_OK) {
+        send_error(request, "SandboxNotAnswering", json_from_text(error->message), json_string(""));
+        request->is_finished = true;
+    }
+    return THAW_OK;
+}
+
 int32_t relay_cell(struct request *request, thaw_error *error)
 {
     struct cell *cell = request->state;
     thaw_eval_event event = {.size = sizeof event};
     int32_t status = thaw_eval_read(cell->eval, 0, &event, error);
-    /* No keepalive: one SDK takes its timeout from the silence. */
     if (status == THAW_E_TIMEOUT)
-        return request_wait(request, thaw_eval_fd(cell->eval), -1, THAW_FOREVER, error);
+        return wait_for_cell(request, error);
     CLI_TRY(status);
 
     bool is_form = event.type == THAW_EVAL_VALUE || event.type == THAW_EVAL_DISPLAY;
     if (cell->result && (!is_form || event.item != cell->item)) {
-        add_json_line(&request->output, cell->result);
+        json_text_add_line(&request->output, cell->result, JSON_ENSURE_ASCII);
+        json_decref(cell->result);
         cell->result = NULL;
     }
     if (is_form)

@@ -59,18 +59,12 @@ static json_t *describe(const char *id, const char *directory)
                      json_from_text(directory));
 }
 
-static void ignore(void *context, const thaw_file_info *info)
-{
-    (void)context, (void)info;
-}
-
 int32_t create_context(struct request *request, thaw_error *error)
 {
     AUTO_TEXT char *directory = NULL;
     CLI_TRY(check_language(request, error));
     CLI_TRY(resolve_path(request, text_of(request->body, "cwd"), &directory, error));
-    AUTO_TEXT char *inside = join_path(directory, ".");
-    CLI_TRY(thaw_file_stat(request->sandbox, inside, NULL, ignore, NULL, error));
+    CLI_TRY(check_is_directory(request, directory, NULL, error));
     char id[ID_LENGTH + 1];
     random_id(id);
     request->reply = describe(id, directory);

@@ -4,6 +4,9 @@
 #include "tools/server/request.h"
 
 #define ENTRIES_MAX 100000
+/* From this version on, the Python SDK is known to read isSymlink. */
+#define PYTHON_SDK "e2b-python-sdk/"
+#define PYTHON_SDK_WITH_TARGET_TYPES PYTHON_SDK "2.68"
 
 struct listing {
     const char *directory;
@@ -30,6 +33,41 @@ static json_t *describe(const thaw_file_info *info, const char *path)
     return entry;
 }
 
+static void ignore(void *context, const thaw_file_info *info)
+{
+    (void)context, (void)info;
+}
+
+int32_t check_is_directory(const struct request *request, const char *path,
+                           const thaw_file_options *options, thaw_error *error)
+{
+    AUTO_TEXT char *inside = join_path(path, ".");
+    return thaw_file_stat(request->sandbox, inside, options, ignore, NULL, error);
+}
+
+/* A client that ignores isSymlink would no longer see that the entry is a link. */
+static bool wants_target_types(const struct request *request)
+{
+    const char *agent = request_header(request, "User-Agent") ?: "";
+    return strncmp(agent, PYTHON_SDK, strlen(PYTHON_SDK)) == 0 &&
+           strverscmp(agent, PYTHON_SDK_WITH_TARGET_TYPES) >= 0;
+}
+
+/* Gives a link its target's type, unless it leads nowhere or into a loop. */
+static int32_t set_target_type(const struct request *request, json_t *entry, thaw_error *error)
+{
+    if (!json_is_true(json_object_get(entry, "isSymlink")) || !wants_target_types(request))
+        return THAW_OK;
+    thaw_file_options options = file_options(request, 0);
+    int32_t status = check_is_directory(request, text_of(entry, "path"), &options, error);
+    if (status == THAW_OK)
+        json_object_set_new(entry, "type", json_string("FILE_TYPE_DIRECTORY"));
+    /* ENOTDIR and ELOOP share this code. */
+    else if (status == THAW_E_INVALID && strstr(error->message, ": Not a directory"))
+        json_object_set_new(entry, "type", json_string("FILE_TYPE_FILE"));
+    return status == THAW_E_TIMEOUT ? status : THAW_OK;
+}
+
 struct lookup {
     const char *path;
     json_t *reply;
@@ -45,8 +83,9 @@ static int32_t reply_with_entry(struct request *request, const char *path, thaw_
 {
     thaw_file_options options = file_options(request, 0);
     request->reply = allocated(json_object());
-    return thaw_file_stat(request->sandbox, path, &options, set_entry,
-                          &(struct lookup){path, request->reply}, error);
+    CLI_TRY(thaw_file_stat(request->sandbox, path, &options, set_entry,
+                           &(struct lookup){path, request->reply}, error));
+    return set_target_type(request, json_object_get(request->reply, "entry"), error);
 }
 
 /* An empty path would mean the home directory, which nobody wants to remove or move by a slip. */
@@ -152,6 +191,8 @@ int32_t list_directory(struct request *request, thaw_error *error)
                 CLI_TRY(status);
         }
     }
+    for (size_t i = 0; i < total; i++)
+        CLI_TRY(set_target_type(request, json_array_get(entries, i), error));
     request->reply = json_pack("{s:o}", "entries", sorted_by_path(entries));
     return THAW_OK;
 }

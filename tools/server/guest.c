@@ -5,6 +5,7 @@
 
 #define PASSWD_MAX MEBIBYTE
 #define PASSWD_LINE_MAX 4096
+#define SECOND_CHANCE_MS 10000
 
 static char *named_user(const struct request *request)
 {
@@ -30,6 +31,27 @@ int32_t enter_sandbox(struct request *request, thaw_error *error)
     request->user = named_user(request);
     if (!request->user && request->has_e2b_user)
         request->user = allocated(strdup(E2B_USER));
+    return THAW_OK;
+}
+
+static void ignore_command(void *context, const thaw_process_info *info)
+{
+    (void)context, (void)info;
+}
+
+int32_t check_guest_answers(struct request *request, thaw_error *error)
+{
+    /* Any other failure reaches the caller through its own stream. */
+    if (thaw_process_list(request->sandbox, ignore_command, NULL, GUEST_TIMEOUT_MS, error) !=
+        THAW_E_TIMEOUT)
+        return THAW_OK;
+    /* A long save keeps the guest frozen, so it gets another chance when none is under way. */
+    CLI_TRY(record_take_turn(request->record, error));
+    int32_t status =
+        thaw_process_list(request->sandbox, ignore_command, NULL, SECOND_CHANCE_MS, error);
+    record_end_turn(request->record);
+    if (status == THAW_E_TIMEOUT)
+        return cli_fail(error, THAW_E_TIMEOUT, "the sandbox has stopped answering");
     return THAW_OK;
 }
 
@@ -87,17 +109,13 @@ int32_t resolve_path(struct request *request, const char *path, char **resolved,
 {
     if (!path)
         path = "";
-    if (strcmp(path, "~") == 0 || strcmp(path, ".") == 0)
-        path = "";
-    else if (strncmp(path, "~/", 2) == 0 || strncmp(path, "./", 2) == 0)
+    if (strcmp(path, "~") == 0 || strncmp(path, "~/", 2) == 0)
         path += 1 + strspn(path + 1, "/");
     AUTO_TEXT char *home = NULL;
     if (*path != '/')
         CLI_TRY(find_home(request, &home, error));
-    if (*path)
-        *resolved = home ? join_path(home, path) : allocated(strdup(path));
-    else
-        *resolved = allocated(strdup(home ?: "."));
+    AUTO_TEXT char *joined = home ? join_path(home, path) : NULL;
+    *resolved = clean_path(joined ?: path);
     return THAW_OK;
 }
 

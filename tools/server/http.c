@@ -210,11 +210,31 @@ static int32_t check_size(const struct request *request, uint64_t length, thaw_e
                     request->route->receive ? "--max-upload" : "--max-request");
 }
 
+/* Only here is the URL still encoded. Afterwards a NUL would silently cut a name short. */
+static void *on_url(void *unused, const char *url, struct MHD_Connection *connection)
+{
+    (void)unused;
+    struct request *request = allocated(calloc(1, sizeof *request));
+    request->connection = connection;
+    request->has_nul_in_url = url && strstr(url, "%00");
+    return request;
+}
+
+static int32_t admit(struct request *request, const char *method, const char *path, uint64_t length,
+                     thaw_error *error)
+{
+    CLI_TRY(route_request(request, method, path, error));
+    if (request->has_nul_in_url)
+        return cli_refuse(error, "a path or a name must not hold a NUL character");
+    return check_size(request, length, error);
+}
+
 static enum MHD_Result begin(struct request *request, const char *method, const char *path)
 {
     thaw_error *error = &request->failure;
     uint64_t length = strtoull(request_header(request, "Content-Length") ?: "", NULL, 10);
-    error->code = route_request(request, method, path, error) ?: check_size(request, length, error);
+    request->has_begun = true;
+    error->code = admit(request, method, path, length, error);
     restart_timeout(request);
     bool is_hopeless = length > body_limit(request) + DISCARD_MAX;
     bool awaits_consent = request_header(request, "Expect");
@@ -268,13 +288,10 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
                                   const char *method, const char *version, const char *bytes,
                                   size_t *length, void **slot)
 {
-    (void)unused, (void)version;
+    (void)unused, (void)connection, (void)version;
     struct request *request = *slot;
-    if (!request) {
-        *slot = request = allocated(calloc(1, sizeof *request));
-        request->connection = connection;
+    if (!request->has_begun)
         return begin(request, method, path);
-    }
     thaw_error *error = &request->failure;
     bool is_last = *length == 0;
     request->received += *length;
@@ -339,6 +356,7 @@ int32_t http_start(thaw_error *error)
         {MHD_OPTION_CONNECTION_TIMEOUT, STRANGER_SECONDS, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
         {MHD_OPTION_THREAD_STACK_SIZE, THREAD_STACK_SIZE, NULL},
+        {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)on_url, NULL},
         {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_end, NULL},
         {MHD_OPTION_END, 0, NULL},
     };

@@ -37,6 +37,8 @@ struct route {
 struct request {
     struct MHD_Connection *connection;
     const struct route *route;
+    bool has_nul_in_url;
+    bool has_begun;
     bool is_authorized;
     char *segment; /* what the '*' stands for */
     char *target;  /* the id of the sandbox whose token came */
@@ -94,10 +96,19 @@ int32_t route_request(struct request *request, const char *method, const char *p
 /* Sets `record`, `machine`, `sandbox` and `user`, after waking the sandbox if need be. */
 int32_t enter_sandbox(struct request *request, thaw_error *error);
 
-/* Starts `path` at the user's home, if it is relative or begins with '~'. */
+/* For a stream that has long been silent, and has no deadline. Fails if guest-init is stuck. */
+int32_t check_guest_answers(struct request *request, thaw_error *error);
+
+/* Cleans `path`, and starts it at the user's home if it is relative or begins with '~'. */
 int32_t resolve_path(struct request *request, const char *path, char **resolved, thaw_error *error);
 char *join_path(const char *directory, const char *name);
 thaw_file_options file_options(const struct request *request, uint32_t flags);
+
+/* ---- filesystem.c ---- */
+
+/* Follows links. */
+int32_t check_is_directory(const struct request *request, const char *path,
+                           const thaw_file_options *options, thaw_error *error);
 
 /* ---- contexts.c ---- */
 

@@ -265,5 +265,5 @@ int32_t relay_command(struct request *request, thaw_error *error)
     if (status != THAW_E_TIMEOUT)
         return status;
     add_frame(&request->output, FRAME_MESSAGE, wrap("keepalive", json_object()));
-    return THAW_OK;
+    return poll_ms == THAW_FOREVER ? check_guest_answers(request, error) : THAW_OK;
 }

@@ -7,6 +7,8 @@
 #define PIECE_SIZE (64 << 10)
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 #define MULTIPART "multipart/form-data"
+/* Node, the browsers and curl begin a boundary with a dash, and httpx with a hexadecimal digit. */
+#define WHATWG_BOUNDARY "boundary=-"
 
 struct upload {
     struct MHD_PostProcessor *form; /* NULL if the body is the file itself */
@@ -62,6 +64,8 @@ static int32_t begin_file(struct request *request, const char *name, thaw_error 
     CLI_TRY(finish_file(upload, error));
     if (!*name)
         return cli_refuse(error, "the upload has no path");
+    if (name[strlen(name) - 1] == '/')
+        return cli_refuse(error, "the path of a file must not end with '/'");
     CLI_TRY(resolve_path(request, name, &path, error));
     CLI_TRY(thaw_file_create(request->sandbox, path, &options, &upload->file, error));
     upload->length = 0;
@@ -105,6 +109,19 @@ static int32_t write_gzip(struct upload *upload, const char *bytes, size_t lengt
     return THAW_OK;
 }
 
+static int32_t begin_part(struct request *request, const char *escaped, thaw_error *error)
+{
+    const char *path = request_query(request, "path");
+    if (path && json_array_size(request->reply))
+        return cli_refuse(error, "an upload with a 'path' takes only one file");
+    if (path)
+        return begin_file(request, path, error);
+    bool is_whatwg = strstr(request_header(request, "Content-Type"), WHATWG_BOUNDARY);
+    AUTO_TEXT char *name = NULL;
+    CLI_TRY(decode_form_name(escaped, is_whatwg, &name, error));
+    return begin_file(request, name, error);
+}
+
 static int32_t take_part(struct request *request, const char *name, const char *bytes,
                          uint64_t offset, size_t length, thaw_error *error)
 {
@@ -113,7 +130,7 @@ static int32_t take_part(struct request *request, const char *name, const char *
     if (!upload->file || (offset == 0 && (upload->length || strcmp(name, upload->name) != 0))) {
         free(upload->name);
         upload->name = allocated(strdup(name));
-        CLI_TRY(begin_file(request, request_query(request, "path") ?: name, error));
+        CLI_TRY(begin_part(request, name, error));
     }
     return write_piece(upload, bytes, length, error);
 }

@@ -71,7 +71,7 @@ int32_t relay_watch(struct request *request, thaw_error *error)
     if (status != THAW_E_TIMEOUT)
         return status;
     add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:{}}", "keepalive"));
-    return THAW_OK;
+    return check_guest_answers(request, error);
 }
 
 static void drop(struct watcher **place)

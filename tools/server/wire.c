@@ -139,6 +139,64 @@ bool matches_metadata(const json_t *metadata, const char *query)
     return true;
 }
 
+char *clean_path(const char *path)
+{
+    char *clean = allocated(calloc(1, strlen(path) + sizeof "."));
+    bool is_absolute = *path == '/';
+    char *start = stpcpy(clean, is_absolute ? "/" : ""), *end = start;
+    size_t removable = 0;
+    for (size_t length; *path; path += length + strspn(path + length, "/")) {
+        length = strcspn(path, "/");
+        bool goes_up = length == 2 && strncmp(path, "..", length) == 0;
+        if (goes_up && removable) {
+            end = memrchr(start, '/', end - start) ?: start;
+            removable--;
+        } else if (goes_up ? !is_absolute : strncmp(path, ".", length) != 0) {
+            if (end > start)
+                *end++ = '/';
+            end = mempcpy(end, path, length);
+            removable += !goes_up;
+        }
+    }
+    if (end == clean)
+        *end++ = '.';
+    *end = '\0';
+    return clean;
+}
+
+/* Neither SDK escapes '%' itself, so only the escapes that they write count. Otherwise -1. */
+static int escaped_character(const char *at, bool is_whatwg)
+{
+    if (at[0] != '%' || strspn(at + 1, "0123456789ABCDEF") < 2)
+        return -1;
+    int character = (int)strtol((char[]){at[1], at[2], '\0'}, NULL, 16);
+    if (character == '"' || character == '\r' || character == '\n')
+        return character;
+    return !is_whatwg && character < ' ' && character != '\033' ? character : -1;
+}
+
+int32_t decode_form_name(const char *escaped, bool is_whatwg, char **name, thaw_error *error)
+{
+    char *end = *name = allocated(calloc(1, strlen(escaped) + 1));
+    while (*escaped) {
+        int character = escaped_character(escaped, is_whatwg);
+        bool is_backslash = !is_whatwg && escaped[0] == '\\';
+        if (character == '\0')
+            return cli_refuse(error, "a path must not hold a NUL character");
+        /* libmicrohttpd has ended the name at the quote that this escapes. */
+        if (is_backslash && !escaped[1])
+            return cli_refuse(error, "a quote in a form's file name must be written as %%22");
+        if (character > 0) {
+            *end++ = (char)character;
+            escaped += strlen("%22");
+        } else {
+            escaped += is_backslash && escaped[1] == '\\';
+            *end++ = *escaped++;
+        }
+    }
+    return THAW_OK;
+}
+
 static bool holds_only_strings(json_t *container)
 {
     const char *key;

@@ -36,6 +36,16 @@ int32_t parse_time(const char *text, int64_t *ms, thaw_error *error);
 /* Whether `metadata` has each pair of "KEY=VALUE&...", whose parts are URL-encoded twice. */
 bool matches_metadata(const json_t *metadata, const char *query);
 
+/* Drops "." and needless slashes, and each ".." with the name before it, as E2B's agent does. */
+char *clean_path(const char *path);
+
+/*
+ * Undoes the escapes in a form's file name. Both SDKs write a quote and a line's end as %22, %0D
+ * and %0A. httpx, unlike the WHATWG's FormData, also escapes other control characters and
+ * backslashes.
+ */
+int32_t decode_form_name(const char *escaped, bool is_whatwg, char **name, thaw_error *error);
+
 enum field_kind {
     FIELD_TEXT,
     FIELD_SWITCH,
