@@ -17,8 +17,7 @@
 
 static atomic_int highest_marked = -1;
 
-/* Their numbers stay taken, so that a handle which the child frees closes nothing of the child's.
- */
+/* Their numbers stay taken, so that freeing a handle closes nothing of the child's own. */
 static void replace_marked(void)
 {
     int saved = errno;

@@ -25,7 +25,7 @@ static const struct {
     {"lifetime-ms", offsetof(struct limits, lifetime_ms), THAW_LIMIT_LIFETIME},
     {"idle-ms", offsetof(struct limits, idle_ms), THAW_LIMIT_IDLE},
     {"cpu-percent", offsetof(struct limits, cpu_percent), THAW_LIMIT_CPU_PERCENT},
-    {"required-jail", offsetof(struct limits, required_jail), THAW_LIMIT_REQUIRE_JAIL},
+    {SETTING_REQUIRED_JAIL, offsetof(struct limits, required_jail), THAW_LIMIT_REQUIRE_JAIL},
 };
 
 static int32_t check_machine(thaw_sandbox_options *options, thaw_error *error)

@@ -18,6 +18,7 @@
 #define KEY_LABEL_PREFIX "label."
 /* A named sandbox's own settings. They grant things, so no snapshot or export may carry them. */
 #define KEY_SETTING_PREFIX "setting."
+#define SETTING_REQUIRED_JAIL "required-jail"
 /* A setting: the state was copied from elsewhere, so the next open starts a new life. */
 #define SETTING_IS_COPY "is-copy"
 

@@ -74,8 +74,7 @@ uint32_t damage_find(const thaw_store *store, const struct entry *entry, const c
                      struct manifest *manifest)
 {
     uint32_t damage = THAW_DAMAGE_NONE;
-    /* A save may replace the state and remove its layers meanwhile, so damage gets a second look.
-     */
+    /* A save may replace the state and its layers meanwhile, so damage gets a second look. */
     for (;;) {
         uint64_t examined_id = manifest->id;
         manifest_close(manifest);

@@ -10,6 +10,7 @@
 #include "lib/template.h"
 
 #define STAT_BLOCK_SIZE 512
+#define DECIMAL 10
 
 static uint64_t stored_bytes(int directory)
 {
@@ -39,6 +40,13 @@ static void describe_default(const thaw_store *store, thaw_entry *described)
     described->saved_at = status.st_mtime;
 }
 
+static uint32_t required_jail_of(const struct manifest *manifest)
+{
+    const char *stored =
+        strings_get(CONST_STRINGS(manifest->metadata), KEY_SETTING_PREFIX SETTING_REQUIRED_JAIL);
+    return stored ? (uint32_t)strtoul(stored, NULL, DECIMAL) : 0;
+}
+
 static int32_t describe(const thaw_store *store, const char *name, thaw_entry *described,
                         thaw_error *error)
 {
@@ -61,6 +69,7 @@ static int32_t describe(const thaw_store *store, const char *name, thaw_entry *d
         described->disk_bytes = manifest.volumes[FIRST_DISK_VOLUME].size;
         described->stored_bytes = stored_bytes(entry.directory);
         described->saved_at = (int64_t)manifest.saved_at;
+        described->required_jail = required_jail_of(&manifest);
     }
     manifest_close(&manifest);
     described->kind = described->cpus || !is_readable ? THAW_KIND_SNAPSHOT : THAW_KIND_IMAGE;

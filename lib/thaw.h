@@ -165,9 +165,10 @@ typedef struct thaw_entry {
     uint32_t cpus;
     uint64_t memory_bytes;
     uint64_t disk_bytes;
-    uint64_t stored_bytes; /* on the host's disk, layers shared with others included */
-    int64_t saved_at;      /* seconds since 1970 */
-    uint32_t damage;       /* THAW_DAMAGE_ */
+    uint64_t stored_bytes;  /* on the host's disk, layers shared with others included */
+    int64_t saved_at;       /* seconds since 1970 */
+    uint32_t damage;        /* THAW_DAMAGE_ */
+    uint32_t required_jail; /* the THAW_JAIL_ bits that a sandbox keeps among its limits */
 } thaw_entry;
 
 typedef void (*thaw_entry_fn)(void *context, const thaw_entry *entry);

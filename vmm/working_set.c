@@ -138,8 +138,7 @@ void working_set_save_inherited(enum working_set set, struct decoder runs, struc
     put_record(set, encoder, &kept);
 }
 
-/* Fills KVM's own page tables too, so that the guest makes no exit at all. x86-64 has it from 6.11.
- */
+/* Fills KVM's own page tables too, so the guest makes no exit. x86-64 has it from 6.11. */
 static bool map_for_guest(const struct vm *vm, uint64_t offset, uint64_t length)
 {
     const struct memory_layout *layout = &vm->memory.layout;

@@ -52,6 +52,15 @@ def test_a_required_jail_rules_out_the_lab(cli):
         assert NOTICE not in refusal
 
 
+def test_so_does_one_that_a_sandbox_has_kept(cli):
+    line = ["create", "jailed", "--require-jail"]
+    cli(*(line if ON_HARDWARE else ["lab", "--", cli.path, *line]), status=0)
+    for line in ("exec jailed -- true", "eval jailed 1", "reboot jailed"):
+        refusal = cli(*line.split(), env={"THAW_LAB": "always"}, status=125).stderr
+        assert "the sandbox's --require-jail rules out the lab" in refusal
+    cli("rm", "jailed", status=0)
+
+
 def test_stored_state_needs_no_lab(cli, first_uses):
     for line in ("snapshot box kept", "fork box twin", "reset twin kept", "rm twin kept"):
         assert cli(*line.split(), env={"THAW_LAB": "always"}, status=0).stderr == ""

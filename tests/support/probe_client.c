@@ -11,6 +11,8 @@
 #include "lib/host_files.h"
 #include "tests/support/scratch_tree.h"
 
+#define CONSOLE_PAUSE_MS_MAX 128
+
 thaw_store *store;
 _Thread_local thaw_error error;
 static char folder[SCRATCH_PATH_SIZE];
@@ -118,13 +120,16 @@ uint64_t probe_counter(thaw_sandbox *sandbox)
 
 uint64_t probe_await_console(thaw_sandbox *sandbox, uint64_t length)
 {
-    for (deadline_t deadline = deadline_after_ms(PATIENCE_MS);; poll(NULL, 0, 1)) {
+    deadline_t deadline = deadline_after_ms(PATIENCE_MS);
+    /* Each look copies the console, which would starve the guest on the lab's one CPU. */
+    for (int pause_ms = 1;; pause_ms = MIN(2 * pause_ms, CONSOLE_PAUSE_MS_MAX)) {
         AUTO_FREE char *text = NULL;
         uint64_t found = 0;
         assert_ok(thaw_sandbox_console(sandbox, &text, &found, &error));
         if (found >= length)
             return found;
         ck_assert_msg(deadline_left_ms(deadline) > 0, "the console is silent");
+        poll(NULL, 0, pause_ms);
     }
 }
 

@@ -1,5 +1,4 @@
-/* A seccomp filter hands each call that can fail to the first thread, which lets it go on or not.
- */
+/* A seccomp filter hands each call that can fail to the first thread, which decides its fate. */
 #include "tests/support/syscall_faults.h"
 
 #include <linux/filter.h>

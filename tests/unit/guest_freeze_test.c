@@ -11,8 +11,7 @@
 static int events;
 static int pauses;
 
-/* Takes the place of the C library's. The tasks freeze during the third pause, if `events` is set.
- */
+/* Replaces the C library's. The tasks freeze during the third pause, if `events` is set. */
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int ppoll(struct pollfd *fds, nfds_t count, const struct timespec *timeout, const sigset_t *mask)
 {

@@ -15,8 +15,7 @@
 /* What one form costs in the result beside its bytes, so that empty ones add up too. */
 #define FORM_OVERHEAD 1024
 #define STOP_TIMEOUT_MS 30000
-/* Still more than the five seconds after which the guest kills an interpreter that will not stop.
- */
+/* Still more than the five seconds after which the guest kills a stubborn interpreter. */
 #define HURRIED_STOP_TIMEOUT_MS 8000
 #define STOP_SLICE_MS 250
 #define MAX_SAVED_FORMS 1000

@@ -78,6 +78,8 @@ int32_t rerun_in_lab(char **argv, thaw_error *error)
     /* Waiting is cheaper out here. The lab shares the store's locks, and takes the turn itself. */
     if (stored && thaw_store_stat(cli.store, stored, &entry, NULL) == THAW_OK &&
         entry.kind != THAW_KIND_IMAGE) {
+        if (cli.vm == NAMED_SANDBOX && entry.required_jail)
+            return refuse_lab("the sandbox's --require-jail", error);
         CLI_TRY(wait_until_free(stored, error));
         CLI_TRY(rehearse(error));
     }

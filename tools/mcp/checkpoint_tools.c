@@ -76,8 +76,7 @@ static int32_t choose_start_name(struct checkpoint *new, thaw_error *error)
     return thaw_store_remove(cli.store, new->stored, 0, error);
 }
 
-/* After a crash, a named sandbox comes back as it was last saved, and not as the session found it.
- */
+/* After a crash, a named sandbox comes back as last saved, and not as the session found it. */
 static bool source_can_change(void)
 {
     const char *source = cli.name ?: cli.machine.from;

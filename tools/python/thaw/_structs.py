@@ -57,6 +57,7 @@ class Entry(Sized):
         ("stored_bytes", c_uint64),
         ("saved_at", c_int64),
         ("damage", c_uint32),
+        ("required_jail", c_uint32),
     )
 
 

@@ -17,11 +17,14 @@ from ._handle import Handle, Resource
 from ._values import Duration, Size, StrPath, from_text, text
 from ._waiting import in_slices, interruptibly
 from .errors import CorruptError, NotFoundError
+from .host import Jail
 from .options import Options, to_native
 from .process import Command, to_argv
 
 if TYPE_CHECKING:
     from typing import Unpack
+
+_NO_LAYERS = Jail(0)
 
 
 class Kind(enum.IntEnum):
@@ -54,6 +57,7 @@ class Entry:
     stored_bytes: int
     saved_at: int
     damage: Damage = Damage.NONE
+    required_jail: Jail = _NO_LAYERS
 
 
 def _entry(found: _structs.Entry) -> Entry:
@@ -68,6 +72,7 @@ def _entry(found: _structs.Entry) -> Entry:
         stored_bytes=found.stored_bytes,
         saved_at=found.saved_at,
         damage=Damage(found.damage),
+        required_jail=Jail(found.required_jail),
     )
 
 
