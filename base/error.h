@@ -19,6 +19,9 @@
 #define fail_errno(error, ...) failure_code(error_set_errno(error, __VA_ARGS__))
 #define fail_no_memory(error) fail(error, THAW_E_SYSTEM, "out of memory")
 
+/* What EAGAIN means when a thread or a process is started. */
+#define TASK_LIMIT_REACHED "the host's limit on tasks is reached (pids.max, TasksMax or ulimit -u)"
+
 __attribute__((format(printf, 3, 4))) int32_t error_set(thaw_error *error, int32_t code,
                                                         const char *format, ...);
 __attribute__((format(printf, 2, 3))) int32_t error_set_errno(thaw_error *error, const char *format,

@@ -319,10 +319,9 @@ static int32_t turn_on(struct audit *audit, uint32_t flags, int *file, uint64_t 
     record_number(&record, "version", LOG_VERSION);
     record_text(&record, "parent", parent);
     add_own(on, &record);
-    if (ready)
-        errno = start_thread(&on->thread, run, on);
-    if (!ready || errno) {
-        int32_t status = fail_errno(error, "cannot start the behaviour log");
+    int32_t status = ready ? start_thread(&on->thread, run, on, error)
+                           : fail_errno(error, "cannot start the behaviour log");
+    if (status != THAW_OK) {
         free_on(on);
         return status;
     }

@@ -95,7 +95,7 @@ void helper_close(struct helper *helper)
     struct helper *copy = malloc(sizeof *copy);
     if (copy)
         *copy = *helper;
-    if (copy && start_thread(&thread, reap_and_free, copy) == 0) {
+    if (copy && start_thread(&thread, reap_and_free, copy, NULL) == THAW_OK) {
         pthread_detach(thread);
     } else {
         free(copy);

@@ -179,6 +179,8 @@ int32_t helper_exec(const struct helper_program *program, pid_t *pid, int *pidfd
         TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)started, &how, WEXITED));
         close(started);
     }
+    if (result == -EAGAIN)
+        return fail(error, THAW_E_LIMIT, "cannot start %s: " TASK_LIMIT_REACHED, program->name);
     const char *cause = strerrordesc_np(result < 0 ? (int)-result : child.failure);
     if (child.cgroup_refused)
         return fail(error, THAW_E_UNSUPPORTED, "cannot start %s in the cgroup %s: %s",

@@ -151,8 +151,7 @@ static int32_t start_pool(thaw_pool *pool, const thaw_sandbox_options *options, 
                       deadline_from_option(options->timeout_ms, START_TIMEOUT_MS), &first, error));
     pool->snapshot = snapshot_retain(first->origin);
     TRY(add_member(pool, first, error));
-    errno = start_thread(&pool->thread, keep_full, pool);
-    return errno ? fail_errno(error, "cannot start a pool's thread") : THAW_OK;
+    return start_thread(&pool->thread, keep_full, pool, error);
 }
 
 int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options, uint32_t count,

@@ -6,7 +6,7 @@
 
 #define THREAD_STACK_SIZE (512 * KIB)
 
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+int32_t start_thread(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error)
 {
     pthread_attr_t attributes;
     sigset_t all;
@@ -18,7 +18,10 @@ int start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
     int failure = pthread_create(thread, &attributes, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     pthread_attr_destroy(&attributes);
-    return failure;
+    if (failure == EAGAIN)
+        return fail(error, THAW_E_LIMIT, "cannot start a thread: " TASK_LIMIT_REACHED);
+    errno = failure;
+    return failure ? fail_errno(error, "cannot start a thread") : THAW_OK;
 }
 
 struct timespec wall_time_of(deadline_t deadline)

@@ -9,8 +9,8 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-/* Starts a thread that takes none of the caller's signals. Returns an errno value. */
-int start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+/* Starts a thread that takes none of the caller's signals. */
+int32_t start_thread(pthread_t *thread, void *(*run)(void *), void *argument, thaw_error *error);
 
 /* A deadline as the timed calls of pthreads take it. */
 struct timespec wall_time_of(deadline_t deadline);

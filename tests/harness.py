@@ -1,6 +1,7 @@
 """What every Python test may import: where the build is, and a way to run its CLI."""
 
 import os
+import selectors
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,14 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 BUILD = CHECKOUT / os.environ.get("THAW_BUILD", "build")
 SUPPORT = BUILD / "lib/thaw"
 SOAK = os.environ.get("THAW_SOAK") == "1"
+
+
+def await_readable(*files, timeout=None):
+    """Those that are ready. select() would refuse a descriptor above 1023."""
+    with selectors.PollSelector() as selector:
+        for file in files:
+            selector.register(file, selectors.EVENT_READ)
+        return [key.fileobj for key, _ in selector.select(timeout)]
 
 
 class Cli:

@@ -19,6 +19,16 @@ static void look_later(struct power_off *power_off, int64_t delay_ms)
         timerfd_settime(power_off->timer, 0, &when, NULL);
 }
 
+/* After a power-off that the machine cannot do, Linux may idle on, but without its devices. */
+static bool has_reset_devices(struct vm *vm)
+{
+    struct device *first = vm->devices[0];
+    pthread_mutex_lock(&first->lock);
+    bool is_live = device_is_live(first);
+    pthread_mutex_unlock(&first->lock);
+    return !is_live;
+}
+
 static void look(struct watch *watch, uint32_t events)
 {
     (void)events;
@@ -26,7 +36,7 @@ static void look(struct watch *watch, uint32_t events)
     struct vm *vm = power_off->vm;
     bool was_running = vm->is_running;
     vcpus_pause(vm);
-    if (arch_has_halted(vm))
+    if (has_reset_devices(vm) || arch_has_halted(vm))
         report_end(THAW_E_STOPPED, "the guest powered off");
     if (was_running)
         vcpus_resume(vm);

@@ -11,7 +11,6 @@
 
 #define KICK_SIGNAL SIGUSR1
 #define THREAD_STACK_SIZE (256 * KIB)
-#define TASK_LIMIT_REACHED "the host's limit on tasks is reached (pids.max, TasksMax or ulimit -u)"
 
 /* Returns whether there was any memory that KVM did not know of. */
 static bool register_all_memory(struct vm *vm)

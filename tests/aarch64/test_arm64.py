@@ -1,7 +1,6 @@
 """What only arm64 has: its kernel formats, its device tree and its registers."""
 
 import gzip
-import select
 import signal
 import struct
 import subprocess
@@ -10,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import thaw
-from harness import BUILD, SUPPORT
+from harness import BUILD, SUPPORT, await_readable
 
 WATCHDOG = 120
 KERNEL = (SUPPORT / "kernel").read_bytes()
@@ -105,6 +104,6 @@ def test_a_vcpu_that_is_off_can_be_forked_and_psci_powers_off():
     with thaw.Sandbox(cpus=2, memory="128M", kernel_args="maxcpus=1") as box, box.fork()[0] as copy:
         assert sh(copy, "nproc") == "1\n"
         with copy.start("echo o >/proc/sysrq-trigger; sleep 600"):
-            assert select.select([copy], [], [], WATCHDOG)[0]
+            assert await_readable(copy, timeout=WATCHDOG)
         with pytest.raises(thaw.Error, match="powered off"):
             copy.check()

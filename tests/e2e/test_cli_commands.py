@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import json
 import os
-import select
 import signal
 import subprocess
 import termios
@@ -14,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SOAK, SUPPORT
+from harness import SOAK, SUPPORT, await_readable
 
 numbers = itertools.count()
 
@@ -104,7 +103,7 @@ def test_ctrl_c_reaches_the_command_and_leaves_nothing(cli, original, thaw_home)
     (monitor,) = map(os.pidfd_open, children_of(running.pid))
     os.killpg(running.pid, signal.SIGINT)
     assert (running.communicate()[0], running.returncode) == ("caught\n", 7)
-    select.select([monitor], [], [])
+    await_readable(monitor)
     os.close(monitor)
     assert set(thaw_home.rglob("*")) <= stored
 

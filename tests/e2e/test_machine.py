@@ -69,7 +69,10 @@ def test_a_guests_end_is_an_error_with_its_last_words(key, cpus):
 
 def test_a_program_that_prints_the_kernels_last_words_ends_nothing():
     with thaw.Sandbox() as box:
-        sh(box, "echo 'reboot: Power down' >/dev/console; echo '<0>reboot: System halted' >/dev/kmsg")
+        sh(
+            box,
+            "echo 'reboot: Power down' >/dev/console; echo '<0>reboot: System halted' >/dev/kmsg",
+        )
         assert sh(box, "sleep 0.5; echo alive") == "alive\n"
         assert "reboot: Power down" in box.console()
 

@@ -381,6 +381,7 @@ def test_the_command_line(cli, world, tmp_path):
 def test_mcp_obeys_the_operators_rules_and_tells_the_model(cli, world):
     arguments = {"command": f"curl -fsS {WWW}; curl -fs {API}"}
     call = {
+        "jsonrpc": "2.0",
         "id": 1,
         "method": "tools/call",
         "params": {"name": "run_command", "arguments": arguments},

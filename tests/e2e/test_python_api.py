@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import os
 import resource
-import select
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import thaw
+from harness import await_readable
 from thaw import aio
 
 
@@ -217,7 +217,7 @@ def test_ctrl_c_ends_a_call_that_cannot_be_sliced_and_close_ends_the_rest():
         with pytest.raises(KeyboardInterrupt):
             threading.Timer(0.2, interrupt_main_thread).start()
             paused.processes(timeout=None)
-    select.select([monitor], [], [])
+    await_readable(monitor)
     os.close(monitor)
     with pytest.raises(thaw.InvalidError, match="closed"):
         paused.run("true")
@@ -259,7 +259,7 @@ def test_a_killed_program_leaves_no_helper_and_no_lock_with_its_worker():
         program.kill()
     try:
         for helper in monitor, gateway:
-            select.select([helper], [], [])
+            await_readable(helper)
         thaw.Store().remove("py-orphan", timeout=0)
     finally:
         signal.pidfd_send_signal(worker, signal.SIGKILL)

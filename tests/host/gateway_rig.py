@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import select
 import socket
 import ssl
 import struct
@@ -14,7 +13,7 @@ import time
 
 import pytest
 
-from harness import SUPPORT
+from harness import SUPPORT, await_readable
 from namespace import AS_USER
 from world import NO_SUCH_NAME, RESOLVER, TYPE_A, wire_name
 
@@ -70,7 +69,7 @@ class Gateway:
     def _carry_frames(self, tap):
         with contextlib.suppress(ConnectionError):
             while True:
-                ready, _, _ = select.select([tap, self.frames], [], [])
+                ready = await_readable(tap, self.frames)
                 if tap in ready:
                     self.frames.send(os.read(tap, FRAME_MAX))
                 if self.frames in ready:

@@ -122,7 +122,7 @@ def test_what_is_no_log_is_refused(cli, tmp_path, content, reason):
     ("options", "reason"),
     [
         (["--allow", "a.test,www.*.test"], "cannot understand the network rule 'www.*.test'"),
-        (["--allow", "a.test,"], "empty"),
+        (["--allow", "a.test,:"], "cannot understand the network rule ':'"),
         (["--secret", "THAW_UNSET@a.test"], "the secret THAW_UNSET has no value"),
         (["--secret", "KEY=hush@a.test"], "put the value in the variable"),
         (["--secret", "hush"], "NAME@HOST"),

@@ -18,7 +18,8 @@ def run_deps(tmp_path, **scripts):
         script.write_text(f"#!/bin/sh\n{body}\n")
         script.chmod(0o755)
     command = [CHECKOUT / "scripts/deps.sh"]
-    return subprocess.run(command, env={"PATH": tmp_path}, capture_output=True, text=True)
+    variables = {"PATH": tmp_path, "HOME": tmp_path}
+    return subprocess.run(command, env=variables, capture_output=True, text=True)
 
 
 def test_without_apt_the_error_says_what_to_supply(tmp_path):

@@ -11,7 +11,8 @@ def test_the_report_describes_the_host_and_holds_nothing_private(cli, tmp_path):
     text = cli("doctor", "--report", env=variables).stdout
     report = json.loads(text)
     assert "private" not in text
-    assert (report["store"]["path"], report["store"]["names"]) == ("~/store", 1)
+    assert report["store"]["path"] == "~/store"
+    assert report["store"]["names"] == len(["python", "private-project"])
     assert report["kernel"] == os.uname().release
     assert report["host"]["architecture"] == os.uname().machine
     assert {"glibc", "distribution", "memory", "page_size"} <= set(report["host"])

@@ -46,7 +46,11 @@ def test_the_lab_can_be_ruled_out(cli, first_uses, variables):
 
 
 def test_a_required_jail_rules_out_the_lab(cli):
-    for line in ("run --require-jail -- true", "create jailed --require-jail", "mcp --require-jail"):
+    for line in (
+        "run --require-jail -- true",
+        "create jailed --require-jail",
+        "mcp --require-jail",
+    ):
         refusal = cli(*line.split(), env={"THAW_LAB": "always"}, status=125).stderr
         assert "--require-jail rules out the lab" in refusal
         assert NOTICE not in refusal

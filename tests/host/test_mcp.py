@@ -167,7 +167,7 @@ def message(method, params, **more):
     return {"jsonrpc": "2.0", "method": method, "params": params, **more}
 
 
-def call(number, name, **arguments):
+def call(number, name, /, **arguments):
     return message("tools/call", {"name": name, "arguments": arguments}, id=number)
 
 

@@ -4,9 +4,9 @@
 #include "tools/server/request.h"
 
 #define ENTRIES_MAX 100000
-/* From this version on, the Python SDK is known to read isSymlink. */
-#define PYTHON_SDK "e2b-python-sdk/"
-#define PYTHON_SDK_WITH_TARGET_TYPES PYTHON_SDK "2.68"
+/* The Python SDK's calls name only its RPC library. Each SDK with this version reads isSymlink. */
+#define PYTHON_SDK "connectrpc/"
+#define PYTHON_SDK_WITH_TARGET_TYPES PYTHON_SDK "0.12.1"
 
 struct listing {
     const char *directory;

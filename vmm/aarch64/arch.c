@@ -120,14 +120,11 @@ void arch_interrupt(struct vm *vm, uint32_t line)
     ioctl(vm->fd, KVM_IRQ_LINE, &edge);
 }
 
-/* A halted Linux spins, so the sign is that it has reset its devices. A power-off goes by PSCI. */
+/* A halted Linux spins, which looks like work. A power-off goes by PSCI. */
 bool arch_has_halted(struct vm *vm)
 {
-    struct device *first = vm->devices[0];
-    pthread_mutex_lock(&first->lock);
-    bool is_live = device_is_live(first);
-    pthread_mutex_unlock(&first->lock);
-    return !is_live;
+    (void)vm;
+    return false;
 }
 
 /* KVM handles the GIC, the timer and PSCI, and reports the guest's end as a system event. */
