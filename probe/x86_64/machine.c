@@ -41,7 +41,7 @@ void machine_print(char letter)
     __asm__ volatile("outb %0, %1" : : "a"(letter), "d"((uint16_t)SERIAL_PORT) : "rcx");
 }
 
-/* Neither this fault nor the double fault has a handler, which makes a triple fault. */
+/* Ring 0 answers an invalid opcode with a triple fault. */
 void machine_crash(void)
 {
     __builtin_trap();

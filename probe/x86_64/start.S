@@ -8,6 +8,7 @@
 #define OUT_INSTRUCTION 0xee
 #define TASK_SIZE 104
 
+#define INVALID_OPCODE 6
 #define PROTECTION_FAULT 13
 #define DEVICE_VECTOR 32
 #define TIMER_VECTOR 33
@@ -54,6 +55,7 @@ start:
     mov $top_table, %rax
     mov %rax, %cr3
     split_address task, gdt+TASK_SEGMENT+2, gdt+TASK_SEGMENT+4
+    set_gate INVALID_OPCODE, on_crash
     set_gate PROTECTION_FAULT, on_request
     set_gate DEVICE_VECTOR, on_device
     set_gate TIMER_VECTOR, on_timer
@@ -98,6 +100,11 @@ halt:
     cli
     iretq
 
+/* With no handler left, a fault becomes a triple fault. */
+on_crash:
+    lidt empty_idt_pointer
+    ud2
+
 on_timer:
     incq machine_ticks
 on_device:
@@ -114,6 +121,9 @@ gdt_pointer:
 idt_pointer:
     .word 16 * (TIMER_VECTOR + 1) - 1
     .quad idt
+empty_idt_pointer:
+    .word 0
+    .quad 0
     .balign 16
 task:
     .long 0

@@ -9,7 +9,7 @@ import thaw
 ROUNDS = 10
 
 # Each process changes its mappings while a thread of its own uses them on the other vCPU, so the
-# vCPUs keep interrupting each other. A lost interrupt hangs, and a stale TLB entry gives a wrong sum.
+# vCPUs keep interrupting each other. A lost interrupt hangs, and a stale TLB gives a wrong sum.
 BUSY = """
 import hashlib, mmap, os, threading
 
