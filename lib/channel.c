@@ -141,7 +141,7 @@ int32_t channel_read_answer(struct channel *channel, deadline_t deadline, struct
 
 int32_t channel_expect_ok(struct channel *channel, deadline_t deadline, thaw_error *error)
 {
-    struct guest_frame frame;
+    struct guest_frame frame = {0};
     TRY(channel_read_answer(channel, deadline, &frame, error));
     return frame.type == GUEST_OK ? THAW_OK : channel_nonsense(error);
 }

@@ -59,7 +59,7 @@ static int32_t open_boot_files(const thaw_store *store, const thaw_sandbox_optio
 static int32_t add_disk(struct manifest *manifest, const thaw_disk *given, thaw_error *error)
 {
     thaw_disk disk;
-    int fd;
+    int fd = -1;
     TRY(API_READ(&disk, given, error));
     if (!disk.path || disk.mode > THAW_DISK_WRITE_THROUGH)
         return fail(error, THAW_E_INVALID, "a disk needs a path and a known mode");

@@ -9,7 +9,7 @@
 #include "base/string_list.h"
 
 #define RECORD_PREFIX "install-"
-#define READ_SIZE (256 * KIB)
+#define READ_SIZE (32 * KIB)
 #define HEXADECIMAL 16
 
 /* Stored as "VERSION STAMP FOLDER", in the file "install-KIND-" and a checksum of the folder. */
@@ -46,10 +46,10 @@ static int32_t add_version(const char *path, uint32_t *version, thaw_error *erro
 
 static int32_t add_contents(const char *path, uint32_t *stamp, thaw_error *error)
 {
-    AUTO_FREE uint8_t *buffer = malloc(READ_SIZE);
+    uint8_t buffer[READ_SIZE];
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t length = -1;
-    while (buffer && fd >= 0 && (length = TEMP_FAILURE_RETRY(read(fd, buffer, READ_SIZE))) > 0)
+    while (fd >= 0 && (length = TEMP_FAILURE_RETRY(read(fd, buffer, READ_SIZE))) > 0)
         *stamp = (uint32_t)crc32(*stamp, buffer, (uInt)length);
     return length == 0 ? THAW_OK : fail_errno(error, "cannot read %s", path);
 }

@@ -172,14 +172,9 @@ static bool matches(const struct checksums *checksums, uint32_t block, const uin
     return is_zeros;
 }
 
-static int32_t verify_blocks(const struct layer *layer, const struct checksums *checksums,
-                             uint32_t block, uint32_t end, thaw_error *error)
+static int32_t compare_blocks(const struct layer *layer, const struct checksums *checksums,
+                              uint32_t block, uint32_t end, uint8_t *buffer, thaw_error *error)
 {
-    if (checksums->is_absent)
-        return THAW_OK;
-    AUTO_FREE uint8_t *buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
-    if (!buffer)
-        return fail_no_memory(error);
     while ((block = next_to_check(layer, checksums, block, end)) < end) {
         uint32_t count = MIN(COPY_BLOCKS, end - block);
         TRY(read_blocks(layer, buffer, block, count, error));
@@ -191,6 +186,19 @@ static int32_t verify_blocks(const struct layer *layer, const struct checksums *
         }
     }
     return THAW_OK;
+}
+
+static int32_t verify_blocks(const struct layer *layer, const struct checksums *checksums,
+                             uint32_t block, uint32_t end, thaw_error *error)
+{
+    if (checksums->is_absent)
+        return THAW_OK;
+    uint8_t *buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
+    if (!buffer)
+        return fail_no_memory(error);
+    int32_t status = compare_blocks(layer, checksums, block, end, buffer, error);
+    free(buffer);
+    return status;
 }
 
 int32_t layer_verify(const struct layer *layer, bool *has_checksums, uint64_t *checked_bytes,
