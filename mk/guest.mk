@@ -18,8 +18,8 @@ $(GUEST_OBJ)/uapi:
 
 $(GUEST_OBJ)/init.debug: $(GUEST_OBJ)/guest-init/main.o $(GUEST_OBJ)/guest-init.a \
 		$(patsubst %.c,$(GUEST_OBJ)/%.o,$(wildcard base/guest_wire*.c))
-	$(call show,LINK) $(CC) $(COMMON_LDFLAGS) -o $@ -static-pie -nostdlib $(MUSL_LIB)/rcrt1.o \
-		$(MUSL_LIB)/crti.o $(inputs) $(MUSL_LIB)/libc.a -lgcc $(MUSL_LIB)/crtn.o
+	$(call show,LINK) $(CC) $(filter-out -pthread,$(COMMON_LDFLAGS)) -o $@ -static-pie -nostdlib \
+		$(MUSL_LIB)/rcrt1.o $(MUSL_LIB)/crti.o $(inputs) $(MUSL_LIB)/libc.a -lgcc $(MUSL_LIB)/crtn.o
 $(GUEST_OBJ)/init: $(GUEST_OBJ)/init.debug
 	$(call show,STRIP) $(OBJCOPY) --strip-all $< $@
 

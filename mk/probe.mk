@@ -4,7 +4,7 @@ PROBE_SOURCES := $(wildcard probe/*.c probe/$(ARCH)/*.c probe/$(ARCH)/*.S)
 PROBE_ADDRESS_x86_64 := 0x200000
 PROBE_ADDRESS_aarch64 := 0x80200000
 PROBE_FLAGS := -O2 -ffreestanding -fno-pic -fno-stack-protector -fno-asynchronous-unwind-tables \
-	-fno-tree-loop-distribute-patterns -mgeneral-regs-only -nostdlib -static -no-pie \
+	-mgeneral-regs-only -nostdlib -static \
 	$(if $(filter aarch64,$(ARCH)),-mno-outline-atomics) \
 	-Wl,-e,start,--build-id=none,-z,noseparate-code,-Ttext-segment=$(PROBE_ADDRESS_$(ARCH))
 

@@ -66,8 +66,8 @@ static int32_t filter_system_calls(thaw_error *error)
         SCMP_SYS(exit_group),
     };
     scmp_filter_ctx filter = must_have(seccomp_init(SCMP_ACT_ERRNO(EPERM)));
-    int result =
-        seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1, SCMP_A1(SCMP_CMP_LE, F_SETFL));
+    int result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
+                                  SCMP_A1(SCMP_CMP_LE, F_SETFL, 0));
     for (size_t i = 0; i < COUNT_OF(allowed) && result == 0; i++)
         result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
     if (result == 0)
