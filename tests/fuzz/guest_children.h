@@ -25,7 +25,8 @@
 /* Replaces execvp. It returns only to say that the program cannot be run. */
 static void stand_in(char *const argv[]);
 
-extern uint8_t __start___sancov_cntrs[], __stop___sancov_cntrs[];
+void __real___sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *end);
+void __wrap___sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *end);
 pid_t __real_fork(void), __wrap_fork(void);
 int __wrap_execvp(const char *program, char *const argv[]);
 noreturn void __real__exit(int status), __wrap__exit(int status);
@@ -43,9 +44,17 @@ static struct {
     int pidfds[CHILDREN_MAX];
 } forked;
 
-static size_t counter_count(void)
+static struct {
+    uint8_t *counters;
+    size_t count;
+} coverage;
+
+/* Naming the linker's own symbols for the counters would hide them from libFuzzer. */
+void __wrap___sanitizer_cov_8bit_counters_init(uint8_t *start, uint8_t *end)
 {
-    return (size_t)(__stop___sancov_cntrs - __start___sancov_cntrs);
+    coverage.counters = start;
+    coverage.count = (size_t)(end - start);
+    __real___sanitizer_cov_8bit_counters_init(start, end);
 }
 
 /* The sanitizer puts red zones between the counters of different files. */
@@ -127,7 +136,7 @@ pid_t __wrap_fork(void)
 int __wrap_execvp(const char *program, char *const argv[])
 {
     (void)program;
-    merge_counters(shared->counters, __start___sancov_cntrs, counter_count());
+    merge_counters(shared->counters, coverage.counters, coverage.count);
     stand_in(argv);
     return -1;
 }
@@ -135,16 +144,16 @@ int __wrap_execvp(const char *program, char *const argv[])
 noreturn void __wrap__exit(int status)
 {
     if (forked.is_child)
-        merge_counters(shared->counters, __start___sancov_cntrs, counter_count());
+        merge_counters(shared->counters, coverage.counters, coverage.count);
     __real__exit(status);
 }
 
 static void confine_children_to(const char *root)
 {
     forked.root = root;
-    shared = mmap(NULL, sizeof *shared + counter_count(), PROT_READ | PROT_WRITE,
+    shared = mmap(NULL, sizeof *shared + coverage.count, PROT_READ | PROT_WRITE,
                   MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    if (shared == MAP_FAILED)
+    if (shared == MAP_FAILED || coverage.count == 0)
         abort();
 }
 
@@ -179,8 +188,8 @@ static void end_children(void)
         close(forked.pidfds[i]);
     }
     forked.count = 0;
-    merge_counters(__start___sancov_cntrs, shared->counters, counter_count());
-    memset(shared->counters, 0, counter_count());
+    merge_counters(coverage.counters, shared->counters, coverage.count);
+    memset(shared->counters, 0, coverage.count);
     if (shared->fault[0]) {
         fprintf(stderr, "%s\n", shared->fault);
         abort();
