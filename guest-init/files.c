@@ -176,13 +176,9 @@ static int remove_one(const char *path, const struct stat *info, int kind, struc
 
 static void remove_file(struct file_job *job)
 {
-    char path[PATH_MAX];
-    const char *objection = tree_path_to_remove(job->path, path);
-    if (objection)
-        job_refuse(job, EINVAL, "remove", job->path, objection);
     int result = job->flags & GUEST_FILE_RECURSIVE
-                     ? nftw(path, remove_one, REMOVE_DEPTH_MAX, FTW_DEPTH | FTW_PHYS)
-                     : remove(path);
+                     ? nftw(job->path, remove_one, REMOVE_DEPTH_MAX, FTW_DEPTH | FTW_PHYS)
+                     : remove(job->path);
     job_require(job, result == 0, "remove", job->path);
     job_say(job, GUEST_OK);
 }

@@ -126,7 +126,12 @@ int32_t thaw_file_move(thaw_sandbox *sandbox, const char *from, const char *to,
 int32_t thaw_file_remove(thaw_sandbox *sandbox, const char *path, const thaw_file_options *options,
                          thaw_error *error)
 {
+    /* Here, and not in the guest, so that it holds for the guest-init of every snapshot. */
+    char trimmed[PATH_MAX] = "";
+    const char *objection = path && *path ? tree_path_to_remove(path, trimmed) : NULL;
+    if (objection)
+        return fail(error, THAW_E_INVALID, "cannot remove %.200s: %s", path, objection);
     AUTO_FILE_CALL struct file_call call = {
-        .type = GUEST_REMOVE, .name = "file_remove", .path = path};
+        .type = GUEST_REMOVE, .name = "file_remove", .path = path ? trimmed : NULL};
     return file_call_complete(&call, sandbox, options, error);
 }

@@ -82,13 +82,14 @@ END_TEST
 
 START_TEST(a_traceback_shows_only_the_cells)
 {
-    CELL("def f():\n    raise ValueError('bad')");
-    thaw_eval *eval = begin((thaw_eval_options){.code = "f()"});
+    /* Not a plain call, which only some versions of Python underline. */
+    CELL("class Bad:\n    def __bool__(self):\n        raise ValueError('bad')\nbad = Bad()");
+    thaw_eval *eval = begin((thaw_eval_options){.code = "not bad"});
     OK(thaw_eval_read(eval, WATCHDOG_MS, &event, &error));
     ck_assert_str_eq((const char *)event.data,
                      "Traceback (most recent call last):\n"
-                     "  File \"<cell 2>\", line 1, in <module>\n    f()\n"
-                     "  File \"<cell 1>\", line 2, in f\n    raise ValueError('bad')\n"
+                     "  File \"<cell 2>\", line 1, in <module>\n    not bad\n"
+                     "  File \"<cell 1>\", line 3, in __bool__\n    raise ValueError('bad')\n"
                      "ValueError: bad\n");
     finish(eval);
     ck_assert(strstr(CELL("1 +"), "{SyntaxError:"));
