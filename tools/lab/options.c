@@ -27,7 +27,7 @@ static const char usage[] =
     "  --arch ARCH      amd64 or arm64 (default: " LAB_OWN_ARCH ")\n"
     "  --kernel SERIES  6.1 for the stock kernel of Debian 12, or 6.12\n"
     "  --clock CLOCK    wall, or instructions to count a nanosecond for each (default: wall)\n"
-    "  --cpus N         emulated CPUs, from 1 to 8; more than one is unreliable (default: 1)\n"
+    "  --cpus N         emulated CPUs, from 1 to 8 (default: 1)\n"
     "\n"
     "Examples:\n"
     "  thaw lab -- thaw doctor\n"
