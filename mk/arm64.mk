@@ -34,24 +34,24 @@ $(BUILD)/tests/aarch64/vectors: $(OBJ)/tests/aarch64/vectors.o
 	$(LINK) -static $(inputs)
 endif
 
-.PHONY: test-arm64 test-arm64-short arm64-needs arm64-c-tests lint-arm64
-arm64-needs: arm64-probe-needs e2e-needs
+.PHONY: test-arm64 test-arm64-short arm64-needs arm64-c-tests arm64-probe-tests lint-arm64
+arm64-needs: arm64-sysroot e2e-needs
 	@+$(ARM64_MAKE) e2e-needs
 # The sanitizers do not work with the lab's page size.
 arm64-c-tests: arm64-needs
 	@+$(ARM64_MAKE) SANITIZE= THREAD_TESTS= unit-needs kvm-needs
+arm64-probe-tests: arm64-needs
+	@+$(ARM64_MAKE) SANITIZE= $(addprefix $(ARM64_BUILD)/tests/kvm/,host_kernel_test snapshot_test)
 test-arm64: $(if $(T),,arm64-c-tests)
+test-arm64-short: arm64-probe-tests
 # make test-arm64 [T='tests/e2e/test_files.py -k copy']
 test-arm64 test-arm64-short: test-%: arm64-needs
 	$(RUN_TESTS) $* $(if $(T),--pytest $(T))
 
 # Without the guest kernel and the root, which take most of the cross build's time.
-.PHONY: test-arm64-probe arm64-probe-needs probe-needs
-probe-needs: $(BUILD)/bin/thaw $(addprefix $(BUILD)/tests/kvm/,host_kernel_test snapshot_test)
-arm64-probe-needs: arm64-sysroot all $$(PYTHON_TOOLS)
-	@+$(ARM64_MAKE) SANITIZE= probe-needs
-test-arm64-probe: arm64-probe-needs
-	$(RUN_TESTS) arm64-probe
+.PHONY: arm64-programs
+arm64-programs: arm64-sysroot
+	@+$(ARM64_MAKE) $(addprefix $(ARM64_BUILD)/,bin/thaw lib/thaw/thaw-vmm lib/thaw/probe)
 
 # `make lint` cannot parse the other architecture's files, as it has no headers for them.
 lint-arm64: arm64-sysroot

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from fnmatch import fnmatch
 from functools import cache
 from pathlib import Path
 
@@ -31,7 +32,12 @@ LAB_SCRATCH = "/dev/scratch"  # A disk of its own in each lab, much faster than 
 NOT_IN_ARM64_LAB = ["installed"]
 ARM64_PROBE_TESTS = ["host_kernel_test", "snapshot_test"]
 
+# One program for all of these, so that their labs share a store and make its template once.
+FRONT_ENDS = "tests/host/test_server_*.py", "tests/host/test_mcp.py"
+
 OLD_KERNEL = "6.1"
+# Where the host has no KVM, the other KVM tests run on the old kernel alone.
+KVM_TESTS_FOR_EACH_KERNEL = ["host_kernel_test"]
 OLD_KERNEL_E2E = ["tests/e2e/test_hosts.py"]
 PARALLEL_E2E = ["tests/parallel"]
 
@@ -41,6 +47,11 @@ def host_kvm() -> str:
     """One of hardware, software and none."""
     doctor = subprocess.run([THAW, "doctor", "--json"], stdout=subprocess.PIPE, check=False)
     return str(json.loads(doctor.stdout)["kvm"])
+
+
+def is_brief() -> bool:
+    """With no KVM at all everything needs the lab, so the slowest tests are left to the soak."""
+    return host_kvm() == "none" and not SOAK
 
 
 def as_host_user(user: int) -> list[str]:
@@ -94,7 +105,10 @@ def unit_jobs() -> list[Job]:
 
 
 def kvm_jobs() -> list[Job]:
-    tests = programs("tests/kvm/*_test.c") + programs("tests/kvm/*_threads_test.c", BUILD / "tsan")
+    tests = programs("tests/kvm/*_test.c")
+    if is_brief():
+        tests = [test for test in tests if test.name in KVM_TESTS_FOR_EACH_KERNEL]
+    tests += programs("tests/kvm/*_threads_test.c", BUILD / "tsan")
     prefix = with_linux_kvm(os.getuid()) if tests and host_kvm() == "none" else []
     return [check_job(program, prefix) for program in tests]
 
@@ -149,7 +163,9 @@ def count_by_file(tests: list[str]) -> Counter[str]:
 
 def host_jobs() -> list[Job]:
     files = count_by_file(collect("tests/host", "-m", "not root"))
-    jobs = [pytest_job(file, [], [file, "-m", "not root"]) for file in files]
+    shared = [file for file in files if any(fnmatch(file, pattern) for pattern in FRONT_ENDS)]
+    jobs = [pytest_job("tests/host: servers", [], [*shared, "-m", "not root"])]
+    jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files if file not in shared]
     if needing_root := collect("tests/host", "-m", "root"):
         prefix = [] if os.getuid() == ROOT else with_linux_kvm(ROOT)
         jobs.append(pytest_job("tests/host as root", prefix, needing_root))
@@ -191,16 +207,13 @@ def e2e_jobs() -> list[Job]:
     return jobs
 
 
-def arm64_probe_jobs() -> list[Job]:
-    """These need neither the guest kernel nor the default image."""
-    tests = [ARM64_BUILD / "tests/kvm" / name for name in ARM64_PROBE_TESTS]
-    jobs = [check_job(program, in_arm64_lab()) for program in tests]
-    return [*jobs, pytest_job("tests/cross", [], ["tests/cross"])]
-
-
 def short_arm64_jobs() -> list[Job]:
-    linux = pytest_job("arm64: a short part", in_arm64_lab(), ["tests/aarch64"])
-    return [linux, *arm64_probe_jobs()]
+    tests = [ARM64_BUILD / "tests/kvm" / name for name in ARM64_PROBE_TESTS]
+    return [
+        pytest_job("arm64: a short part", in_arm64_lab(), ["tests/aarch64"]),
+        *(check_job(program, in_arm64_lab()) for program in tests),
+        pytest_job("tests/cross", [], ["tests/cross"]),
+    ]
 
 
 def arm64_jobs() -> list[Job]:
@@ -232,11 +245,7 @@ TIERS = {
     "fuzz": fuzz_jobs,
 }
 SOAK_TIERS = {"parallel": parallel_jobs}
-CROSS_TIERS = {
-    "arm64": arm64_jobs,
-    "arm64-short": short_arm64_jobs,
-    "arm64-probe": arm64_probe_jobs,
-}
+CROSS_TIERS = {"arm64": arm64_jobs, "arm64-short": short_arm64_jobs}
 
 
 def main() -> int:
@@ -254,6 +263,9 @@ def main() -> int:
         parser.error(f"no such tier: {', '.join(unknown)}")
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if is_brief():
+        os.environ["THAW_BRIEF"] = "1"
+        print("note: this host has no KVM, so the tests marked slow are left to `make soak`")
     tiers = options.tiers or (TIERS | SOAK_TIERS if SOAK else TIERS)
     jobs = [job for tier in tiers for job in known[tier]()]
     print(f"running {len(jobs)} test programs; their logs grow in {LOGS}", flush=True)

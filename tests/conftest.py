@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, CHECKOUT, SOAK, SUPPORT, Cli
+from harness import BRIEF, BUILD, CHECKOUT, SOAK, SUPPORT, Cli
 
-WATCHDOG_SECONDS = 3600 if SOAK else 400
+WATCHDOG_SECONDS = 3 * 3600 if SOAK else 400
 
 
 class TapReporter:
@@ -37,10 +37,14 @@ def pytest_configure(config):
         config.pluginmanager.register(TapReporter(config))
 
 
+def is_left_out(item):
+    marks = {mark.name for mark in item.iter_markers()}
+    return ("soak" in marks and not SOAK) or ("slow" in marks and BRIEF)
+
+
 def pytest_collection_modifyitems(config, items):
-    if not SOAK:
-        config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("soak")])
-        items[:] = [item for item in items if not item.get_closest_marker("soak")]
+    config.hook.pytest_deselected(items=[item for item in items if is_left_out(item)])
+    items[:] = [item for item in items if not is_left_out(item)]
     for item in items:
         item.add_marker(pytest.mark.timeout(WATCHDOG_SECONDS))
 

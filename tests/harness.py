@@ -9,6 +9,7 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 BUILD = CHECKOUT / os.environ.get("THAW_BUILD", "build")
 SUPPORT = BUILD / "lib/thaw"
 SOAK = os.environ.get("THAW_SOAK") == "1"
+BRIEF = os.environ.get("THAW_BRIEF") == "1"
 
 
 def await_readable(*files, timeout=None):

@@ -2,8 +2,10 @@
 
 import pytest
 
+CPU_COUNTS = [pytest.param(1, id="1cpu"), pytest.param(2, id="2cpus", marks=pytest.mark.slow)]
 
-@pytest.fixture(scope="module", params=[1, 2], ids=["1cpu", "2cpus"])
+
+@pytest.fixture(scope="module", params=CPU_COUNTS)
 def cpus(request):
     """Runs a test, or a module's shared sandbox, with one vCPU and then with two."""
     return request.param

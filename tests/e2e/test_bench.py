@@ -64,6 +64,7 @@ def test_nothing_is_left_behind(probe_run):
     assert {path.name for path in probe_run[0].iterdir()} == {"run.json", "run.svg"}
 
 
+@pytest.mark.slow
 def test_linux_rows_and_peers_that_are_missing_or_broken(cli):
     measured = {"true/warm", "numpy/warm", "vsock/out", "net/tap-in", "net/gateway-out"}
     peers = ("true/qemu-warm", "true/firecracker-cold", "--firecracker=false")

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from harness import BUILD, CHECKOUT
 
 
@@ -26,6 +28,7 @@ def test_go_survives_its_threads_ending_and_a_killed_monitor():
     ]
 
 
+@pytest.mark.slow
 def test_the_agent_loop_keeps_the_best_fork_of_each_turn():
     *turns, summary = lines_of(sys.executable, CHECKOUT / "examples/agent_loop.py", "2")
     assert [turn.endswith("1 failed") for turn in turns] == [n % 3 == 0 for n in range(1, 11)]

@@ -236,6 +236,7 @@ def test_another_kernel(cli):
     assert cli("lab", "--kernel", "6.1", "--", "uname", "-r", status=0).stdout.startswith("6.1.")
 
 
+@pytest.mark.slow
 def test_the_benchmark_can_count_instructions(cli):
     arguments = ("bench", "--json", "--clock=instructions", "--samples=1", "probe/warm")
     results = json.loads(cli(*arguments, env={"THAW_LAB": None}, status=0).stdout)
