@@ -5,6 +5,7 @@
 
 #define REFUSAL_ODDS 25
 #define STAT_BLOCK 512
+#define CHECKSUM_SIZE 8
 
 void fill_with_news(uint8_t *data, size_t length)
 {
@@ -26,7 +27,7 @@ static uint64_t blocks_owned(const struct volume *volume, uint64_t id)
     return owned;
 }
 
-/* But for the first, a layer's file is at most twice what is live in it, and a trailer. */
+/* But for the first, a layer's file is at most twice its live blocks, a table and a trailer. */
 static void check_space(const struct volume *volume)
 {
     /* In a memory file, a block that stands alone takes a whole host page. */
@@ -35,7 +36,8 @@ static void check_space(const struct volume *volume)
         struct stat file;
         uint64_t owned = blocks_owned(volume, volume->layers[i].id);
         REQUIRE(owned > 0 && fstat(volume->layers[i].fd, &file) == 0);
-        REQUIRE(i == 0 || (uint64_t)file.st_blocks * STAT_BLOCK <= 2 * (owned + 1) * page);
+        uint64_t table = round_up(2 * owned * CHECKSUM_SIZE, page);
+        REQUIRE(i == 0 || (uint64_t)file.st_blocks * STAT_BLOCK <= (2 * owned + 1) * page + table);
     }
 }
 
