@@ -51,7 +51,7 @@ def host_kvm() -> str:
 
 def is_brief() -> bool:
     """With no KVM at all everything needs the lab, so the slowest tests are left to the soak."""
-    return host_kvm() == "none" and not SOAK
+    return not SOAK and not Path("/dev/kvm").exists()
 
 
 def as_host_user(user: int) -> list[str]:
@@ -164,7 +164,7 @@ def count_by_file(tests: list[str]) -> Counter[str]:
 def host_jobs() -> list[Job]:
     files = count_by_file(collect("tests/host", "-m", "not root"))
     shared = [file for file in files if any(fnmatch(file, pattern) for pattern in FRONT_ENDS)]
-    jobs = [pytest_job("tests/host: servers", [], [*shared, "-m", "not root"])]
+    jobs = [pytest_job("tests/host: servers", [], [*shared, "-m", "not root"])] if shared else []
     jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files if file not in shared]
     if needing_root := collect("tests/host", "-m", "root"):
         prefix = [] if os.getuid() == ROOT else with_linux_kvm(ROOT)
