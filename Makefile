@@ -31,7 +31,7 @@ CFLAGS ?= -O2 -g
 # CI sets WERROR. A newer compiler's new warning must not stop a user's build.
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla \
 	-Wformat-security -Wundef $(if $(WERROR),-Werror)
-LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Ilib -I$(BUILD)/generated
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -I. -Iinclude -I$(BUILD)/generated
 COMMON_CFLAGS = $(LANGUAGE) $(WARNINGS) -pthread -fPIC -fvisibility=hidden -ffunction-sections \
 	-fdata-sections -fstack-protector-strong -fstack-clash-protection -fdebug-prefix-map=$(CURDIR)=.
 COMMON_LDFLAGS := -pthread -Wl,--gc-sections,--as-needed,-z,relro,-z,now,-z,noexecstack
@@ -51,13 +51,14 @@ package_libs = $(if $(strip $(1)),$(shell $(PKG_CONFIG) --libs $(1)))
 PACKAGE_CFLAGS = $(eval PACKAGE_CFLAGS := \
 	$(patsubst -I%,-isystem %,$(shell $(PKG_CONFIG) --cflags $(PACKAGES))))$(PACKAGE_CFLAGS)
 
-# Each folder becomes an archive, without its main.c, so a program takes only what it uses.
-FOLDERS := tools lib gateway guest-init vmm devices snapshot base
+# Each of these becomes an archive, without its main.c, so a program takes only what it uses.
+CORE_FOLDERS := lib gateway guest-init vmm devices snapshot wire base
+FOLDERS := tools/cli tools/mcp tools/server tools/common dev/bench dev/lab image $(CORE_FOLDERS)
 OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
-subfolders = $(filter-out tools/python% %/__pycache__ $(addprefix %/,$(OTHER_ARCH)), \
-	$(patsubst %/.,%,$(wildcard $(1)/. $(1)/*/. $(1)/*/*/.)))
-sources = $(filter-out $(addsuffix /main.c,$(FOLDERS) tools/cli) $(NOT_IN_ARCHIVES), \
-	$(wildcard $(addsuffix /*.c,$(call subfolders,$(1)))))
+# A subfolder that has a main.c is a program of its own.
+subfolders = $(1) $(filter-out $(addprefix %/,$(OTHER_ARCH) __pycache__) \
+	$(patsubst %/main.c,%,$(wildcard $(1)/*/main.c)),$(patsubst %/.,%,$(wildcard $(1)/*/.)))
+sources = $(filter-out $(FOLDERS:=/main.c),$(wildcard $(addsuffix /*.c,$(call subfolders,$(1)))))
 objects = $(patsubst %.c,$(1)/%.o,$(call sources,$(2)))
 archives = $(patsubst %,$(1)/%.a,$(2))
 inputs = -Wl,--start-group $(filter %.o %.a,$^) -Wl,--end-group
@@ -90,10 +91,11 @@ check-packages:
 # The library
 
 SONAME := libthaw.so.1
-LIBTHAW_INPUTS = $(call objects,$(OBJ),lib) $(call archives,$(OBJ),snapshot base) lib/.
+LIBTHAW_INPUTS = $(call objects,$(OBJ),lib) $(call archives,$(OBJ),snapshot wire base) \
+	$(addsuffix /.,$(call subfolders,lib))
 SUPPORT_DIR_FLAG = -DTHAW_INSTALLED_SUPPORT_DIR='"$(PREFIX)/lib/thaw"'
 COMMON_CFLAGS += $(if $(filter $<,$(PREFIX_USERS)),$(SUPPORT_DIR_FLAG))
-PREFIX_USERS := $(shell grep -rls --include='*.c' THAW_INSTALLED_SUPPORT_DIR lib tools)
+PREFIX_USERS := $(shell grep -rls --include='*.c' THAW_INSTALLED_SUPPORT_DIR lib)
 $(PREFIX_USERS:%.c=$(OBJ)/%.o): $(OBJ)/prefix
 $(OBJ)/prefix: FORCE
 	$(call remember,$(PREFIX))
@@ -111,21 +113,20 @@ $(BUILD)/lib/libthaw.a: $$(LIBTHAW_INPUTS)
 
 # The programs
 
-$(BUILD)/bin/thaw: $(OBJ)/tools/cli/main.o $(OBJ)/tools.a $(BUILD)/lib/libthaw.so
+$(BUILD)/bin/thaw: $(OBJ)/tools/cli/main.o $(BUILD)/lib/libthaw.so \
+		$(call archives,$(OBJ),tools/cli tools/mcp dev/bench dev/lab tools/common base)
 	$(LINK) -pie $(inputs) -L$(BUILD)/lib -lthaw -Wl,-rpath,'$$ORIGIN/../lib' \
 		$(call package_libs,$(CLI_PACKAGES)) -lm
 
-VMM_FOLDERS := vmm devices snapshot base
+VMM_FOLDERS := vmm devices snapshot wire base
 $(SUPPORT)/thaw-vmm: $(OBJ)/vmm/main.o $(call archives,$(OBJ),$(VMM_FOLDERS))
 	$(LINK) -static-pie $(inputs) $(VMM_LIBS)
 
-$(SUPPORT)/thaw-gateway: $(OBJ)/gateway/main.o $(call archives,$(OBJ),gateway base)
+$(SUPPORT)/thaw-gateway: $(OBJ)/gateway/main.o $(call archives,$(OBJ),gateway wire base)
 	$(LINK) -pie $(inputs) $(call package_libs,$(GATEWAY_PACKAGES))
 
-all: $(if $(wildcard lib/*.c),$(BUILD)/lib/libthaw.so $(BUILD)/lib/libthaw.a)
-all: $(if $(wildcard tools/cli/main.c),$(BUILD)/bin/thaw)
-all: $(if $(wildcard vmm/main.c),$(SUPPORT)/thaw-vmm)
-all: $(if $(wildcard gateway/main.c),$(SUPPORT)/thaw-gateway)
+all: $(BUILD)/lib/libthaw.so $(BUILD)/lib/libthaw.a $(BUILD)/bin/thaw $(SUPPORT)/thaw-vmm \
+	$(SUPPORT)/thaw-gateway
 
 deps:
 	@scripts/deps.sh

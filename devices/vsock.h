@@ -2,8 +2,8 @@
 #ifndef DEVICES_VSOCK_H
 #define DEVICES_VSOCK_H
 
-#include "base/monitor_wire.h"
 #include "devices/device.h"
+#include "wire/monitor.h"
 
 #define VSOCK_GUEST_CID 3
 #define VSOCK_HOST_CID 2

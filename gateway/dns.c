@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "gateway/card.h"
 #include "gateway/dns_message.h"
 #include "gateway/names.h"
+#include "gateway/nic.h"
 #include "gateway/report.h"
 #include "gateway/resolver.h"
 

@@ -4,8 +4,8 @@
 
 #include <arpa/nameser.h>
 
-#include "base/net_rule.h"
-#include "gateway/buffer.h"
+#include "base/buffer.h"
+#include "wire/net_rule.h"
 
 struct dns_query {
     uint8_t start[NS_HFIXEDSZ + NS_MAXCDNAME + NS_QFIXEDSZ]; /* the header and the question */

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "base/net_rule.h"
+#include "wire/net_rule.h"
 
 #define TLS_RECORD_HANDSHAKE 0x16
 #define TLS_MAJOR_VERSION 3

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/net_policy.h"
 #include "base/util.h"
+#include "wire/net_policy.h"
 
 #define CRLF "\r\n"
 #define BLANKS " \t"

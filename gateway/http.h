@@ -2,8 +2,8 @@
 #ifndef GATEWAY_HTTP_H
 #define GATEWAY_HTTP_H
 
-#include "base/net_rule.h"
-#include "gateway/buffer.h"
+#include "base/buffer.h"
+#include "wire/net_rule.h"
 
 #define HTTP_HEAD_MAX 65536
 #define HTTP_HEADERS_MAX 256

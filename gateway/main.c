@@ -5,12 +5,11 @@
 #include <string.h>
 
 #include "base/confine.h"
-#include "base/gateway_wire.h"
 #include "base/string_list.h"
-#include "gateway/card.h"
 #include "gateway/dns.h"
 #include "gateway/jail.h"
 #include "gateway/names.h"
+#include "gateway/nic.h"
 #include "gateway/poller.h"
 #include "gateway/report.h"
 #include "gateway/resolver.h"
@@ -18,6 +17,7 @@
 #include "gateway/tcp.h"
 #include "gateway/tls.h"
 #include "gateway/udp.h"
+#include "wire/gateway.h"
 
 #define FRAMES_PER_TURN 64
 #define FLUSH_MS 500

@@ -5,7 +5,7 @@
 #ifndef GATEWAY_NAMES_H
 #define GATEWAY_NAMES_H
 
-#include "gateway/buffer.h"
+#include "base/buffer.h"
 #include "gateway/packet.h"
 #include "gateway/policy.h"
 

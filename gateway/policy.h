@@ -2,7 +2,7 @@
 #ifndef GATEWAY_POLICY_H
 #define GATEWAY_POLICY_H
 
-#include "base/net_policy.h"
+#include "wire/net_policy.h"
 
 /* What the guest asked for: a name, or else an address. */
 struct destination {

@@ -1,7 +1,7 @@
 #include "gateway/poller.h"
 
+#include "base/buffer.h"
 #include "base/util.h"
-#include "gateway/buffer.h"
 
 static struct buffer slots;
 static deadline_t earliest;

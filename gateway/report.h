@@ -2,10 +2,10 @@
 #ifndef GATEWAY_REPORT_H
 #define GATEWAY_REPORT_H
 
-#include "base/audit_record.h"
+#include "base/buffer.h"
 #include "base/clock.h"
-#include "gateway/buffer.h"
 #include "gateway/policy.h"
+#include "wire/audit_record.h"
 
 void report_open(int events_fd);
 bool report_is_on(void);

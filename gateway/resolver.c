@@ -6,8 +6,8 @@
 
 #include <ares.h>
 
+#include "base/buffer.h"
 #include "base/util.h"
-#include "gateway/buffer.h"
 #include "gateway/poller.h"
 
 /* Their successors are missing from the c-ares of Debian 12. */

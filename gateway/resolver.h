@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 
 #include "base/clock.h"
-#include "base/net_policy.h"
+#include "wire/net_policy.h"
 
 #define LOOKUP_ADDRESSES_MAX 16
 

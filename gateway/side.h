@@ -5,7 +5,7 @@
 #include <openssl/ssl.h>
 #include <stdbool.h>
 
-#include "gateway/buffer.h"
+#include "base/buffer.h"
 
 /* Reading stops while this much waits for the other side. */
 #define SIDE_QUEUE_MAX 131072

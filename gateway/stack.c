@@ -4,10 +4,10 @@
 #include <stdio.h>
 #include <sys/socket.h>
 
-#include "base/gateway_wire.h"
 #include "base/string_list.h"
-#include "gateway/card.h"
+#include "gateway/nic.h"
 #include "gateway/poller.h"
+#include "wire/gateway.h"
 
 /* Their successors are missing from the libslirp of Debian 12. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"

@@ -5,8 +5,8 @@
 #ifndef GATEWAY_STACK_H
 #define GATEWAY_STACK_H
 
-#include "base/net_policy.h"
 #include "gateway/packet.h"
+#include "wire/net_policy.h"
 
 typedef void (*stack_output_fn)(const struct packet *segment);
 

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "gateway/card.h"
 #include "gateway/dial.h"
 #include "gateway/names.h"
+#include "gateway/nic.h"
 #include "gateway/poller.h"
 #include "gateway/relay.h"
 #include "gateway/report.h"

@@ -6,9 +6,9 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
-#include "base/gateway_wire.h"
 #include "base/io.h"
 #include "gateway/report.h"
+#include "wire/gateway.h"
 
 #define DAY (24L * 60 * 60)
 /* Well before now, as a guest's clock may be a little behind. */

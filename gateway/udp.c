@@ -5,8 +5,8 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "gateway/card.h"
 #include "gateway/dial.h"
+#include "gateway/nic.h"
 #include "gateway/poller.h"
 #include "gateway/report.h"
 

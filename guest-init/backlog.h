@@ -2,7 +2,7 @@
 #ifndef GUEST_INIT_BACKLOG_H
 #define GUEST_INIT_BACKLOG_H
 
-#include "base/guest_wire.h"
+#include "wire/guest.h"
 
 /* How much a background command keeps of what nobody has seen. Older output is dropped. */
 #define BACKLOG_KEPT_MAX (256U << 10)

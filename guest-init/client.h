@@ -2,8 +2,8 @@
 #ifndef GUEST_INIT_CLIENT_H
 #define GUEST_INIT_CLIENT_H
 
-#include "base/guest_wire.h"
 #include "guest-init/events.h"
+#include "wire/guest.h"
 
 struct client {
     struct source socket;

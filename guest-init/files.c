@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 
 #include "base/clock.h"
-#include "base/guest_wire_tree.h"
 #include "base/util.h"
 #include "guest-init/accounts.h"
 #include "guest-init/file_job.h"
+#include "wire/guest_tree.h"
 
 #define FILE_MODE 0644
 #define DIRECTORY_MODE 0755

@@ -4,7 +4,7 @@
 
 #include <stdnoreturn.h>
 
-#include "base/guest_wire.h"
+#include "wire/guest.h"
 
 /* What the process writes to `report` if it fails. A successful exec just closes that. */
 struct launch_failure {

@@ -2,7 +2,7 @@
 #ifndef GUEST_INIT_MACHINE_H
 #define GUEST_INIT_MACHINE_H
 
-#include "base/guest_wire.h"
+#include "wire/guest.h"
 
 /* Ends the guest, with one line on the console, unless `succeeded`. errno gives the cause. */
 void boot_require(bool succeeded, const char *action, const char *object);

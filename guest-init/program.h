@@ -2,9 +2,9 @@
 #ifndef GUEST_INIT_PROGRAM_H
 #define GUEST_INIT_PROGRAM_H
 
-#include "base/guest_wire.h"
 #include "guest-init/child.h"
 #include "guest-init/launch.h"
+#include "wire/guest.h"
 
 #define PROGRAM_OUTPUTS 2
 

@@ -6,8 +6,8 @@
 #ifndef GUEST_INIT_TERMINAL_EOF_H
 #define GUEST_INIT_TERMINAL_EOF_H
 
-#include "base/guest_wire.h"
 #include "guest-init/events.h"
+#include "wire/guest.h"
 
 enum terminal_state {
     TERMINAL_HAS_INPUT,

@@ -24,7 +24,7 @@ from typing import Any
 LINK_FD, SOURCE_FD = 3, 4
 OWN_FILE = "<thaw>"
 
-# From base/guest_wire.h.
+# From wire/guest.h.
 HEADER = struct.Struct("<II")
 NUMBER = struct.Struct("<Q")
 CHUNK_SIZE = 64 << 10

@@ -56,4 +56,4 @@ arm64-programs: arm64-sysroot
 # `make lint` cannot parse the other architecture's files, as it has no headers for them.
 lint-arm64: arm64-sysroot
 	@+$(ARM64_MAKE) FILE_CFLAGS='--target=aarch64-linux-gnu --sysroot=$(SYSROOT)' \
-		$(patsubst %.c,$(ARM64_BUILD)/lint/%.tidy,$(wildcard */aarch64/*.c))
+		$(patsubst %.c,$(ARM64_BUILD)/lint/%.tidy,$(wildcard */aarch64/*.c */*/aarch64/*.c))

@@ -17,7 +17,7 @@ $(GUEST_OBJ)/uapi:
 		$(firstword $(wildcard $(LINUX_INCLUDE)/$(ARCH)-linux-gnu/asm) $(LINUX_INCLUDE)/asm) $@
 
 $(GUEST_OBJ)/init.debug: $(GUEST_OBJ)/guest-init/main.o $(GUEST_OBJ)/guest-init.a \
-		$(patsubst %.c,$(GUEST_OBJ)/%.o,$(wildcard base/guest_wire*.c))
+		$(patsubst %.c,$(GUEST_OBJ)/%.o,base/buffer.c $(wildcard wire/guest*.c))
 	$(call show,LINK) $(CC) $(filter-out -pthread,$(COMMON_LDFLAGS)) -o $@ -static-pie -nostdlib \
 		$(MUSL_LIB)/rcrt1.o $(MUSL_LIB)/crti.o $(inputs) $(MUSL_LIB)/libc.a -lgcc $(MUSL_LIB)/crtn.o
 $(GUEST_OBJ)/init: $(GUEST_OBJ)/init.debug
@@ -50,4 +50,4 @@ endif
 $(OBJ)/root.stamp: $(wildcard scripts/*_root.sh) $(call unless_present,$(ROOT_IMAGE))
 	$(call show,ROOT,$(ROOT_IMAGE)) scripts/build_root.sh $(ARCH) $(ROOT_IMAGE) && touch $@
 
-all: $(KERNELS) $(ROOT_IMAGE) $(if $(wildcard guest-init/main.c),$(SUPPORT)/initrd.cpio)
+all: $(KERNELS) $(ROOT_IMAGE) $(SUPPORT)/initrd.cpio

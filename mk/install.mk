@@ -1,12 +1,12 @@
 # `make install`, `make uninstall` and `make deb`.
 
-VERSION := $(shell sed -n 's/^.define THAW_VERSION "\(.*\)"/\1/p' lib/thaw.h)
+VERSION := $(shell sed -n 's/^.define THAW_VERSION "\(.*\)"/\1/p' include/thaw.h)
 DEBIAN_ARCH := $(subst x86_64,amd64,$(subst aarch64,arm64,$(ARCH)))
 DEB := $(BUILD)/thaw_$(VERSION)_$(DEBIAN_ARCH).deb
 .PHONY: install uninstall deb installed-for-tests deb-for-tests
 
 all: $(OBJ)/thaw.pc
-$(OBJ)/thaw.pc: mk/thaw.pc.in $(OBJ)/prefix lib/thaw.h $(wildcard mk/*.mk)
+$(OBJ)/thaw.pc: mk/thaw.pc.in $(OBJ)/prefix include/thaw.h $(wildcard mk/*.mk)
 	$(call show,SED) sed -e 's|@PREFIX@|$(PREFIX)|' -e 's|@VERSION@|$(VERSION)|' \
 		-e 's|@LIBS@|$(call package_libs,$(LIBTHAW_PACKAGES))|' $< >$@
 

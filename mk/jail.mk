@@ -2,9 +2,8 @@
 
 BUILD_CC ?= gcc
 FILTER_GENERATOR := $(BUILD)/generated/generate-filter
-NOT_IN_ARCHIVES += vmm/filter/generate.c
 
-$(FILTER_GENERATOR): vmm/filter/generate.c vmm/jail.h snapshot/private_pages.h
+$(FILTER_GENERATOR): vmm/filter/main.c vmm/jail.h snapshot/private_pages.h
 	$(call show,CC) $(BUILD_CC) $(LANGUAGE) $(WARNINGS) -o $@ $< -lseccomp
 $(BUILD)/generated/monitor_filter.inc: $(FILTER_GENERATOR)
 	$(call show,BPF) $< $(ARCH) >$@

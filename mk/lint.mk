@@ -12,7 +12,7 @@ PYTHON_FILES := $(filter %.py,$(FILES))
 SHELL_FILES = $(sort $(filter %.sh %.bash,$(FILES)) \
 	$(shell awk 'FNR == 1 && /^.!.*sh$$/ {print FILENAME} {nextfile}' $(FILES)))
 
-TIDY_FILES = $(filter-out $(foreach arch,$(OTHER_ARCH),vmm/$(arch)/% probe/$(arch)/% tests/$(arch)/%), \
+TIDY_FILES = $(filter-out $(foreach arch,$(OTHER_ARCH),$(addsuffix /$(arch)/%,vmm dev/probe tests)), \
 	$(filter %.c,$(C_FILES)))
 $(BUILD)/lint/%.tidy: %.c .clang-tidy tests/.clang-tidy | generated
 	$(call show,TIDY,$<) scripts/tidy.sh $@ $< $(LANGUAGE) $(PACKAGE_CFLAGS) $(SUPPORT_DIR_FLAG) \

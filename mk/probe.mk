@@ -1,6 +1,6 @@
-# The probe guest, for each architecture that has a folder in probe/.
+# The probe guest.
 
-PROBE_SOURCES := $(wildcard probe/*.c probe/$(ARCH)/*.c probe/$(ARCH)/*.S)
+PROBE_SOURCES := $(wildcard dev/probe/*.c) $(addprefix dev/probe/$(ARCH)/,machine.c start.S)
 PROBE_ADDRESS_x86_64 := 0x200000
 PROBE_ADDRESS_aarch64 := 0x80200000
 PROBE_FLAGS := -O2 -ffreestanding -fno-pic -fno-stack-protector -fno-asynchronous-unwind-tables \
@@ -8,7 +8,7 @@ PROBE_FLAGS := -O2 -ffreestanding -fno-pic -fno-stack-protector -fno-asynchronou
 	$(if $(filter aarch64,$(ARCH)),-mno-outline-atomics) \
 	-Wl,-e,start,--build-id=none,-z,noseparate-code,-Ttext-segment=$(PROBE_ADDRESS_$(ARCH))
 
-$(SUPPORT)/probe: $(PROBE_SOURCES) $(wildcard probe/*.h)
+$(SUPPORT)/probe: $(PROBE_SOURCES) $(wildcard dev/probe/*.h) wire/probe.h
 	$(call show,LINK) $(CC) $(LANGUAGE) $(WARNINGS) $(PROBE_FLAGS) -o $@ $(PROBE_SOURCES)
 
-all: $(if $(wildcard probe/$(ARCH)),$(SUPPORT)/probe)
+all: $(SUPPORT)/probe

@@ -2,11 +2,9 @@
 
 SERVER_PACKAGES := jansson libcrypto libmicrohttpd zlib
 PACKAGES += $(SERVER_PACKAGES)
-# Only the parsers are in the archive, for their fuzzer.
-SERVER_SOURCES := $(filter-out %/wire.c,$(wildcard tools/server/*.c))
-NOT_IN_ARCHIVES += $(SERVER_SOURCES)
 
-$(SUPPORT)/thaw-server: $(SERVER_SOURCES:%.c=$(OBJ)/%.o) $(OBJ)/tools.a $(BUILD)/lib/libthaw.so
+$(SUPPORT)/thaw-server: $(OBJ)/tools/server/main.o $(BUILD)/lib/libthaw.so \
+		$(call archives,$(OBJ),tools/server tools/mcp tools/common base)
 	$(LINK) -pie $(inputs) -L$(BUILD)/lib -lthaw -Wl,-rpath,'$$ORIGIN/..' \
 		$(call package_libs,$(SERVER_PACKAGES)) -lm
 all: $(SUPPORT)/thaw-server

@@ -19,8 +19,9 @@ FUZZERS := $(call programs,$(BUILD),tests/fuzz/*_fuzz.c)
 
 # Two programs may use one name for different things, so the folders whose headers a test
 # includes are searched first.
-included = $(filter $(FOLDERS),$(shell sed -n 's|^.include "\([a-z-]*\)/.*|\1|p' $(1).c))
-test_inputs = $(1)/$(2).o $(call archives,$(1),tests/support $(call included,$(2)) $(FOLDERS))
+included = $(foreach folder,$(FOLDERS),$(if $(filter $(folder)/%,$(1)),$(folder)))
+test_folders = $(call included,$(shell sed -n 's|^.include "\(.*\)"|\1|p' $(1).c)) $(CORE_FOLDERS)
+test_inputs = $(1)/$(2).o $(call archives,$(1),tests/support $(call test_folders,$(2)))
 
 $(UNIT_TESTS) $(KVM_TESTS): $(BUILD)/%: $$(call test_inputs,$(ASAN),$$*)
 	$(LINK) $(SANITIZE) $(inputs) $(TEST_LIBS)

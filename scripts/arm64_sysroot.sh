@@ -5,8 +5,8 @@ set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
 source "$here/cache.sh"
-# shellcheck source=tools/lab/debian.sh
-source "$here/../tools/lab/debian.sh"
+# shellcheck source=dev/lab/debian.sh
+source "$here/../dev/lab/debian.sh"
 
 mapfile -t packages < <(grep -E '^(lib|musl|zlib).*-dev$' "$here/packages.txt" | grep -v clang)
 packages+=(check ca-certificates curl device-tree-compiler e2fsprogs iproute2 openssl procps python3)

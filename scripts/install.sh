@@ -13,7 +13,7 @@ root=$destdir$prefix
 # Where each file goes, and where it comes from. The support folder is added whole.
 declare -A files=(
     [bin/thaw]=$build/bin/thaw
-    [include/thaw.h]=lib/thaw.h
+    [include/thaw.h]=include/thaw.h
     [lib/libthaw.a]=$build/lib/libthaw.a
     [lib/libthaw.so.1]=$build/lib/libthaw.so.1
     [lib/pkgconfig/thaw.pc]=$build/obj/thaw.pc

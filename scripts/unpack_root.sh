@@ -6,8 +6,8 @@ set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
 source "$here/cache.sh"
-# shellcheck source=tools/lab/debian.sh
-source "$here/../tools/lab/debian.sh"
+# shellcheck source=dev/lab/debian.sh
+source "$here/../dev/lab/debian.sh"
 
 tree=$2.tree
 

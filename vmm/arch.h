@@ -2,8 +2,8 @@
 #ifndef VMM_ARCH_H
 #define VMM_ARCH_H
 
-#include "base/monitor_wire.h"
 #include "vmm/vm.h"
+#include "wire/monitor.h"
 
 struct platform {
     struct memory_layout memory;

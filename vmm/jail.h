@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
-#include "base/monitor_wire.h"
+#include "wire/monitor.h"
 
 /* In the built filter, this stands where the monitor's process id belongs. */
 #define FILTER_OWN_PID 0x7a11f17e

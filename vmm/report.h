@@ -3,7 +3,7 @@
 #define VMM_REPORT_H
 
 #include "base/error.h"
-#include "base/monitor_wire.h"
+#include "wire/monitor.h"
 
 /* Takes `fd`. Exits if it cannot be mapped, since nothing could be said. */
 struct monitor_facts *report_open(int fd);

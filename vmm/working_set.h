@@ -5,8 +5,8 @@
 #ifndef VMM_WORKING_SET_H
 #define VMM_WORKING_SET_H
 
-#include "base/monitor_wire.h"
 #include "vmm/vm.h"
+#include "wire/monitor.h"
 
 /* Before the jail is sealed. Gives a userfaultfd that speeds up the next call, or -1. */
 int working_set_open_recorder(void);

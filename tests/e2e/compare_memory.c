@@ -13,7 +13,7 @@
 #include <sys/socket.h>
 
 #include "base/io.h"
-#include "lib/sandbox.h"
+#include "lib/sandbox/sandbox.h"
 
 #define FRAMES 20
 #define FRAME_SIZE 1000

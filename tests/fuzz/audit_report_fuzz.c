@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/util.h"
-#include "lib/audit_log.h"
+#include "lib/audit/log.h"
 #include "tests/support/fuzz.h"
 
 static void check_line(const thaw_audit_event *event)

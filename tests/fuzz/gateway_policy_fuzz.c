@@ -1,8 +1,8 @@
 /* A message between the library and the gateway, read as a policy and as a table of names. */
-#include "base/gateway_wire.h"
 #include "base/string_list.h"
 #include "gateway/names.h"
 #include "tests/support/fuzz.h"
+#include "wire/gateway.h"
 
 static void decide(void)
 {

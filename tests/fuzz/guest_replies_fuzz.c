@@ -1,7 +1,7 @@
 /* Each of the library's calls into a guest, with the input as the guest's whole answer. */
 #include <string.h>
 
-#include "lib/agent.h"
+#include "lib/guest/agent.h"
 #include "tests/support/fake_link.h"
 #include "tests/support/fuzz.h"
 

@@ -9,7 +9,7 @@
 #include <sys/mman.h>
 
 #include "base/io.h"
-#include "lib/image/ext4.h"
+#include "image/ext4.h"
 #include "tests/support/fuzz.h"
 
 static const char *layout_text;

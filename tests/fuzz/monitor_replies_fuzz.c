@@ -2,7 +2,7 @@
 #include <sys/socket.h>
 
 #include "base/io.h"
-#include "lib/monitor.h"
+#include "lib/sandbox/monitor.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/fuzz_input.h"
 #include "tests/support/volumes.h"

@@ -1,6 +1,6 @@
 /* The servers' own parsers. Frames must read the same however their bytes arrive. */
 #include "tests/support/fuzz.h"
-#include "tools/mcp/json_text.h"
+#include "tools/common/json_text.h"
 #include "tools/server/server.h"
 
 #define MESSAGE_MAX 1024

@@ -10,7 +10,7 @@ import thaw
 from harness import CHECKOUT
 from thaw import _native, _structs, errors
 
-HEADER = re.sub(r"/\*.*?\*/", "", (CHECKOUT / "lib/thaw.h").read_text(), flags=re.S)
+HEADER = re.sub(r"/\*.*?\*/", "", (CHECKOUT / "include/thaw.h").read_text(), flags=re.S)
 INTEGERS = {
     "int32_t": ctypes.c_int32,
     "uint32_t": ctypes.c_uint32,
@@ -38,7 +38,7 @@ ENUMS = {
 def compiler_agrees(claims):
     source = '#include <stddef.h>\n#include "thaw.h"\n'
     source += "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
-    command = ["cc", "-fsyntax-only", "-I", CHECKOUT / "lib", "-xc", "-"]
+    command = ["cc", "-fsyntax-only", "-I", CHECKOUT / "include", "-xc", "-"]
     result = subprocess.run(command, input=source, text=True, capture_output=True)
     assert result.returncode == 0, result.stderr
 

@@ -7,7 +7,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "lib/store.h"
+#include "lib/store/store.h"
 #include "tests/support/syscall_faults.h"
 
 #define PAGES 16

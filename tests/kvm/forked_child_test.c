@@ -8,9 +8,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/files.h"
 #include "base/io.h"
 #include "base/string_list.h"
-#include "lib/host_files.h"
 
 #define LISTENED_PORT 5000
 

@@ -4,7 +4,7 @@
 #include <poll.h>
 #include <sys/syscall.h>
 
-#include "lib/sandbox.h"
+#include "lib/sandbox/sandbox.h"
 #include "tests/support/refused_call.h"
 #include "vmm/working_set.h"
 

@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <string.h>
 
+#include "base/files.h"
 #include "base/string_list.h"
-#include "lib/host_files.h"
-#include "lib/monitor.h"
+#include "lib/sandbox/monitor.h"
 #include "snapshot/manifest.h"
 #include "tests/support/require.h"
 #include "tests/support/suite.h"

@@ -13,8 +13,8 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/files.h"
 #include "base/io.h"
-#include "lib/host_files.h"
 #include "snapshot/manifest.h"
 
 #define PAGES 600

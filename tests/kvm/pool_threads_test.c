@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <signal.h>
 
-#include "lib/host_files.h"
+#include "base/files.h"
 
 #define THREADS 16
 #define SANDBOXES ((size_t)count_for_host(3 * THREADS, 2000, 2000))

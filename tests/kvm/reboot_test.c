@@ -6,8 +6,8 @@
 
 #include "base/io.h"
 #include "base/string_list.h"
-#include "lib/shelf.h"
-#include "lib/snapshot.h"
+#include "lib/store/layer_directory.h"
+#include "lib/store/snapshot.h"
 #include "tests/support/volumes.h"
 
 #define PAGES 10

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include "base/files.h"
 #include "base/io.h"
-#include "lib/host_files.h"
 
 static const struct {
     uint32_t cpus;

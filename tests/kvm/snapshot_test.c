@@ -6,8 +6,8 @@
 #include <poll.h>
 #include <sys/stat.h>
 
+#include "base/files.h"
 #include "base/io.h"
-#include "lib/host_files.h"
 
 /* The probe's 32 packet buffers, and its rings, variables and stacks. */
 #define OWN_PAGES 40

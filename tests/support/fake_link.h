@@ -7,11 +7,11 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/guest_wire.h"
 #include "base/util.h"
-#include "lib/audit.h"
-#include "lib/link.h"
-#include "lib/network.h"
+#include "lib/audit/audit.h"
+#include "lib/guest/guest.h"
+#include "lib/network/network.h"
+#include "wire/guest.h"
 
 struct thaw_sandbox {
     struct command_defaults defaults;

@@ -10,7 +10,7 @@
 
 #include "guest-init/python.h"
 #include "guest-init/server.h"
-#include "lib/agent.h"
+#include "lib/guest/agent.h"
 #include "tests/support/fake_link.h"
 #include "tests/support/scratch_tree.h"
 #include "tests/support/suite.h"

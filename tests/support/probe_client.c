@@ -6,9 +6,9 @@
 #include <stdio.h>
 #include <sys/wait.h>
 
+#include "base/files.h"
 #include "base/io.h"
 #include "base/string_list.h"
-#include "lib/host_files.h"
 #include "tests/support/scratch_tree.h"
 
 #define CONSOLE_PAUSE_MS_MAX 128

@@ -1,9 +1,9 @@
 /* Drives probe guests through libthaw, in a store that lasts for one test. */
 #pragma once
 
-#include "probe/protocol.h"
 #include "tests/support/suite.h"
 #include "thaw.h"
+#include "wire/probe.h"
 
 /* A watchdog against hangs, which a busy machine must not trip. */
 #define PATIENCE_MS 60000

@@ -8,12 +8,12 @@
 
 #include "base/string_list.h"
 #include "devices/vsock_table.h"
-#include "lib/snapshot.h"
-#include "probe/protocol.h"
+#include "lib/store/snapshot.h"
 #include "snapshot/checksums.h"
 #include "snapshot/export.h"
 #include "tests/support/fake_kvm.h"
 #include "tests/support/suite.h"
+#include "wire/probe.h"
 
 #define FOLDER "tests/unit/format_1/"
 

@@ -2,7 +2,7 @@
 #include <poll.h>
 
 #include "guest-init/backlog.h"
-#include "lib/channel.h"
+#include "lib/guest/channel.h"
 #include "tests/support/local_guest.h"
 
 static thaw_process_event event = {.size = sizeof event};

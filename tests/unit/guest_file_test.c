@@ -1,9 +1,9 @@
 /* The library's file calls against guest-init's real server, which shares the test's folder. */
 #include <sys/stat.h>
 
-#include "base/guest_wire_tree.h"
 #include "guest-init/accounts.h"
 #include "tests/support/local_guest.h"
+#include "wire/guest_tree.h"
 
 #define WITH(...) (&(thaw_file_options){.size = sizeof(thaw_file_options), __VA_ARGS__})
 #define TREE_LISTING "find . -printf '%p %y %m %T@ %l %n\\n' | sort; cat */*/f"

@@ -5,12 +5,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "base/guest_wire_tree.h"
-#include "lib/agent.h"
-#include "lib/overtime.h"
+#include "lib/guest/agent.h"
+#include "lib/guest/grace_period.h"
 #include "tests/support/fake_link.h"
 #include "tests/support/scratch_tree.h"
 #include "tests/support/suite.h"
+#include "wire/guest_tree.h"
 
 #define WATCHDOG_SECONDS 60
 

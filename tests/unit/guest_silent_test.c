@@ -1,6 +1,6 @@
 /* Calls whose caller has set no limit, against a guest that says nothing. */
-#include "lib/agent.h"
-#include "lib/channel.h"
+#include "lib/guest/agent.h"
+#include "lib/guest/channel.h"
 #include "tests/support/fake_link.h"
 #include "tests/support/require.h"
 #include "tests/support/suite.h"

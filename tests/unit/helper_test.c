@@ -10,9 +10,9 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/files.h"
 #include "base/io.h"
-#include "lib/helper.h"
-#include "lib/host_files.h"
+#include "lib/host/helper.h"
 #include "tests/support/require.h"
 #include "tests/support/scratch_tree.h"
 

@@ -10,8 +10,8 @@
 
 #include "base/io.h"
 #include "base/string_list.h"
-#include "lib/monitor.h"
-#include "lib/shelf.h"
+#include "lib/sandbox/monitor.h"
+#include "lib/store/layer_directory.h"
 #include "tests/support/jail_actions.h"
 #include "tests/support/refused_call.h"
 #include "tests/support/suite.h"

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "tests/support/suite.h"
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 #include "tools/mcp/protocol.h"
 
 #define WATCHDOG_SECONDS 120

@@ -2,14 +2,14 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "base/audit_record.h"
 #include "base/string_list.h"
 #include "base/util.h"
 #include "gateway/mask.h"
 #include "gateway/names.h"
 #include "guest-init/network.h"
-#include "lib/network_plan.h"
+#include "lib/network/plan.h"
 #include "tests/support/suite.h"
+#include "wire/audit_record.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 

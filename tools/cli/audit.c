@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/profile.h"
-#include "tools/cli/text.h"
+#include "tools/common/profile.h"
+#include "tools/common/text.h"
 
 #define ITEMS_SHOWN 25
 #define ITEM_WIDTH 160

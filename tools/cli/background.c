@@ -2,10 +2,10 @@
 #include <signal.h>
 #include <string.h>
 
-#include "tools/cli/cli.h"
 #include "tools/cli/relay.h"
-#include "tools/cli/signals.h"
-#include "tools/cli/text.h"
+#include "tools/common/command.h"
+#include "tools/common/signals.h"
+#include "tools/common/text.h"
 
 static uint32_t pid;
 static uint32_t signal_number = SIGTERM;

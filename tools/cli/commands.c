@@ -1,5 +1,5 @@
 /* Every command, in the order of the help. Each is defined beside the code that carries it out. */
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 #define EACH_COMMAND(X)                                                                            \
     X(run)                                                                                         \

@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 static const char *host_path, *guest_path;
 static bool copying_in;

@@ -6,10 +6,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/output.h"
 #include "tools/cli/relay.h"
-#include "tools/cli/signals.h"
+#include "tools/common/command.h"
+#include "tools/common/output.h"
+#include "tools/common/signals.h"
 
 #define CODE_LIMIT (64 << 20)
 /* What one form costs in the result beside its bytes, so that empty ones add up too. */

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 #define LAB_DEFAULT_MEMORY (4ULL << 30)
 #define LAB_OWN_MEMORY (1ULL << 30)

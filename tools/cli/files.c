@@ -7,10 +7,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/output.h"
 #include "tools/cli/relay.h"
-#include "tools/cli/signals.h"
+#include "tools/common/command.h"
+#include "tools/common/output.h"
+#include "tools/common/signals.h"
 
 #define NS_PER_SECOND 1000000000
 

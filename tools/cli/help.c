@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 enum {
     NAME_COLUMNS = 12,

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/network.h"
+#include "tools/common/network.h"
 
 #define MIB (1ULL << 20)
 #define GIB (1ULL << 30)

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/text.h"
+#include "tools/common/command.h"
+#include "tools/common/text.h"
 
 struct invocation cli = {.machine.size = sizeof cli.machine, .wait_ms = THAW_FOREVER};
 

@@ -1,5 +1,5 @@
 /* thaw reboot. */
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 static const struct flag start_timeout_option[] = {
     {"--timeout", "TIME", "fail if the boot takes longer (default 10m)",

@@ -7,9 +7,9 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/output.h"
-#include "tools/cli/signals.h"
+#include "tools/common/command.h"
+#include "tools/common/output.h"
+#include "tools/common/signals.h"
 
 #define DETACH_KEY 0x1d /* Ctrl-] */
 #define SIGNAL_TIMEOUT_MS 5000

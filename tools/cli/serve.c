@@ -4,7 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 #define MIB (1ULL << 20)
 #define GIB (1ULL << 30)

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/text.h"
+#include "tools/common/command.h"
+#include "tools/common/text.h"
 
 static bool force, disk_only;
 

@@ -3,10 +3,10 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/output.h"
 #include "tools/cli/relay.h"
-#include "tools/cli/signals.h"
+#include "tools/common/command.h"
+#include "tools/common/output.h"
+#include "tools/common/signals.h"
 
 static uint32_t port;
 static bool listening;

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/output.h"
-#include "tools/cli/signals.h"
-#include "tools/mcp/json_text.h"
+#include "tools/common/command.h"
+#include "tools/common/json_text.h"
+#include "tools/common/output.h"
+#include "tools/common/signals.h"
 #include "tools/mcp/transport.h"
 
 #define MAX_WAITING_CALLS 64

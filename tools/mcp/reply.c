@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 
 #define MAX_IMAGES 8
 #define MAX_CHARACTER_BYTES 4

@@ -2,7 +2,7 @@
 #ifndef TOOLS_MCP_REPLY_H
 #define TOOLS_MCP_REPLY_H
 
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 
 #define MAX_IMAGE_BYTES (3 << 20)
 

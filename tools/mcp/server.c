@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <string.h>
 
-#include "tools/cli/signals.h"
-#include "tools/mcp/json_text.h"
+#include "tools/common/json_text.h"
+#include "tools/common/signals.h"
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 

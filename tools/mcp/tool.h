@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "tools/cli/cli.h"
+#include "tools/common/command.h"
 #include "tools/mcp/reply.h"
 
 enum {

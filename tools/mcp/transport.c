@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/mcp/json_text.h"
+#include "tools/common/json_text.h"
 
 #define MAX_MESSAGE_BYTES (32 << 20)
 #define PIECE_BYTES (64 << 10)

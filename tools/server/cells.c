@@ -1,5 +1,5 @@
 /* run_code: a cell's events as lines of JSON. A client that leaves interrupts its cell. */
-#include "tools/mcp/json_text.h"
+#include "tools/common/json_text.h"
 #include "tools/mcp/reply.h"
 #include "tools/server/request.h"
 

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "tools/cli/cli.h"
-#include "tools/cli/text.h"
+#include "tools/common/command.h"
+#include "tools/common/text.h"
 #include "tools/server/wire.h"
 
 #define MEBIBYTE (1LL << 20)

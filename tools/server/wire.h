@@ -3,7 +3,7 @@
 #define TOOLS_SERVER_WIRE_H
 
 #include "thaw.h"
-#include "tools/cli/text.h"
+#include "tools/common/text.h"
 
 enum {
     FRAME_MESSAGE = 0,

@@ -2,9 +2,9 @@
 #ifndef TOOLS_CLI_DOCTOR_DOCTOR_H
 #define TOOLS_CLI_DOCTOR_DOCTOR_H
 
-#include "tools/cli/cli.h"
-#include "tools/cli/host_files.h"
-#include "tools/cli/text.h"
+#include "tools/common/command.h"
+#include "tools/common/host.h"
+#include "tools/common/text.h"
 
 /* In the support folder. */
 #define PROBE_FILE "probe"

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "tools/cli/doctor/doctor.h"
-#include "tools/cli/probe.h"
+#include "tools/common/probe.h"
 
 #define PROBE_MEMORY (64ULL << 20)
 #define PROBE_PAGES 16

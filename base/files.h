@@ -1,0 +1,36 @@
+/* Paths and directories on the host. */
+#ifndef BASE_FILES_H
+#define BASE_FILES_H
+
+#include <limits.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/util.h"
+
+typedef char path_t[PATH_MAX];
+
+/* A path that is too long becomes empty, which no call accepts. Returns `path`. */
+__attribute__((format(printf, 2, 3))) char *path_format(path_t path, const char *format, ...);
+
+/* Makes the directory and its parents, for the owner alone. */
+int32_t make_directories(const char *path, thaw_error *error);
+
+/* Removes as much as it can, and follows no link. */
+void remove_tree(int parent, const char *name);
+
+/* The names in a directory, sorted, as a list of strings. NULL if there are none. */
+char **list_directory(int parent, const char *name);
+
+/* Reads the start of a small file as a string. */
+bool read_text(const char *path, char *text, size_t capacity);
+
+/* Takes the file's flock, or sets errno. A forked child will not share it. */
+bool lock_file(int fd, deadline_t deadline);
+
+/* Whether `path` still names the open file. */
+bool is_same_file(int fd, const char *path);
+
+uint64_t random_id(void);
+
+#endif

@@ -1,0 +1,164 @@
+/* thaw bench. docs/performance.md says what each row measures. */
+#ifndef DEV_BENCH_BENCH_H
+#define DEV_BENCH_BENCH_H
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "dev/bench/questions.h"
+#include "tools/common/command.h"
+#include "tools/common/host.h"
+
+#define KIB 1024ULL
+#define MIB (1024 * KIB)
+#define GIB (1024 * MIB)
+#define NS_PER_MS 1e6
+#define MS_PER_SECOND 1000
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+
+/* By this factor the rows on growth multiply the memory, the sandboxes and the layers. */
+#define GROWTH 10
+
+enum peer {
+    NO_PEER,
+    FIRECRACKER,
+    QEMU,
+    RUNSC,
+    CRUN,
+    PEER_COUNT
+};
+
+enum {
+    ROW_QUICK = 1 << 0,  /* runs by default */
+    ROW_LONG = 1 << 1,   /* takes so long that it gets no rehearsal, and ignores --samples */
+    ROW_PHASES = 1 << 2, /* also records the parts of its time, or a peer's memory */
+    ROW_COLD = 1 << 3,   /* boots */
+    ROW_EVICTS = 1 << 4, /* empties the page cache for the others too, so it runs after them */
+};
+
+/* One contender at one job. Rows whose names agree up to the slash are interleaved. */
+struct row {
+    const char *name;
+    int32_t (*sample)(const struct row *row, thaw_error *error);
+    const struct workload *workload;
+    uint32_t samples;
+    uint32_t flags; /* ROW_ */
+    enum peer peer;
+};
+
+struct bench {
+    /* From the command line. */
+    uint32_t samples;
+    uint32_t pages;
+    uint32_t burst;
+    uint32_t clones;
+    uint64_t transfer_bytes;
+    const char *peers[PEER_COUNT]; /* their programs, or NULL */
+
+    const char *where;
+    const char *clock; /* its name, as the lab has it */
+    char *support;
+    char folder[PATH_MAX]; /* everything that the run makes is in here */
+    thaw_store *store;
+    thaw_error network; /* why there is none, if a row needs it */
+    bool is_rehearsing; /* so nothing is recorded */
+};
+
+extern struct bench bench;
+
+/* ---- rows.c ---- */
+
+/* Ends with {0}. */
+extern const struct row all_rows[];
+
+/* ---- schedule.c ---- */
+
+/* Samples `rows`, which ends with NULL, on this machine. A row that fails is noted and dropped. */
+int32_t run_rows(const struct row *const *rows, const char *parent_folder, thaw_error *error);
+
+/* Waits until every monitor that was told to end has gone. */
+void settle(void);
+
+/* ---- results.c. They are gathered in cli.result. ---- */
+
+void start_results(void);
+
+/* Adds a sample to the row's own series, or to that of one of its parts. */
+void record(const struct row *row, const char *part, const char *unit, double value);
+void record_absence(const struct row *row, const char *reason);
+void describe_host(void);
+
+/* Adds the percentiles and the targets. */
+void finish_results(void);
+
+json_t *find_series(const char *name);
+double series_figure(const json_t *series, const char *key);
+const char *series_text(const json_t *series, const char *key);
+
+/* ---- targets.c, table.c and chart.c ---- */
+
+json_t *judge_targets(void);
+void print_table(void);
+void draw_chart(FILE *file);
+
+/* How many decimals show `value` to three digits. */
+int decimals_for(double value);
+
+/* ---- workloads.c ---- */
+
+extern const struct workload probe_workload;
+
+bool needs_linux(const struct row *row);
+
+/* Options that boot the workload's guest, or restore it. 0 is its usual memory. */
+thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memory_bytes);
+int32_t warm_options(const struct workload *workload, uint64_t memory_bytes,
+                     thaw_sandbox_options *options, thaw_error *error);
+
+/* The same for a snapshot that has GROWTH layers of memory. */
+int32_t deep_options(const struct workload *workload, thaw_sandbox_options *options,
+                     thaw_error *error);
+
+/* Asks, and checks the answer. `earlier` is how many the guest has given in its history. */
+int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
+            thaw_error *error);
+
+void destroy_sandbox(thaw_sandbox **sandbox);
+#define AUTO_DESTROY __attribute__((cleanup(destroy_sandbox)))
+
+/* ---- network.c ---- */
+
+/* Moves this process, which must have no threads yet, to a network of its own, and serves there. */
+int32_t open_network(thaw_error *error);
+
+/* ---- program.c ---- */
+
+/* Runs a program to its end. Sets `output` to its stdout, for the caller to free, even if it fails.
+ */
+int32_t capture_program(const char *const *argv, char **output, thaw_error *error);
+
+/* The path of an executable, which the caller frees, or NULL. */
+char *find_program(const char *name);
+
+/* ---- The ways to take a sample ---- */
+
+extern const char *const peer_names[PEER_COUNT];
+
+/* Adds to the row a transfer that took `ms`. */
+void record_rate(const struct row *row, double ms);
+
+typedef int32_t sampler(const struct row *row, thaw_error *error);
+
+/* starts.c */
+sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm_deep,
+    sample_uncached, sample_pool, sample_fork, sample_reset;
+/* yardsticks.c */
+sampler sample_floor, sample_peer;
+/* transfers.c */
+sampler sample_transfer, sample_gateway;
+/* crowds.c */
+sampler sample_burst, sample_clones, sample_idle;
+/* turns.c */
+sampler sample_turns_booted, sample_turns_resumed, sample_turns_live;
+
+#endif

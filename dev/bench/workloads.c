@@ -1,0 +1,99 @@
+/* Each row's question, and the snapshots from which thaw's own rows start. */
+#include <inttypes.h>
+
+#include "dev/bench/bench.h"
+#include "tools/common/probe.h"
+
+#define PROBE_MEMORY (128 * MIB)
+#define PAGES_PER_LAYER 16
+
+const struct workload probe_workload = {0};
+
+bool needs_linux(const struct row *row)
+{
+    return row->workload != &probe_workload;
+}
+
+void destroy_sandbox(thaw_sandbox **sandbox)
+{
+    thaw_sandbox_destroy(*sandbox);
+    *sandbox = NULL;
+}
+
+int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
+            thaw_error *error)
+{
+    if (workload == &probe_workload)
+        return ask_probe(sandbox, bench.pages, earlier, error);
+    return ask_linux(workload, sandbox, error);
+}
+
+thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memory_bytes)
+{
+    static char probe[PATH_MAX];
+    thaw_sandbox_options options = {
+        .size = sizeof options, .flags = THAW_SANDBOX_COLD, .memory_bytes = memory_bytes};
+    if (workload == &probe_workload) {
+        snprintf(probe, sizeof probe, "%s/probe", bench.support);
+        options.flags |= THAW_SANDBOX_OWN_AGENT;
+        options.kernel = probe;
+        options.memory_bytes = memory_bytes ? memory_bytes : PROBE_MEMORY;
+    }
+    return options;
+}
+
+static bool is_stored(const char *name)
+{
+    thaw_entry entry = {.size = sizeof entry};
+    return thaw_store_stat(bench.store, name, &entry, NULL) == THAW_OK;
+}
+
+/* Linux has its template. The probe's snapshot is taken after its first answer. */
+int32_t warm_options(const struct workload *workload, uint64_t memory_bytes,
+                     thaw_sandbox_options *options, thaw_error *error)
+{
+    static char name[THAW_NAME_MAX + 1];
+    *options = (thaw_sandbox_options){.size = sizeof *options, .memory_bytes = memory_bytes};
+    if (workload != &probe_workload)
+        return THAW_OK;
+    snprintf(name, sizeof name, "probe-%" PRIu64, memory_bytes);
+    options->from = name;
+    if (is_stored(name))
+        return THAW_OK;
+
+    AUTO_DESTROY thaw_sandbox *sandbox = NULL;
+    thaw_sandbox_options cold = cold_options(workload, memory_bytes);
+    CLI_TRY(thaw_sandbox_create(bench.store, &cold, &sandbox, error));
+    CLI_TRY(ask(workload, sandbox, 0, error));
+    return thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error);
+}
+
+/* Each of the probe's layers is shorter than the last, so that none is hidden. */
+static int32_t change_memory(const struct workload *workload, thaw_sandbox *sandbox, uint32_t depth,
+                             thaw_error *error)
+{
+    struct probe_reply reply;
+    if (workload != &probe_workload)
+        return ask(workload, sandbox, depth, error);
+    return call_probe(sandbox, bench.pages + (GROWTH - depth) * PAGES_PER_LAYER, &reply, error);
+}
+
+int32_t deep_options(const struct workload *workload, thaw_sandbox_options *options,
+                     thaw_error *error)
+{
+    static char name[THAW_NAME_MAX + 1];
+    const char *guest = workload == &probe_workload ? "probe" : "linux";
+    snprintf(name, sizeof name, "%s-depth-%d", guest, GROWTH);
+    if (!is_stored(name)) {
+        AUTO_DESTROY thaw_sandbox *sandbox = NULL;
+        CLI_TRY(warm_options(workload, 0, options, error));
+        CLI_TRY(thaw_sandbox_create(bench.store, options, &sandbox, error));
+        for (uint32_t depth = 2; depth <= GROWTH; depth++) {
+            snprintf(name, sizeof name, "%s-depth-%u", guest, depth);
+            CLI_TRY(change_memory(workload, sandbox, depth, error));
+            CLI_TRY(thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error));
+        }
+    }
+    *options = (thaw_sandbox_options){.size = sizeof *options, .from = name};
+    return THAW_OK;
+}

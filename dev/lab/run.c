@@ -1,0 +1,252 @@
+/* Stands in for the command on the host: its stdio, its signals, its ports and its status. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <netinet/in.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "dev/lab/caller.h"
+
+enum {
+    RUNNING = -1,
+    CONNECTION_GRACE_MS = 1000
+};
+
+struct session {
+    const struct lab_options *options;
+    char *const *argv;
+    char directory[PATH_MAX];
+    struct lab_job job;
+    struct link link;
+    int status;
+    bool started;
+    bool abandoned; /* by a signal that the command cannot be given */
+    int terminal;   /* one of stdio, or -1 */
+    bool is_raw;
+    struct termios cooked;
+    uint32_t next_stream;
+    /* Signals, then a listener for each forwarded port. */
+    struct pollfd watched[1 + LAB_MAX_FORWARDS];
+    size_t watched_count;
+};
+
+int lab_fail(const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("thaw lab: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return LAB_FAILED;
+}
+
+static bool is_same_file(int one, int other)
+{
+    struct stat a, b;
+    return !fstat(one, &a) && !fstat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* The lab has one terminal. It takes the keyboard only if nothing else in a pipeline needs it. */
+static void choose_stdio(struct session *session)
+{
+    uint32_t *stdio = session->job.stdio;
+    session->terminal = isatty(STDOUT_FILENO) ? STDOUT_FILENO : -1;
+    if (session->terminal < 0 && isatty(STDERR_FILENO))
+        session->terminal = STDERR_FILENO;
+    if (session->terminal >= 0) {
+        stdio[session->terminal] = LAB_TERMINAL;
+        ioctl(session->terminal, TIOCGWINSZ, &session->job.window);
+    }
+    if (is_same_file(STDOUT_FILENO, STDERR_FILENO))
+        stdio[STDERR_FILENO] = LAB_SAME_AS_STDOUT;
+    pid_t foreground = tcgetpgrp(STDIN_FILENO);
+    bool in_background = foreground > 0 && foreground != getpgrp();
+    if (session->terminal == STDOUT_FILENO && isatty(STDIN_FILENO) && !in_background)
+        stdio[STDIN_FILENO] = LAB_TERMINAL;
+}
+
+static int copy_of(int fd)
+{
+    return fcntl(fd, F_DUPFD_CLOEXEC, 0);
+}
+
+static void join_stdio(struct session *session)
+{
+    if (session->job.stdio[STDIN_FILENO] == LAB_TERMINAL &&
+        tcgetattr(STDIN_FILENO, &session->cooked) == 0) {
+        struct termios raw = session->cooked;
+        cfmakeraw(&raw);
+        session->is_raw = tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
+    }
+    link_add_stream(&session->link, STDIN_FILENO, copy_of(STDIN_FILENO), -1);
+    link_add_stream(&session->link, STDOUT_FILENO, -1, copy_of(STDOUT_FILENO));
+    if (session->job.stdio[STDERR_FILENO] != LAB_SAME_AS_STDOUT)
+        link_add_stream(&session->link, STDERR_FILENO, -1, copy_of(STDERR_FILENO));
+}
+
+static void on_message(void *owner, const struct link_frame *frame, const void *payload)
+{
+    struct session *session = owner;
+    (void)payload;
+    if (frame->type == LINK_HELLO) {
+        /* Only now, since the job carries the time. */
+        lab_send_job(&session->link, &session->job, session->options, session->directory,
+                     session->argv);
+    } else if (frame->type == LINK_STARTED) {
+        session->started = true;
+        join_stdio(session);
+    } else if (frame->type == LINK_EXIT) {
+        session->status = (int)frame->value;
+        link_close_sources(&session->link);
+    }
+}
+
+static void on_signal(struct session *session)
+{
+    struct signalfd_siginfo info;
+    if (read(session->watched[0].fd, &info, sizeof info) != sizeof info)
+        return;
+    struct winsize *window = &session->job.window;
+    if (info.ssi_signo == SIGWINCH) {
+        struct link_frame frame = {.type = LINK_RESIZE, .length = sizeof *window};
+        if (ioctl(session->terminal, TIOCGWINSZ, window) == 0)
+            link_send(&session->link, frame, window);
+    } else if (session->started && session->status == RUNNING) {
+        struct link_frame frame = {.type = LINK_SIGNAL, .value = info.ssi_signo};
+        link_send(&session->link, frame, NULL);
+    } else {
+        session->status = LAB_SIGNALLED + (int)info.ssi_signo;
+        session->abandoned = true;
+    }
+}
+
+static void accept_connection(struct session *session, size_t forward)
+{
+    int fd = accept4(session->watched[1 + forward].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd < 0)
+        return;
+    struct link_frame frame = {
+        .type = LINK_CONNECT,
+        .stream = session->next_stream++,
+        .value = session->options->forwards[forward],
+    };
+    link_send(&session->link, frame, NULL);
+    link_add_stream(&session->link, frame.stream, fd, copy_of(fd));
+}
+
+static void relay(struct session *session)
+{
+    struct link *link = &session->link;
+    link_send(link, (struct link_frame){.type = LINK_HELLO}, NULL);
+    while (!link->broken && !session->abandoned) {
+        bool running = session->status == RUNNING;
+        if (!running && !link_has_streams(link, UINT32_MAX))
+            break;
+        size_t count = session->started && running ? session->watched_count : 1;
+        bool moved = link_step(link, session->watched, count, running ? -1 : CONNECTION_GRACE_MS);
+        if (!moved && !link_has_streams(link, LINK_FIRST_CONNECTION))
+            break;
+        if (session->watched[0].revents)
+            on_signal(session);
+        for (size_t i = 1; i < count; i++) {
+            if (session->watched[i].revents)
+                accept_connection(session, i - 1);
+        }
+    }
+}
+
+static bool watch(struct session *session, int fd)
+{
+    if (fd >= 0)
+        session->watched[session->watched_count++] = (struct pollfd){fd, POLLIN, 0};
+    return fd >= 0;
+}
+
+static bool listen_on(struct session *session, uint16_t port)
+{
+    struct sockaddr_in address = {
+        .sin_family = AF_INET,
+        .sin_port = htons(port),
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+    };
+    int on = 1, fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return watch(session, fd) && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+           bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && !listen(fd, SOMAXCONN);
+}
+
+static int run_session(struct session *session, const sigset_t *passed)
+{
+    const struct lab_options *options = session->options;
+    if (!getcwd(session->directory, sizeof session->directory))
+        return lab_fail("cannot name the current directory: %s", strerror(errno));
+    if (!watch(session, signalfd(-1, passed, SFD_CLOEXEC | SFD_NONBLOCK)))
+        return lab_fail("cannot watch for signals: %s", strerror(errno));
+    for (uint32_t i = 0; i < options->forward_count; i++) {
+        if (!listen_on(session, options->forwards[i]))
+            return lab_fail("cannot listen on port %u: %s", options->forwards[i], strerror(errno));
+    }
+    choose_stdio(session);
+
+    struct lab_machine machine;
+    int fd = lab_machine_start(&machine, options);
+    if (fd < 0)
+        return LAB_FAILED;
+    session->link = (struct link){.fd = fd, .on_message = on_message, .owner = session};
+    relay(session);
+    if (session->is_raw)
+        tcsetattr(STDIN_FILENO, TCSANOW, &session->cooked);
+    lab_machine_stop(&machine, session->status == RUNNING);
+    link_close(&session->link);
+    return session->status == RUNNING ? LAB_FAILED : session->status;
+}
+
+/* Or the next descriptor to be opened would be taken for it. */
+static void open_missing_stdio(void)
+{
+    int fd;
+    do {
+        fd = open("/dev/null", O_RDWR);
+    } while (fd >= 0 && fd <= STDERR_FILENO);
+    close(fd);
+}
+
+int lab_run(const struct lab_options *options, char *const argv[])
+{
+    static const int signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
+    sigset_t passed, blocked;
+    sigemptyset(&passed);
+    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+        struct sigaction action;
+        /* nohup must hold for the command too. */
+        if (signals[i] != SIGHUP || sigaction(SIGHUP, NULL, &action) ||
+            action.sa_handler != SIG_IGN)
+            sigaddset(&passed, signals[i]);
+    }
+    /* These two become errors of write and read. */
+    blocked = passed;
+    sigaddset(&blocked, SIGPIPE);
+    sigaddset(&blocked, SIGTTIN);
+    sigprocmask(SIG_BLOCK, &blocked, NULL);
+    open_missing_stdio();
+    setenv(LAB_CLOCK_VARIABLE, lab_clock_name(options->clock), true);
+
+    struct session session = {
+        .options = options,
+        .argv = argv,
+        .status = RUNNING,
+        .next_stream = LINK_FIRST_CONNECTION,
+    };
+    int status = run_session(&session, &passed);
+    for (size_t i = 0; i < session.watched_count; i++)
+        close(session.watched[i].fd);
+    return status;
+}

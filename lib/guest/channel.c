@@ -1,0 +1,256 @@
+#include "lib/guest/channel.h"
+
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/io.h"
+#include "base/string_list.h"
+#include "base/util.h"
+#include "lib/network/network.h"
+
+/* A Unix socket takes a frame of this size whole or not at all. */
+#define WRITE_CHUNK (32 * KIB)
+#define GUEST_MESSAGE_MAX 1024
+
+static int32_t explain(struct channel *channel, thaw_error *error)
+{
+    if (errno == ETIMEDOUT)
+        return fail(error, THAW_E_TIMEOUT, "the guest did not answer in time");
+    return failure_code(sandbox_explain_break(channel->sandbox, error));
+}
+
+static uint32_t port_for(const struct guest_buffer *request)
+{
+    struct guest_frame content = guest_content(request);
+    struct guest_frame frame = {0};
+    guest_split(&content, &frame);
+    bool control = frame.type == GUEST_PING || frame.type == GUEST_FREEZE ||
+                   frame.type == GUEST_WAKE || frame.type == GUEST_NETWORK;
+    return control ? GUEST_CONTROL_PORT : GUEST_REQUEST_PORT;
+}
+
+int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_use use,
+                     const struct guest_buffer *request, deadline_t deadline, thaw_error *error)
+{
+    *channel = (struct channel){.fd = -1};
+    if (request->failed)
+        return fail(error, THAW_E_LIMIT, "a request to the guest may hold at most %llu MiB",
+                    GUEST_FRAME_MAX / MIB);
+    TRY(sandbox_link(sandbox, port_for(request), use, &channel->fd, error));
+    channel->sandbox = sandbox_retain(sandbox);
+    return channel_send(channel, request, deadline, error);
+}
+
+int32_t channel_send(struct channel *channel, const struct guest_buffer *frames,
+                     deadline_t deadline, thaw_error *error)
+{
+    if (!io_send_all(channel->fd, guest_front(frames), guest_buffered(frames), deadline))
+        return explain(channel, error);
+    return THAW_OK;
+}
+
+void channel_close(struct channel *channel)
+{
+    if (!channel->sandbox)
+        return;
+    /* A child of the caller that has yet to exec may hold the descriptor too. */
+    shutdown(channel->fd, SHUT_RDWR);
+    close_fd(&channel->fd);
+    guest_buffer_free(&channel->input);
+    sandbox_release(TAKE_POINTER(channel->sandbox));
+}
+
+int32_t channel_nonsense(thaw_error *error)
+{
+    return fail(error, THAW_E_PROTOCOL, "the guest sent a reply that makes no sense");
+}
+
+static int32_t code_for_guest_errno(uint64_t number)
+{
+    if (number == ENOSYS)
+        return THAW_E_UNSUPPORTED;
+    if (number == EINVAL || number == ELOOP)
+        return THAW_E_INVALID;
+    /* THAW_E_TIMEOUT would tell the caller to try again. */
+    return number == ETIMEDOUT ? THAW_E_SYSTEM : error_code_for_errno((int)number);
+}
+
+void channel_make_one_line(char *text)
+{
+    text_make_printable(text);
+    for (char *newline = text; (newline = strchr(newline, '\n'));)
+        *newline = '?';
+}
+
+static int32_t pass_on_error(const struct guest_frame *frame, thaw_error *error)
+{
+    char message[GUEST_MESSAGE_MAX];
+    snprintf(message, sizeof message, "%s", guest_text(frame, TAG_MESSAGE) ?: "the guest failed");
+    channel_make_one_line(message);
+    return fail(error, code_for_guest_errno(guest_number(frame, TAG_ERRNO)), "%s", message);
+}
+
+int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
+                     thaw_error *error)
+{
+    /* The guest says no more after a refusal, so another read would wait for ever. */
+    if (channel->refusal.type)
+        return pass_on_error(&channel->refusal, error);
+    for (;;) {
+        switch (guest_read(channel->fd, &channel->input, frame)) {
+        case GUEST_READ_FRAME:
+            if (frame->type != GUEST_ERROR)
+                return THAW_OK;
+            channel->refusal = *frame;
+            return pass_on_error(frame, error);
+        case GUEST_READ_BAD:
+            return channel->input.failed ? fail_no_memory(error) : channel_nonsense(error);
+        case GUEST_READ_CLOSED:
+            return failure_code(sandbox_explain_break(channel->sandbox, error));
+        case GUEST_READ_WAIT:
+            if (!io_wait(channel->fd, POLLIN, deadline))
+                return explain(channel, error);
+        }
+    }
+}
+
+/* For a stand-in of the core that never holds its guest up. */
+__attribute__((weak)) deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox,
+                                                         int64_t asked_ns)
+{
+    (void)sandbox;
+    return asked_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
+}
+
+int32_t channel_read_answer(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
+                            thaw_error *error)
+{
+    if (deadline != DEADLINE_NEVER)
+        return channel_read(channel, deadline, frame, error);
+    int64_t asked_ns = clock_now_ns();
+    for (;;) {
+        deadline = sandbox_answer_deadline(channel->sandbox, asked_ns);
+        bool is_last_try = deadline_left_ms(deadline) == 0;
+        int32_t status = channel_read(channel, deadline, frame, error);
+        if (status != THAW_E_TIMEOUT || is_last_try)
+            return status;
+    }
+}
+
+int32_t channel_expect_ok(struct channel *channel, deadline_t deadline, thaw_error *error)
+{
+    struct guest_frame frame = {0};
+    TRY(channel_read_answer(channel, deadline, &frame, error));
+    return frame.type == GUEST_OK ? THAW_OK : channel_nonsense(error);
+}
+
+int32_t channel_await_done(struct channel *channel, deadline_t deadline, thaw_error *error)
+{
+    struct guest_frame frame;
+    TRY(channel_read(channel, deadline, &frame, error));
+    return frame.type == GUEST_OK ? THAW_OK : channel_nonsense(error);
+}
+
+int32_t channel_expect_silence(struct channel *channel, thaw_error *error)
+{
+    struct guest_frame frame;
+    int32_t status = channel_read(channel, 0, &frame, error);
+    if (status == THAW_OK)
+        return channel_nonsense(error);
+    return status == THAW_E_TIMEOUT ? THAW_OK : status;
+}
+
+int32_t channel_call(thaw_sandbox *sandbox, const struct guest_buffer *request, deadline_t deadline,
+                     thaw_error *error)
+{
+    AUTO_CHANNEL struct channel channel;
+    TRY(channel_open(&channel, sandbox, LINK_CALL, request, deadline, error));
+    return channel_expect_ok(&channel, deadline, error);
+}
+
+/* Sends all of a frame or none, so that a timeout leaves nothing half said. */
+static bool send_frame(int fd, uint32_t type, const uint8_t *data, size_t length,
+                       deadline_t deadline)
+{
+    uint8_t header[GUEST_HEADER_SIZE];
+    guest_header(header, type, length);
+    struct iovec parts[] = {{header, sizeof header}, {(void *)data, length}};
+    struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
+    ssize_t count;
+    while ((count = sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL)) < 0) {
+        if (errno != EINTR && (errno != EAGAIN || !io_wait(fd, POLLOUT, deadline)))
+            return false;
+    }
+    /* Only a host with tiny socket buffers splits a frame, and then far behind its header. */
+    size_t sent = (size_t)count - sizeof header;
+    if (sent == length ||
+        io_send_all(fd, data + sent, length - sent, deadline_after_ms(CHANNEL_DEFAULT_TIMEOUT_MS)))
+        return true;
+    shutdown(fd, SHUT_RDWR);
+    errno = EPIPE;
+    return false;
+}
+
+int32_t channel_write(struct channel *channel, const void *data, uint64_t length,
+                      deadline_t deadline, uint64_t *written, thaw_error *error)
+{
+    uint64_t done = 0;
+    while (done < length) {
+        size_t count = MIN(length - done, WRITE_CHUNK);
+        if (send_frame(channel->fd, GUEST_DATA, (const uint8_t *)data + done, count,
+                       done ? 0 : deadline))
+            done += count;
+        else if (done == 0)
+            return explain(channel, error);
+        else
+            break;
+    }
+    *written = done;
+    return THAW_OK;
+}
+
+int32_t channel_tell(struct channel *channel, enum guest_type type, deadline_t deadline,
+                     thaw_error *error)
+{
+    return send_frame(channel->fd, type, NULL, 0, deadline) ? THAW_OK : explain(channel, error);
+}
+
+int32_t channel_check_env(const char *const *env, thaw_error *error)
+{
+    for (; env && *env; env++) {
+        if (**env == '=' || !strchr(*env, '='))
+            return fail(error, THAW_E_INVALID, "an environment entry must be NAME=value: %s", *env);
+    }
+    return THAW_OK;
+}
+
+static int32_t put_workdir(struct guest_buffer *request, const char *base, const char *workdir,
+                           thaw_error *error)
+{
+    AUTO_FREE char *joined = NULL;
+    if (workdir && base && workdir[0] != '/' && asprintf(&joined, "%s/%s", base, workdir) < 0) {
+        joined = NULL;
+        return fail_no_memory(error);
+    }
+    const char *chosen = joined ?: workdir ?: base;
+    guest_put_text(request, TAG_WORKDIR, chosen && *chosen ? chosen : NULL);
+    return THAW_OK;
+}
+
+int32_t channel_put_setting(struct guest_buffer *request, thaw_sandbox *sandbox, const char *user,
+                            const char *workdir, const char *const *env, thaw_error *error)
+{
+    const struct command_defaults *defaults = sandbox_defaults(sandbox);
+    TRY(channel_check_env(env, error));
+    char **merged = NULL;
+    bool complete = strings_merge(&merged, CONST_STRINGS(defaults->env)) &&
+                    network_add_env(sandbox, &merged) && strings_merge(&merged, env);
+    guest_put_texts(request, TAG_ENV, CONST_STRINGS(merged));
+    strings_free(merged);
+    if (!complete)
+        return fail_no_memory(error);
+    guest_put_text(request, TAG_USER, user ?: defaults->user);
+    return put_workdir(request, defaults->workdir, workdir, error);
+}

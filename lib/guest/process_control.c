@@ -1,0 +1,76 @@
+/* The calls that reach a command by its pid. */
+#include <signal.h>
+
+#include "base/util.h"
+#include "lib/audit/audit.h"
+#include "lib/guest/channel.h"
+
+#define LISTED_MAX 65536
+
+int32_t thaw_process_signal(thaw_sandbox *sandbox, uint32_t pid, int32_t signal, int64_t timeout_ms,
+                            thaw_error *error)
+{
+    if (signal < 0 || signal >= NSIG)
+        return fail(error, THAW_E_INVALID, "there is no signal %d", signal);
+    AUTO_BUFFER struct guest_buffer request = {0};
+    audit_call(sandbox, "signal", NULL, NULL);
+    guest_begin(&request, GUEST_SIGNAL);
+    guest_put_number(&request, TAG_PID, pid);
+    guest_put_number(&request, TAG_SIGNAL, (uint64_t)signal);
+    return channel_call(sandbox, &request, deadline_after_ms(timeout_ms), error);
+}
+
+int32_t thaw_process_resize(thaw_sandbox *sandbox, uint32_t pid, uint32_t rows, uint32_t columns,
+                            int64_t timeout_ms, thaw_error *error)
+{
+    if (rows > UINT16_MAX || columns > UINT16_MAX)
+        return fail(error, THAW_E_INVALID, "a terminal has at most 65535 rows and columns");
+    AUTO_BUFFER struct guest_buffer request = {0};
+    guest_begin(&request, GUEST_RESIZE);
+    guest_put_number(&request, TAG_PID, pid);
+    guest_put_number(&request, TAG_ROWS, rows);
+    guest_put_number(&request, TAG_COLUMNS, columns);
+    return channel_call(sandbox, &request, deadline_after_ms(timeout_ms), error);
+}
+
+static int32_t visit_entry(const struct guest_frame *entry, thaw_process_fn visit, void *context,
+                           thaw_error *error)
+{
+    AUTO_FREE const char **argv = guest_texts(entry, TAG_ARGV);
+    AUTO_FREE const char **env = guest_texts(entry, TAG_ENV);
+    if (!argv || !env)
+        return fail_no_memory(error);
+    if (entry->type != GUEST_ENTRY || !argv[0])
+        return channel_nonsense(error);
+    thaw_process_info info = {
+        .size = sizeof info,
+        .pid = (uint32_t)guest_number(entry, TAG_PID),
+        .flags = (uint32_t)guest_number(entry, TAG_FLAGS),
+        .running = guest_number(entry, TAG_RUNNING) != 0,
+        .argv = argv,
+        .env = env,
+        .workdir = guest_text(entry, TAG_WORKDIR) ?: "/",
+    };
+    visit(context, &info);
+    return THAW_OK;
+}
+
+int32_t thaw_process_list(thaw_sandbox *sandbox, thaw_process_fn visit, void *context,
+                          int64_t timeout_ms, thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_CHANNEL struct channel channel;
+    guest_begin(&request, GUEST_LIST_COMMANDS);
+    TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));
+    for (size_t count = 0; count < LISTED_MAX; count++) {
+        struct guest_frame frame;
+        TRY(channel_read_answer(&channel, deadline, &frame, error));
+        if (frame.type == GUEST_OK)
+            return THAW_OK;
+        TRY(visit_entry(&frame, visit, context, error));
+        if (deadline_left_ms(deadline) == 0)
+            return fail(error, THAW_E_TIMEOUT, "the guest did not finish its list in time");
+    }
+    return channel_nonsense(error);
+}

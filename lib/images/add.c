@@ -1,0 +1,184 @@
+/* Adds an image: finds its root disk, lets a setup command change that, and stores it. */
+#include <string.h>
+
+#include "base/string_list.h"
+#include "lib/host/api.h"
+#include "lib/host/host.h"
+#include "lib/images/source.h"
+#include "lib/launch/image_commands.h"
+#include "lib/sandbox/sandbox.h"
+
+#define DEFAULT_MAX_BYTES (32 * GIB)
+/* So that the file system fits on the largest disk. */
+#define HIGHEST_MAX_BYTES (DISK_MAX / 2)
+
+struct addition {
+    thaw_image_options options;
+    thaw_sandbox_options setup_sandbox;
+    struct image_import import;
+    struct snapshot *image; /* as far as it has come; its metadata is kept in `import` */
+};
+
+static bool is_empty(const char *const *argv)
+{
+    return argv && !argv[0];
+}
+
+static int32_t read_options(struct addition *addition, const thaw_image_options *given,
+                            thaw_error *error)
+{
+    thaw_image_options *options = &addition->options;
+    thaw_sandbox_options *machine = &addition->setup_sandbox;
+    thaw_sandbox_options defaults;
+    TRY(API_READ(options, given, error));
+    TRY(sandbox_read_options(
+        &defaults, &(thaw_sandbox_options){.size = sizeof defaults, .env = options->env}, error));
+    TRY(sandbox_read_options(machine, options->setup_sandbox, error));
+    if (is_empty(options->setup) || is_empty(options->start) || is_empty(options->ready))
+        return fail(error, THAW_E_INVALID, "a command may not be empty");
+    if (!options->start && (options->ready || options->ready_port || options->ready_timeout_ms))
+        return fail(error, THAW_E_INVALID, "there is no start command to be ready");
+    if (options->ready_port > UINT16_MAX)
+        return fail(error, THAW_E_INVALID, "%u is not a port", options->ready_port);
+    if (options->max_bytes > HIGHEST_MAX_BYTES)
+        return fail(error, THAW_E_INVALID, "the size limit may be %llu GiB at most",
+                    HIGHEST_MAX_BYTES / GIB);
+    if (options->workdir && options->workdir[0] != '/')
+        return fail(error, THAW_E_INVALID, "the working directory must start with '/'");
+    if (machine->from || (machine->flags & THAW_SANDBOX_OWN_AGENT))
+        return fail(error, THAW_E_INVALID, "the setup's sandbox is always the image's, as it is");
+    return THAW_OK;
+}
+
+/* Makes addition->image the root disk of `source`, with its layers on `shelf`. */
+static int32_t keep_root_of(struct addition *addition, const struct snapshot *source,
+                            struct shelf *shelf, thaw_error *error)
+{
+    struct snapshot *kept;
+    const struct volume *root = &source->manifest.volumes[FIRST_DISK_VOLUME];
+    TRY(image_from_volume(root, CONST_STRINGS(addition->import.metadata), shelf, &kept, error));
+    snapshot_release(addition->image);
+    addition->image = kept;
+    return THAW_OK;
+}
+
+static int32_t load_stored(struct addition *addition, const char *name, thaw_error *error)
+{
+    struct image_import *import = &addition->import;
+    TRY(store_load(import->store, name, import->deadline, &addition->image, error));
+    if (addition->image->manifest.machine)
+        return fail(error, THAW_E_INVALID, "it is a snapshot or a sandbox, and not an image");
+    return strings_add_all(&import->metadata, snapshot_metadata(addition->image))
+               ? THAW_OK
+               : fail_no_memory(error);
+}
+
+static int32_t load_source(struct addition *addition, const char *text, struct shelf *shelf,
+                           thaw_error *error)
+{
+    int root;
+    struct image_source source;
+    TRY(image_source_parse(addition->import.store, text, &source, error));
+    if (source.kind == SOURCE_STORED)
+        return load_stored(addition, source.place, error);
+    TRY(source.kind == SOURCE_SKOPEO ? image_pull(&addition->import, source.place, &root, error)
+                                     : image_convert(&addition->import, &source, &root, error));
+    store_progress(addition->import.store, "storing the file system");
+    return image_from_file(root, NULL, shelf, &addition->image, error);
+}
+
+static bool lay_defaults_over(char ***metadata, const thaw_image_options *options)
+{
+    struct command_defaults defaults = {0};
+    thaw_sandbox_options given = {
+        .env = options->env, .workdir = options->workdir, .user = options->user};
+    bool is_whole = defaults_load(&defaults, CONST_STRINGS(*metadata), &given) &&
+                    defaults_save(&defaults, metadata);
+    defaults_free(&defaults);
+    return is_whole;
+}
+
+static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox, struct shelf *shelf,
+                         thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *captured = NULL;
+    struct host_shelf scratch = scratch_shelf(sandbox->store);
+    deadline_t deadline = addition->import.deadline;
+    TRY(sandbox_hand_over(sandbox, &addition->setup_sandbox, NULL, AGENT_WAKE_CLONE, deadline,
+                          error));
+    thaw_file_options parents = {.size = sizeof parents, .flags = THAW_FILE_PARENTS};
+    int32_t status = addition->options.workdir
+                         ? thaw_file_mkdir(sandbox, addition->options.workdir, &parents, error)
+                         : THAW_OK;
+    if (status != THAW_E_EXISTS)
+        TRY(status);
+    TRY(image_run_setup(sandbox, addition->options.setup, deadline, error));
+    store_progress(sandbox->store, "storing what the setup has changed");
+    TRY(sandbox_capture(sandbox, CAPTURE_SNAPSHOT, &scratch.shelf, deadline, &captured, error));
+    return keep_root_of(addition, captured, shelf, error);
+}
+
+static int32_t set_up(struct addition *addition, struct shelf *shelf, thaw_error *error)
+{
+    thaw_store *store = addition->import.store;
+    thaw_sandbox_options *options = &addition->setup_sandbox;
+    thaw_sandbox *sandbox;
+    struct shape shape;
+    options->user = options->user ? options->user : "0";
+
+    /* The same disk and defaults, but the start command has no part in this boot. */
+    AUTO_RELEASE struct snapshot *booted = NULL;
+    TRY(snapshot_copy(addition->image, CONST_STRINGS(addition->import.metadata), shelf, &booted,
+                      error));
+    metadata_drop(booted->manifest.metadata, KEY_START_PREFIX);
+
+    store_progress(store, "booting for the setup");
+    deadline_t deadline = deadline_from_option(options->timeout_ms, START_TIMEOUT_MS);
+    TRY(sandbox_choose_shape(options, booted, &shape, error));
+    TRY(sandbox_boot(store, booted, &shape, options, MIN(deadline, addition->import.deadline),
+                     &sandbox, error));
+    int32_t status = set_up_in(addition, sandbox, shelf, error);
+    thaw_sandbox_destroy(sandbox);
+    return status;
+}
+
+static int32_t add(struct addition *addition, const char *name, const char *source,
+                   thaw_error *error)
+{
+    /* The work is done in nameless files, which not even a kill can leave behind. */
+    thaw_store *store = addition->import.store;
+    struct host_shelf scratch = scratch_shelf(store);
+    char ***metadata = &addition->import.metadata;
+    TRY(error_prefix(error, load_source(addition, source, &scratch.shelf, error),
+                     "cannot add '%.500s'", source ? source : ""));
+    if (!lay_defaults_over(metadata, &addition->options) ||
+        !image_save_start(metadata, &addition->options))
+        return fail_no_memory(error);
+    if (addition->options.setup)
+        TRY(set_up(addition, &scratch.shelf, error));
+
+    AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
+    TRY(staging_open(store, &staging, error));
+    TRY(keep_root_of(addition, addition->image, &staging.layers.shelf, error));
+    return staging_publish(store, &staging, addition->image, name, NULL, error);
+}
+
+int32_t thaw_image_add(thaw_store *store, const char *name, const char *source,
+                       const thaw_image_options *options, thaw_error *error)
+{
+    struct addition addition = {0};
+    TRY(read_options(&addition, options, error));
+    TRY(store_check_new_name(store, name, error));
+    if (addition.options.setup)
+        TRY(host_check_runs_linux(store->kvm_kind, error));
+    addition.import = (struct image_import){
+        .store = store,
+        .max_bytes = addition.options.max_bytes ? addition.options.max_bytes : DEFAULT_MAX_BYTES,
+        .deadline = deadline_from_option(addition.options.timeout_ms, THAW_FOREVER),
+        .workdir = addition.options.workdir,
+    };
+    int32_t status = add(&addition, name, source, error);
+    snapshot_release(addition.image);
+    strings_free(addition.import.metadata);
+    return status;
+}

@@ -1,0 +1,324 @@
+#include "lib/launch/image_commands.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/string_list.h"
+#include "lib/sandbox/sandbox.h"
+
+#define KEY_COMMAND KEY_START_PREFIX "argv."
+#define KEY_READY KEY_START_PREFIX "ready."
+#define KEY_PORT KEY_START_PREFIX "port"
+#define KEY_TIMEOUT KEY_START_PREFIX "timeout-ms"
+#define KEY_SIZE 48
+
+#define DEFAULT_READY_TIMEOUT_MS (60 * MS_PER_SECOND)
+#define REPORT_TIMEOUT_MS (30 * MS_PER_SECOND)
+#define LOOK_INTERVAL_MS 100
+#define IDLE_WINDOW_MS (2 * MS_PER_SECOND)
+#define IDLE_RATIO 10
+#define LINE_SIZE 400
+#define TABLE_SIZE (64 * KIB)
+#define DECIMAL 10
+#define HEXADECIMAL 16
+
+/* A command whose output becomes progress, a line at a time. */
+struct followed {
+    thaw_sandbox *sandbox;
+    const char *role;
+    thaw_process *process;
+    bool has_ended;
+    int32_t status;
+    char line[LINE_SIZE];
+    size_t line_length;
+    char last_line[LINE_SIZE];
+};
+
+static void stop_following(struct followed *command)
+{
+    thaw_process_close(command->process);
+}
+#define AUTO_STOP_FOLLOWING __attribute__((cleanup(stop_following)))
+
+static void end_line(struct followed *command)
+{
+    if (command->line_length == 0)
+        return;
+    command->line[command->line_length] = '\0';
+    command->line_length = 0;
+    text_make_printable(strcpy(command->last_line, command->line)); /* NOLINT: of one size */
+    store_progress(command->sandbox->store, "%s: %s", command->role, command->last_line);
+}
+
+static void take_output(struct followed *command, const uint8_t *data, uint64_t length)
+{
+    for (uint64_t i = 0; i < length; i++) {
+        if (data[i] == '\n' || data[i] == '\r')
+            end_line(command);
+        else if (command->line_length < LINE_SIZE - 1)
+            command->line[command->line_length++] = data[i] == '\t' ? ' ' : (char)data[i];
+    }
+}
+
+/* Returns when the command ends or `until` comes. Only the command's failure is an error. */
+static int32_t follow(struct followed *command, deadline_t until, thaw_error *error)
+{
+    while (!command->has_ended && clock_now_ns() < until) {
+        thaw_process_event event = {.size = sizeof event};
+        int32_t status =
+            thaw_process_read(command->process, deadline_left_ms(until), &event, error);
+        if (status == THAW_E_TIMEOUT)
+            return THAW_OK;
+        TRY(status);
+        take_output(command, event.data, event.length);
+        command->has_ended = event.type == THAW_PROCESS_ENDED;
+        command->status = event.status;
+        if (command->has_ended)
+            end_line(command);
+        if (command->has_ended && event.end == THAW_END_OUT_OF_MEMORY)
+            return fail(error, THAW_E_LIMIT, "the %s command ran out of memory", command->role);
+    }
+    if (!command->has_ended || command->status == 0)
+        return THAW_OK;
+    return fail(error, THAW_E_INVALID, "the %s command failed with status %d%s%s", command->role,
+                command->status, *command->last_line ? ": " : "", command->last_line);
+}
+
+/* A download that the rules refused is the usual reason for a setup to fail. */
+static void report_denials(thaw_sandbox *sandbox)
+{
+    char *text;
+    if (thaw_network_denials(sandbox, REPORT_TIMEOUT_MS, &text, NULL) != THAW_OK)
+        return;
+    for (char *rest = text; rest && *rest;)
+        store_progress(sandbox->store, "%s", strsep(&rest, "\n"));
+    thaw_free(text);
+}
+
+int32_t image_run_setup(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
+                        thaw_error *error)
+{
+    AUTO_STOP_FOLLOWING struct followed command = {.sandbox = sandbox, .role = "setup"};
+    thaw_exec_options options = {.size = sizeof options, .argv = argv};
+    TRY(thaw_process_start(sandbox, &options, &command.process, error));
+    int32_t status = follow(&command, deadline, error);
+    report_denials(sandbox);
+    int32_t logged = thaw_audit_flush(sandbox, REPORT_TIMEOUT_MS, status == THAW_OK ? error : NULL);
+    if (status == THAW_OK && !command.has_ended)
+        return fail(error, THAW_E_TIMEOUT, "the setup command did not end in time");
+    return status == THAW_OK ? logged : status;
+}
+
+static const char *word_key(char key[KEY_SIZE], const char *prefix, size_t index)
+{
+    snprintf(key, KEY_SIZE, "%s%zu", prefix, index);
+    return key;
+}
+
+static bool save_words(char ***metadata, const char *prefix, const char *const *words)
+{
+    char key[KEY_SIZE];
+    for (size_t i = 0; words && words[i]; i++) {
+        if (!strings_set(metadata, word_key(key, prefix, i), words[i]))
+            return false;
+    }
+    return true;
+}
+
+static bool load_words(char ***words, const char *prefix, const char *const *metadata)
+{
+    char key[KEY_SIZE];
+    const char *word;
+    for (size_t i = 0; (word = strings_get(metadata, word_key(key, prefix, i))); i++) {
+        if (!strings_add(words, word))
+            return false;
+    }
+    return true;
+}
+
+static bool save_number(char ***metadata, const char *key, uint64_t number)
+{
+    char text[sizeof "18446744073709551615"];
+    snprintf(text, sizeof text, "%" PRIu64, number);
+    return number == 0 || strings_set(metadata, key, text);
+}
+
+static uint64_t load_number(const char *const *metadata, const char *key)
+{
+    const char *text = strings_get(metadata, key);
+    return text ? strtoull(text, NULL, DECIMAL) : 0;
+}
+
+bool image_save_start(char ***metadata, const thaw_image_options *options)
+{
+    if (!options->start)
+        return true;
+    metadata_drop(*metadata, KEY_START_PREFIX);
+    return save_words(metadata, KEY_COMMAND, options->start) &&
+           save_words(metadata, KEY_READY, options->ready) &&
+           save_number(metadata, KEY_PORT, options->ready_port) &&
+           save_number(metadata, KEY_TIMEOUT, options->ready_timeout_ms);
+}
+
+struct startup {
+    thaw_sandbox *sandbox;
+    struct command_defaults defaults; /* the image's, and not those of a cold boot's caller */
+    char **command;
+    char **ready;
+    uint64_t port;
+    deadline_t deadline;
+    deadline_t window_end; /* of the time over which idleness is judged */
+    uint64_t busy_ticks;
+    uint64_t all_ticks;
+    char table[TABLE_SIZE];
+};
+
+static thaw_exec_options exec_options(const struct startup *startup, char **argv)
+{
+    return (thaw_exec_options){.size = sizeof(thaw_exec_options),
+                               .argv = CONST_STRINGS(argv),
+                               .env = CONST_STRINGS(startup->defaults.env),
+                               .workdir = startup->defaults.workdir ?: "/",
+                               .user = startup->defaults.user ?: "0"};
+}
+
+/* Reading /proc takes no program in the image. A file that the kernel lacks reads as empty. */
+static int32_t read_table(struct startup *startup, const char *path, thaw_error *error)
+{
+    thaw_file *file = NULL;
+    thaw_file_options options = {.size = sizeof options, .user = "0"};
+    uint64_t used = 0, length = 1;
+    int32_t status = thaw_file_open(startup->sandbox, path, &options, &file, error);
+    while (status == THAW_OK && length > 0 && used < TABLE_SIZE - 1) {
+        status = thaw_file_read(file, startup->table + used, TABLE_SIZE - 1 - used,
+                                DEFAULT_READY_TIMEOUT_MS, &length, error);
+        used += status == THAW_OK ? length : 0;
+    }
+    thaw_file_close(file);
+    startup->table[used] = '\0';
+    return status == THAW_E_NOT_FOUND ? THAW_OK : status;
+}
+
+/* A listener's line has "ADDRESS:PORT 00000000:0000 0A", with all numbers in hexadecimal. */
+static bool lists_listener(const char *table, uint64_t port)
+{
+    for (const char *at = table; (at = strchr(at, ':')); at++) {
+        char *rest;
+        uint64_t found = strtoull(at + 1, &rest, HEXADECIMAL);
+        rest += strspn(rest, " 0");
+        if (strncmp(rest, ":0000 0A", strlen(":0000 0A")) == 0 && (port == 0 || found == port))
+            return true;
+    }
+    return false;
+}
+
+static int32_t is_listening(struct startup *startup, bool *answer, thaw_error *error)
+{
+    static const char *const paths[] = {"/proc/net/tcp", "/proc/net/tcp6"};
+    *answer = false;
+    for (size_t i = 0; i < COUNT_OF(paths) && !*answer; i++) {
+        TRY(read_table(startup, paths[i], error));
+        *answer = lists_listener(startup->table, startup->port);
+    }
+    return THAW_OK;
+}
+
+/* By the guest's own account of its time, which a busy host cannot make look idle. */
+static int32_t has_gone_idle(struct startup *startup, bool *answer, thaw_error *error)
+{
+    if (clock_now_ns() < startup->window_end)
+        return THAW_OK;
+    TRY(read_table(startup, "/proc/stat", error));
+    /* It starts with "cpu USER NICE SYSTEM IDLE". Our own looking is nearly all system time. */
+    char *next = startup->table + strcspn(startup->table, " ");
+    uint64_t busy = strtoull(next, &next, DECIMAL);
+    busy += strtoull(next, &next, DECIMAL);
+    uint64_t all = busy + strtoull(next, &next, DECIMAL);
+    all += strtoull(next, &next, DECIMAL);
+    *answer = startup->window_end != 0 &&
+              (busy - startup->busy_ticks) * IDLE_RATIO <= all - startup->all_ticks;
+    startup->busy_ticks = busy;
+    startup->all_ticks = all;
+    startup->window_end = deadline_after_ms(IDLE_WINDOW_MS);
+    return THAW_OK;
+}
+
+static int32_t passes_check(struct startup *startup, bool *answer, thaw_error *error)
+{
+    thaw_exec_options options = exec_options(startup, startup->ready);
+    thaw_run_result result = {.size = sizeof result};
+    options.timeout_ms = (uint64_t)MAX(deadline_left_ms(startup->deadline), 1);
+    TRY(thaw_sandbox_run(startup->sandbox, &options, NULL, 0, &result, error));
+    thaw_free(result.out);
+    thaw_free(result.err);
+    *answer = result.status == 0;
+    if (result.end == THAW_END_NOT_FOUND || result.end == THAW_END_CANNOT_RUN)
+        return fail(error, THAW_E_INVALID, "the ready command cannot be run");
+    return THAW_OK;
+}
+
+static int32_t is_ready(struct startup *startup, bool *answer, thaw_error *error)
+{
+    *answer = true;
+    if (startup->port || !startup->ready)
+        TRY(is_listening(startup, answer, error));
+    if (startup->ready)
+        return *answer ? passes_check(startup, answer, error) : THAW_OK;
+    return *answer || startup->port ? THAW_OK : has_gone_idle(startup, answer, error);
+}
+
+static int32_t fail_not_ready(const struct startup *startup, bool is_listening, thaw_error *error)
+{
+    const char *late = "the start command was not ready in time";
+    if (startup->port && !is_listening)
+        return fail(error, THAW_E_TIMEOUT, "%s: nothing listens on port %" PRIu64, late,
+                    startup->port);
+    return fail(error, THAW_E_TIMEOUT, "%s: %s", late,
+                startup->ready ? "the ready command never succeeded"
+                               : "it stays busy and opens no port, so give it a ready command");
+}
+
+static int32_t start_and_wait(struct startup *startup, thaw_error *error)
+{
+    AUTO_STOP_FOLLOWING struct followed command = {.sandbox = startup->sandbox, .role = "start"};
+    thaw_exec_options options = exec_options(startup, startup->command);
+    options.flags = THAW_EXEC_BACKGROUND;
+    store_progress(startup->sandbox->store, "waiting for the image's start command");
+    TRY(thaw_process_start(startup->sandbox, &options, &command.process, error));
+    bool answer = false;
+    while (!answer && clock_now_ns() < startup->deadline) {
+        TRY(follow(&command, deadline_after_ms(LOOK_INTERVAL_MS), error));
+        /* One that ends well may have left a daemon. */
+        if (command.has_ended)
+            usleep(LOOK_INTERVAL_MS * MS_PER_SECOND);
+        TRY(is_ready(startup, &answer, error));
+    }
+    if (answer)
+        return THAW_OK;
+    TRY(is_listening(startup, &answer, error));
+    return fail_not_ready(startup, answer, error);
+}
+
+int32_t image_run_start(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    const char *const *metadata = snapshot_metadata(sandbox->base);
+    if (sandbox->has_own_agent || !strings_get(metadata, KEY_COMMAND "0"))
+        return THAW_OK;
+    AUTO_FREE struct startup *startup = calloc(1, sizeof *startup);
+    if (!startup)
+        return fail_no_memory(error);
+    deadline_t own_deadline =
+        deadline_from_option(load_number(metadata, KEY_TIMEOUT), DEFAULT_READY_TIMEOUT_MS);
+    startup->sandbox = sandbox;
+    startup->port = load_number(metadata, KEY_PORT);
+    startup->deadline = MIN(deadline, own_deadline);
+    bool is_whole = defaults_load(&startup->defaults, metadata, &(thaw_sandbox_options){0}) &&
+                    load_words(&startup->command, KEY_COMMAND, metadata) &&
+                    load_words(&startup->ready, KEY_READY, metadata);
+    int32_t status = is_whole ? start_and_wait(startup, error) : fail_no_memory(error);
+    defaults_free(&startup->defaults);
+    strings_free(startup->command);
+    strings_free(startup->ready);
+    return status;
+}

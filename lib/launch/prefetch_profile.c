@@ -1,0 +1,36 @@
+#include "lib/launch/prefetch_profile.h"
+
+#include "lib/sandbox/sandbox.h"
+
+static int32_t run_and_record(thaw_sandbox *clone, struct manifest *manifest, deadline_t deadline,
+                              thaw_error *error)
+{
+    TRY(monitor_call(&clone->monitor, REQUEST_RESUME, deadline, error));
+    TRY(sandbox_hand_over(clone, &(thaw_sandbox_options){0}, NULL, AGENT_WAKE_CLONE, deadline,
+                          error));
+    if (clone->limits.recorded_set == WORKING_SET_CELL)
+        TRY(agent_rehearse_cell(clone, "6 * 7", deadline, error));
+    else
+        TRY(agent_rehearse(clone, (const char *const[]){"true", NULL}, deadline, error));
+    return sandbox_receive(clone, REQUEST_WORKING_SET, manifest, NULL, deadline, error);
+}
+
+static int32_t rehearse(thaw_store *store, struct snapshot *template, enum working_set set,
+                        deadline_t deadline, thaw_error *error)
+{
+    thaw_sandbox *clone;
+    TRY(sandbox_new(store, template, &(struct limits){.recorded_set = set}, &clone, error));
+    int32_t status = run_and_record(clone, &template->manifest, deadline, error);
+    thaw_sandbox_destroy(clone);
+    return status;
+}
+
+int32_t rehearse_template(thaw_store *store, struct snapshot *template, deadline_t deadline,
+                          thaw_error *error)
+{
+    /* Both clones load the sealed state, which has neither set yet. */
+    TRY(rehearse(store, template, WORKING_SET_START, deadline, error));
+    TRY(rehearse(store, template, WORKING_SET_CELL, deadline, error));
+    close_fd(&template->state);
+    return snapshot_seal(template, error);
+}

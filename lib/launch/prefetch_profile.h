@@ -1,0 +1,11 @@
+/* Finds the pages that a template's clones touch first, so that a restore can fault them in. */
+#ifndef LIB_LAUNCH_PREFETCH_PROFILE_H
+#define LIB_LAUNCH_PREFETCH_PROFILE_H
+
+#include "lib/store/store.h"
+
+/* Runs a trivial command and cell in clones. It changes `template`, so nobody else may have it. */
+int32_t rehearse_template(thaw_store *store, struct snapshot *template, deadline_t deadline,
+                          thaw_error *error);
+
+#endif

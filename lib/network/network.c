@@ -1,0 +1,462 @@
+#include "lib/network/network.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+
+#include "base/string_list.h"
+#include "lib/audit/audit.h"
+#include "lib/guest/channel.h"
+#include "lib/host/threads.h"
+#include "lib/network/gateway.h"
+#include "lib/network/tap.h"
+#include "lib/network/trust.h"
+#include "lib/sandbox/sandbox.h"
+#include "wire/net_rule.h"
+
+#define KEY_PREFIX "network."
+/* In the state: what the guest's eth0 is set up for, and the addresses that it may remember. */
+#define KEY_CARD "network.card"
+#define KEY_NAMES "network.names"
+#define CARD_GATEWAY "gateway"
+/* In the settings. */
+#define KEY_SEED "network.seed"
+
+#define SEED_SIZE (2 * GATEWAY_SEED_BYTES + 1)
+#define DROPPED_LIST_SIZE 256
+
+struct network {
+    thaw_sandbox *sandbox;
+
+    pthread_mutex_t lock; /* over all that follows, up to `env_lock` */
+    struct plan plan;
+    struct gateway gateway;
+    char **configured; /* the gateway's last reply to a plan */
+    int card;          /* our copy of what the monitor has */
+    char **state;
+    char seed[SEED_SIZE];
+    bool stopped;
+    bool is_offline; /* it could not get its kept options, which `kept` holds for the next save */
+    char **kept;
+
+    pthread_mutex_t env_lock;
+    char **env;
+    char *certificate; /* of the gateway's CA, while there are secrets */
+};
+
+static void unlock(struct network **network)
+{
+    pthread_mutex_unlock(&(*network)->lock);
+}
+
+/* Holds the lock until the end of the scope. */
+#define LOCK(which)                                                                                \
+    pthread_mutex_lock(&(which)->lock);                                                            \
+    __attribute__((cleanup(unlock), unused)) struct network *locked = (which)
+
+struct network *network_new(thaw_sandbox *sandbox)
+{
+    struct network *network = malloc(sizeof *network);
+    if (network)
+        *network = (struct network){.sandbox = sandbox,
+                                    .lock = PTHREAD_MUTEX_INITIALIZER,
+                                    .gateway = GATEWAY_NONE,
+                                    .card = -1,
+                                    .env_lock = PTHREAD_MUTEX_INITIALIZER};
+    return network;
+}
+
+void network_stop(struct network *network)
+{
+    LOCK(network);
+    network->stopped = true;
+    gateway_stop(&network->gateway);
+    close_fd(&network->card);
+}
+
+void network_free(struct network *network)
+{
+    network_stop(network);
+    plan_clear(&network->plan);
+    strings_free(network->configured);
+    strings_free(network->state);
+    strings_free(network->kept);
+    strings_free(network->env);
+    free(network->certificate);
+    free(network);
+}
+
+static const char *state_get(const struct network *network, const char *key)
+{
+    return strings_get(CONST_STRINGS(network->state), key);
+}
+
+static bool copy_state(char ***to, const char *const *from)
+{
+    return strings_set(to, KEY_CARD, strings_get(from, KEY_CARD)) &&
+           strings_set(to, KEY_NAMES, strings_get(from, KEY_NAMES));
+}
+
+/* If the gateway has died, the names that it was started with are the best there is. */
+static int32_t remember_names(struct network *network, deadline_t deadline, thaw_error *error)
+{
+    if (!gateway_is_running(&network->gateway))
+        return THAW_OK;
+    AUTO_MESSAGE struct gateway_message reply = {0};
+    TRY(gateway_ask(&network->gateway, GATEWAY_NAMES, &reply, deadline, error));
+    const char *names = strings_get(CONST_STRINGS(reply.entries), "names");
+    return strings_set(&network->state, KEY_NAMES, names) ? THAW_OK : fail_no_memory(error);
+}
+
+/* ---- Changing over to a plan ---- */
+
+/* What a plan needs, gathered before anything that exists is given up. */
+struct change {
+    struct gateway gateway; /* if a new one was started */
+    struct gateway_message reply;
+    int card; /* if there is a new one */
+    char **env;
+    char *certificate;
+};
+
+static void change_clear(struct change *change)
+{
+    gateway_stop(&change->gateway);
+    gateway_message_clear(&change->reply);
+    close_fd(&change->card);
+    strings_free(change->env);
+    free(change->certificate);
+}
+
+static int32_t make_seed(char seed[SEED_SIZE], thaw_error *error)
+{
+    uint8_t bytes[GATEWAY_SEED_BYTES];
+    if (getentropy(bytes, sizeof bytes) < 0)
+        return fail_errno(error, "cannot get random bytes for the sandbox's CA");
+    for (size_t i = 0; i < sizeof bytes; i++)
+        snprintf(seed + 2 * i, sizeof "ff", "%02x", bytes[i]);
+    return THAW_OK;
+}
+
+static int32_t prepare_gateway(struct network *network, const struct plan *plan,
+                               struct change *change, deadline_t deadline, thaw_error *error)
+{
+    struct gateway *gateway = &network->gateway;
+    if (!gateway_is_running(gateway)) {
+        struct gateway_setup setup = {
+            .support = network->sandbox->store->support,
+            .seed = network->seed,
+            .names = state_get(network, KEY_NAMES),
+            .required_jail = (uint32_t)network->sandbox->limits.required_jail,
+        };
+        gateway = &change->gateway;
+        if (!network->seed[0])
+            TRY(make_seed(network->seed, error));
+        TRY(audit_open_gateway(sandbox_audit(network->sandbox), &setup.events, error));
+        TRY(gateway_start(gateway, &setup, &change->card, deadline, error));
+    }
+    TRY(gateway_configure(gateway, plan, &change->reply, deadline, error));
+    const char *certificate = strings_get(CONST_STRINGS(change->reply.entries), "ca");
+    change->certificate = certificate ? strdup(certificate) : NULL;
+    return certificate && !change->certificate ? fail_no_memory(error) : THAW_OK;
+}
+
+static int32_t prepare_tap(const struct network *network, const struct plan *plan,
+                           struct change *change, thaw_error *error)
+{
+    const char *name = plan_get(plan, "tap");
+    if (!name)
+        return tap_adopt((int)strtol(plan_get(plan, "tap_fd"), NULL, 10), &change->card, error);
+    const char *present = plan_get(&network->plan, "tap");
+    return present && strcmp(present, name) == 0 ? THAW_OK : tap_open(name, &change->card, error);
+}
+
+/* The monitor lets go of a descriptor only for another, so it gets one that leads nowhere. */
+static int32_t prepare_nothing(struct network *network, struct change *change, thaw_error *error)
+{
+    if (network->card < 0)
+        return THAW_OK;
+    change->card = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    return change->card < 0 ? fail_errno(error, "cannot unplug the network") : THAW_OK;
+}
+
+static int32_t attach_card(struct network *network, thaw_error *error)
+{
+    if (network->card < 0)
+        return THAW_OK;
+    uint64_t rate = strtoull(plan_get(&network->plan, "rate") ?: "0", NULL, 10);
+    return sandbox_attach_network(network->sandbox, network->card, rate, error);
+}
+
+#define SWAP(a, b)                                                                                 \
+    do {                                                                                           \
+        __auto_type swapped = (a);                                                                 \
+        (a) = (b);                                                                                 \
+        (b) = swapped;                                                                             \
+    } while (0)
+
+/* Leaves the old plan in `plan`. Sets `is_new_card` if connections cannot go on. */
+static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_new_card,
+                          deadline_t deadline, thaw_error *error)
+{
+    __attribute__((cleanup(change_clear))) struct change change = {GATEWAY_NONE, .card = -1};
+    if (network->stopped)
+        return fail(error, THAW_E_STOPPED, "the sandbox has ended");
+    if (!plan_make_env(plan, &change.env))
+        return fail_no_memory(error);
+    if (plan->backend == BACKEND_GATEWAY)
+        TRY(prepare_gateway(network, plan, &change, deadline, error));
+    else if (plan->backend == BACKEND_TAP)
+        TRY(prepare_tap(network, plan, &change, error));
+    else
+        TRY(prepare_nothing(network, &change, error));
+
+    *is_new_card = change.card >= 0;
+    if (*is_new_card) {
+        remember_names(network, deadline, NULL);
+        SWAP(network->card, change.card);
+        SWAP(network->gateway, change.gateway);
+    }
+    SWAP(network->plan, *plan);
+    network->is_offline = false;
+    SWAP(network->configured, change.reply.entries);
+    pthread_mutex_lock(&network->env_lock);
+    SWAP(network->env, change.env);
+    SWAP(network->certificate, change.certificate);
+    pthread_mutex_unlock(&network->env_lock);
+    return attach_card(network, error);
+}
+
+/* What eth0 is set up for under this plan, or NULL. */
+static const char *card_of(const struct plan *plan)
+{
+    if (plan->backend == BACKEND_TAP)
+        return plan_get(plan, "address") ?: "tap";
+    return plan->backend == BACKEND_GATEWAY ? CARD_GATEWAY : NULL;
+}
+
+/* Those through a gateway end with it. On a TAP device, they last while the address does. */
+static bool connections_survive(const struct network *network)
+{
+    const char *before = state_get(network, KEY_CARD), *now = card_of(&network->plan);
+    return network->plan.backend == BACKEND_TAP && before && strcmp(before, now) == 0;
+}
+
+/* Opens `channel`, with a request whose answer need not be read, unless there is nothing to say. */
+static int32_t tell_guest(struct network *network, bool abort_connections, struct channel *channel,
+                          deadline_t deadline, thaw_error *error)
+{
+    const char *card = card_of(&network->plan);
+    if (network->sandbox->has_own_agent || (!card && !state_get(network, KEY_CARD)))
+        return THAW_OK;
+    if (!strings_set(&network->state, KEY_CARD, card))
+        return fail_no_memory(error);
+    AUTO_BUFFER struct guest_buffer request = {0};
+    guest_begin(&request, GUEST_NETWORK);
+    guest_put_number(&request, TAG_ABORT, abort_connections);
+    guest_put_text(&request, TAG_CERTIFICATE, network->certificate);
+    plan_describe_card(&network->plan, &request);
+    return channel_open(channel, network->sandbox, LINK_CALL, &request, deadline, error);
+}
+
+static int32_t start(struct network *network, struct plan *plan, const char *const *state,
+                     const char *seed, deadline_t deadline, thaw_error *error)
+{
+    LOCK(network);
+    bool is_new_card;
+    AUTO_CHANNEL struct channel channel = {0};
+    if (!copy_state(&network->state, state))
+        return fail_no_memory(error);
+    snprintf(network->seed, sizeof network->seed, "%s", seed ? seed : "");
+    if (plan->entries)
+        TRY(adopt_plan(network, plan, &is_new_card, deadline, error));
+    return tell_guest(network, !connections_survive(network), &channel, deadline, error);
+}
+
+/* The guest is told nothing, so to it the cable is out until the next resume. */
+static int32_t go_offline(struct network *network, const char *const *state,
+                          const char *const *settings, thaw_error *error)
+{
+    LOCK(network);
+    network->is_offline = true;
+    bool is_whole = copy_state(&network->state, state) &&
+                    metadata_select(&network->kept, settings, KEY_PREFIX, KEY_PREFIX);
+    return is_whole ? THAW_OK : fail_no_memory(error);
+}
+
+static int32_t start_as_kept(struct network *network, const char *const *state,
+                             const char *const *settings, deadline_t deadline, thaw_error *error)
+{
+    AUTO_PLAN struct plan plan = {0};
+    TRY(plan_from_settings(&plan, settings, error));
+    return start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error);
+}
+
+static int32_t start_if_possible(struct network *network, const char *const *state,
+                                 const char *const *settings, deadline_t deadline,
+                                 thaw_error *error)
+{
+    thaw_error cause;
+    if (start_as_kept(network, state, settings, deadline, &cause) == THAW_OK)
+        return THAW_OK;
+    store_progress(network->sandbox->store,
+                   "the sandbox keeps its rules, but has no network for now: %s", cause.message);
+    return go_offline(network, state, settings, error);
+}
+
+int32_t network_start(struct network *network, const thaw_network_options *options,
+                      const char *const *state, const char *const *settings, deadline_t deadline,
+                      thaw_error *error)
+{
+    AUTO_PLAN struct plan plan = {0};
+    if (!options)
+        return start_as_kept(network, state, settings, deadline, error);
+    TRY(plan_from_options(&plan, options, error));
+    if (plan.is_optional)
+        return start_if_possible(network, state, settings, deadline, error);
+    char dropped[DROPPED_LIST_SIZE];
+    bool has_dropped = plan_list_dropped(&plan, settings, dropped, sizeof dropped);
+    TRY(start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error));
+    if (has_dropped)
+        store_progress(network->sandbox->store,
+                       "network options replace all that the sandbox had kept, so it loses %s",
+                       dropped);
+    return THAW_OK;
+}
+
+static int32_t inherit(struct network *parent, struct plan *plan, char seed[SEED_SIZE],
+                       thaw_error *error)
+{
+    LOCK(parent);
+    memcpy(seed, parent->seed, SEED_SIZE);
+    return plan_for_fork(plan, &parent->plan, error);
+}
+
+int32_t network_start_fork(struct network *network, struct network *parent,
+                           const char *const *state, deadline_t deadline, thaw_error *error)
+{
+    AUTO_PLAN struct plan plan = {0};
+    char seed[SEED_SIZE];
+    TRY(inherit(parent, &plan, seed, error));
+    return start(network, &plan, state, seed, deadline, error);
+}
+
+int32_t network_restart(struct network *network, const char *const *state, deadline_t deadline,
+                        thaw_error *error)
+{
+    LOCK(network);
+    AUTO_CHANNEL struct channel channel = {0};
+    if (!copy_state(&network->state, state))
+        return fail_no_memory(error);
+    if (gateway_is_running(&network->gateway)) {
+        AUTO_CLOSE int card = -1;
+        TRY(gateway_rewind(&network->gateway, state_get(network, KEY_NAMES), &card, deadline,
+                           error));
+        SWAP(network->card, card);
+        TRY(attach_card(network, error));
+    }
+    return tell_guest(network, true, &channel, deadline, error);
+}
+
+int32_t network_save(struct network *network, char ***state, char ***settings, deadline_t deadline,
+                     thaw_error *error)
+{
+    LOCK(network);
+    TRY(remember_names(network, deadline, error));
+    bool saved = copy_state(state, CONST_STRINGS(network->state));
+    if (saved && settings && network->is_offline)
+        saved = strings_merge(settings, CONST_STRINGS(network->kept));
+    else if (saved && settings)
+        saved = plan_store(&network->plan, settings) &&
+                strings_set(settings, KEY_SEED, network->seed[0] ? network->seed : NULL);
+    return saved ? THAW_OK : fail_no_memory(error);
+}
+
+/* ---- While it runs ---- */
+
+bool network_add_env(thaw_sandbox *sandbox, char ***env)
+{
+    struct network *network = sandbox_network(sandbox);
+    pthread_mutex_lock(&network->env_lock);
+    bool added = strings_merge(env, CONST_STRINGS(network->env));
+    bool has_secrets = network->certificate;
+    char *certificate = has_secrets ? strdup(network->certificate) : NULL;
+    pthread_mutex_unlock(&network->env_lock);
+    if (added && has_secrets)
+        added = certificate && trust_add_env(sandbox, certificate, env);
+    free(certificate);
+    return added;
+}
+
+static int32_t change_plan(struct network *network, struct plan *plan, struct channel *channel,
+                           deadline_t deadline, thaw_error *error)
+{
+    LOCK(network);
+    bool is_new_card;
+    TRY(adopt_plan(network, plan, &is_new_card, deadline, error));
+    return tell_guest(network, is_new_card && !connections_survive(network), channel, deadline,
+                      error);
+}
+
+int32_t thaw_network_set(thaw_sandbox *sandbox, const thaw_network_options *options,
+                         int64_t timeout_ms, thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    AUTO_PLAN struct plan plan = {0};
+    AUTO_CHANNEL struct channel channel = {0};
+    TRY(plan_from_options(&plan, options, error));
+    if (plan.is_optional)
+        return fail(error, THAW_E_INVALID, "THAW_NETWORK_OPTIONAL is only for opening a sandbox");
+    audit_call(sandbox, "network_set", NULL, NULL);
+    /* So that a snapshot sees the guest and its state on the same side of the change. */
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status = change_plan(sandbox_network(sandbox), &plan, &channel, deadline, error);
+    bool will_answer = channel.sandbox && !sandbox->is_paused;
+    sandbox_end(sandbox);
+    TRY(status);
+    return will_answer ? channel_expect_ok(&channel, deadline, error) : THAW_OK;
+}
+
+int32_t thaw_network_port(thaw_sandbox *sandbox, uint32_t guest_port, uint32_t *host_port,
+                          thaw_error *error)
+{
+    struct network *network = sandbox_network(sandbox);
+    LOCK(network);
+    char key[sizeof "4294967295"];
+    snprintf(key, sizeof key, "%u", guest_port);
+    const char *port = strings_get(CONST_STRINGS(network->configured), key);
+    if (!port || !net_number_parse(port, strlen(port), UINT16_MAX, host_port))
+        return fail(error, THAW_E_NOT_FOUND, "port %u of the guest is not published", guest_port);
+    return THAW_OK;
+}
+
+int32_t thaw_network_denials(thaw_sandbox *sandbox, int64_t timeout_ms, char **text,
+                             thaw_error *error)
+{
+    struct network *network = sandbox_network(sandbox);
+    LOCK(network);
+    AUTO_MESSAGE struct gateway_message reply = {0};
+    if (network->plan.backend == BACKEND_GATEWAY && !network->stopped)
+        TRY(gateway_ask(&network->gateway, GATEWAY_DENIALS, &reply, deadline_after_ms(timeout_ms),
+                        error));
+    size_t length = 0;
+    for (char **line = reply.entries; line && *line; line++)
+        length += strlen(*line) + strlen("\n");
+    char *joined = calloc(length + 1, 1);
+    if (!joined)
+        return fail_no_memory(error);
+    *text = joined;
+    for (char **line = reply.entries; line && *line; line++)
+        joined = stpcpy(stpcpy(joined, *line), "\n");
+    return THAW_OK;
+}
+
+int32_t network_flush(struct network *network, deadline_t deadline, thaw_error *error)
+{
+    LOCK(network);
+    AUTO_MESSAGE struct gateway_message reply = {0};
+    if (!gateway_is_running(&network->gateway))
+        return THAW_OK;
+    return gateway_ask(&network->gateway, GATEWAY_FLUSH, &reply, deadline, error);
+}

@@ -1,0 +1,306 @@
+#include "lib/network/plan.h"
+
+#include <inttypes.h>
+#include <net/ethernet.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/string_list.h"
+#include "lib/host/api.h"
+#include "wire/gateway.h"
+#include "wire/net_policy.h"
+
+#define KNOWN_FLAGS (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD | THAW_NETWORK_OPTIONAL)
+#define SETTING_PREFIX "network.rule."
+#define NUMBER_SIZE sizeof "18446744073709551615"
+/* Leaves the gateway's message room for its header. */
+#define PLAN_BYTES_MAX (GATEWAY_MESSAGE_MAX - KIB)
+
+const char *plan_get(const struct plan *plan, const char *key)
+{
+    return strings_get(CONST_STRINGS(plan->entries), key);
+}
+
+void plan_clear(struct plan *plan)
+{
+    gateway_entries_free(plan->entries);
+    *plan = (struct plan){0};
+}
+
+/* Leaves out a NULL value. */
+static bool add(struct plan *plan, const char *key, const char *value)
+{
+    if (!value)
+        return true;
+    char *entry = malloc(strlen(key) + strlen(value) + sizeof "=");
+    if (!entry)
+        return false;
+    char *end = stpcpy(stpcpy(stpcpy(entry, key), "="), value);
+    bool added = strings_add(&plan->entries, entry);
+    explicit_bzero(entry, end - entry);
+    free(entry);
+    return added;
+}
+
+static bool add_all(struct plan *plan, const char *key, const char *const *values)
+{
+    for (; values && *values; values++) {
+        if (!add(plan, key, *values))
+            return false;
+    }
+    return true;
+}
+
+static bool add_number(struct plan *plan, const char *key, bool given, uint64_t number)
+{
+    char text[NUMBER_SIZE];
+    snprintf(text, sizeof text, "%" PRIu64, number);
+    return add(plan, key, given ? text : NULL);
+}
+
+/* An IPv4 address and its mask, in the host's byte order. */
+static bool parse_ipv4(const char *text, uint32_t *address, uint32_t *mask)
+{
+    struct net_rule rule;
+    if (strchr(text, ':') || net_rule_parse(text, &rule, NULL) != THAW_OK ||
+        rule.kind != NET_RULE_ADDRESSES)
+        return false;
+    *address = ntohl(rule.address.s6_addr32[3]);
+    *mask = UINT32_MAX << (NET_ADDRESS_BITS - rule.prefix);
+    return true;
+}
+
+static int32_t check_tap(const struct plan *plan, thaw_error *error)
+{
+    const char *name = plan_get(plan, "tap"), *own = plan_get(plan, "address");
+    const char *router = plan_get(plan, "router"), *dns = plan_get(plan, "dns");
+    uint32_t address = 0, mask = 0, other, other_mask;
+    if (name && plan_get(plan, "tap_fd"))
+        return fail(error, THAW_E_INVALID, "give a TAP device by name or by descriptor, not both");
+    if (name && (!name[0] || strlen(name) >= IF_NAMESIZE))
+        return fail(error, THAW_E_INVALID, "a TAP device's name has 1 to %d characters",
+                    IF_NAMESIZE - 1);
+    if (own && (!strchr(own, '/') || !parse_ipv4(own, &address, &mask)))
+        return fail(error, THAW_E_INVALID, "the guest's address '%s' is not like 192.0.2.2/24",
+                    own);
+    if (router && (!own || strchr(router, '/') || !parse_ipv4(router, &other, &other_mask) ||
+                   (other ^ address) & mask))
+        return fail(error, THAW_E_INVALID,
+                    "the router '%s' is not an address in the network of the guest's address",
+                    router);
+    struct in6_addr server;
+    if (dns && !net_address_parse(dns, &server))
+        return fail(error, THAW_E_INVALID, "the name server '%s' is not an address", dns);
+    return THAW_OK;
+}
+
+static int32_t check(struct plan *plan, thaw_error *error)
+{
+    size_t bytes = 0;
+    for (char **entry = plan->entries; entry && *entry; entry++)
+        bytes += strlen(*entry) + 1;
+    if (bytes > PLAN_BYTES_MAX)
+        return fail(error, THAW_E_LIMIT, "the network's rules and secrets are over %llu KiB",
+                    PLAN_BYTES_MAX / KIB);
+    struct net_policy policy;
+    int32_t status = net_policy_parse(CONST_STRINGS(plan->entries), &policy, error);
+    bool needs_gateway = net_policy_needs_gateway(&policy);
+    bool speaks_of_gateway = needs_gateway || policy.deny.count || policy.resolver_port;
+    net_policy_clear(&policy);
+    TRY(status);
+
+    if (plan_get(plan, "tap") || plan_get(plan, "tap_fd")) {
+        plan->backend = BACKEND_TAP;
+        if (speaks_of_gateway)
+            return fail(error, THAW_E_INVALID,
+                        "rules, secrets and published ports are the gateway's, and cannot be "
+                        "enforced on a TAP device");
+        return check_tap(plan, error);
+    }
+    plan->backend = needs_gateway ? BACKEND_GATEWAY : BACKEND_NONE;
+    if (plan_get(plan, "address") || plan_get(plan, "router") || plan_get(plan, "dns"))
+        return fail(error, THAW_E_INVALID,
+                    "an address, a router or a name server needs a TAP device");
+    return THAW_OK;
+}
+
+static int32_t add_secret(struct plan *plan, const thaw_secret *given, thaw_error *error)
+{
+    thaw_secret secret;
+    TRY(API_READ(&secret, given, error));
+    if (secret.flags & ~THAW_SECRET_WHOLE_HEADER)
+        return fail(error, THAW_E_INVALID, "a secret has unknown flags");
+    const char *name = secret.name ? secret.name : "";
+    bool added = add(plan, "secret", name) && add(plan, "host", secret.host) &&
+                 add(plan, "header", secret.header) &&
+                 add_number(plan, "whole", secret.flags & THAW_SECRET_WHOLE_HEADER, 1) &&
+                 add(plan, "value", secret.value ? secret.value : getenv(name));
+    return added ? THAW_OK : fail_no_memory(error);
+}
+
+static int32_t add_ca_file(struct plan *plan, const char *path, thaw_error *error)
+{
+    /* A named sandbox may be resumed from another directory. */
+    AUTO_FREE char *absolute = realpath(path, NULL);
+    FILE *file = absolute ? fopen(absolute, "re") : NULL;
+    if (!file)
+        return fail_errno(error, "cannot read the CA file %s", path);
+    char line[KIB];
+    bool found = false;
+    for (size_t count = 0; !found && count < 64 * KIB && fgets(line, sizeof line, file); count++)
+        found = strstr(line, "-----BEGIN ") && strstr(line, " CERTIFICATE-----");
+    fclose(file);
+    if (!found)
+        return fail(error, THAW_E_INVALID, "%s holds no certificate in PEM", path);
+    return add(plan, "ca_file", absolute) ? THAW_OK : fail_no_memory(error);
+}
+
+int32_t plan_from_options(struct plan *plan, const thaw_network_options *options, thaw_error *error)
+{
+    thaw_network_options own;
+    TRY(API_READ(&own, options, error));
+    if (own.flags & ~KNOWN_FLAGS)
+        return fail(error, THAW_E_INVALID, "the network options have unknown flags");
+    if (own.flags & THAW_NETWORK_TAP_FD && own.tap_fd < 0)
+        return fail(error, THAW_E_INVALID, "the TAP device's descriptor is negative");
+    if (!add_all(plan, "allow", own.allow) || !add_all(plan, "deny", own.deny) ||
+        !add_all(plan, "publish", own.publish) || !add(plan, "resolver", own.resolver) ||
+        !add_number(plan, "observe", own.flags & THAW_NETWORK_OBSERVE, 1) ||
+        !add_number(plan, "rate", own.bytes_per_second, own.bytes_per_second) ||
+        !add_number(plan, "tap_fd", own.flags & THAW_NETWORK_TAP_FD, own.tap_fd) ||
+        !add(plan, "tap", own.tap) || !add(plan, "address", own.address) ||
+        !add(plan, "router", own.router) || !add(plan, "dns", own.dns))
+        return fail_no_memory(error);
+    if (own.ca_file)
+        TRY(add_ca_file(plan, own.ca_file, error));
+    for (; own.secrets && *own.secrets; own.secrets++)
+        TRY(add_secret(plan, *own.secrets, error));
+    plan->is_optional = own.flags & THAW_NETWORK_OPTIONAL;
+    if (plan->is_optional && plan->entries)
+        return fail(error, THAW_E_INVALID,
+                    "THAW_NETWORK_OPTIONAL goes with no other network option");
+    return check(plan, error);
+}
+
+int32_t thaw_network_check(const thaw_network_options *options, thaw_error *error)
+{
+    AUTO_PLAN struct plan plan = {0};
+    return options ? plan_from_options(&plan, options, error) : THAW_OK;
+}
+
+static const char *stored_entry(const char *const *settings, size_t index)
+{
+    char key[sizeof SETTING_PREFIX + NUMBER_SIZE];
+    snprintf(key, sizeof key, SETTING_PREFIX "%zu", index);
+    return strings_get(settings, key);
+}
+
+int32_t plan_from_settings(struct plan *plan, const char *const *settings, thaw_error *error)
+{
+    const char *entry;
+    for (size_t i = 0; (entry = stored_entry(settings, i)); i++) {
+        const char *secret = net_entry_value(entry, "secret");
+        if (!strings_add(&plan->entries, entry) || (secret && !add(plan, "value", getenv(secret))))
+            return fail_no_memory(error);
+    }
+    return plan->entries ? check(plan, error) : THAW_OK;
+}
+
+static bool has_entry(const struct plan *plan, const char *wanted)
+{
+    for (char **entry = plan->entries; entry && *entry; entry++) {
+        if (strcmp(*entry, wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+bool plan_list_dropped(const struct plan *plan, const char *const *settings, char *text,
+                       size_t size)
+{
+    const char *entry;
+    size_t used = 0, unlisted = 0;
+    for (size_t i = 0; (entry = stored_entry(settings, i)); i++) {
+        if (has_entry(plan, entry))
+            continue;
+        if (used + strlen(entry) + sizeof ", (and more)" + NUMBER_SIZE < size)
+            used += snprintf(text + used, size - used, "%s%s", used ? ", " : "", entry);
+        else
+            unlisted++;
+    }
+    if (unlisted)
+        snprintf(text + used, size - used, " (and %zu more)", unlisted);
+    return used || unlisted;
+}
+
+bool plan_store(const struct plan *plan, char ***settings)
+{
+    char key[sizeof SETTING_PREFIX + NUMBER_SIZE];
+    size_t count = 0;
+    char **entries = plan_get(plan, "tap_fd") ? NULL : plan->entries;
+    for (; entries && *entries; entries++) {
+        if (net_entry_value(*entries, "value"))
+            continue;
+        snprintf(key, sizeof key, SETTING_PREFIX "%zu", count++);
+        if (!strings_set(settings, key, *entries))
+            return false;
+    }
+    /* What an earlier, longer plan left. */
+    for (;; count++) {
+        snprintf(key, sizeof key, SETTING_PREFIX "%zu", count);
+        if (!strings_get(CONST_STRINGS(*settings), key))
+            return true;
+        strings_set(settings, key, NULL);
+    }
+}
+
+int32_t plan_for_fork(struct plan *plan, const struct plan *parent, thaw_error *error)
+{
+    if (parent->backend != BACKEND_GATEWAY)
+        return THAW_OK;
+    for (char **entry = parent->entries; *entry; entry++) {
+        if (!net_entry_value(*entry, "publish") && !strings_add(&plan->entries, *entry))
+            return fail_no_memory(error);
+    }
+    return check(plan, error);
+}
+
+bool plan_make_env(const struct plan *plan, char ***env)
+{
+    struct net_policy policy;
+    bool made = net_policy_parse(CONST_STRINGS(plan->entries), &policy, NULL) == THAW_OK;
+    for (size_t i = 0; made && i < policy.secret_count; i++) {
+        const struct net_secret *secret = &policy.secrets[i];
+        char placeholder[NET_PLACEHOLDER_SIZE];
+        snprintf(placeholder, sizeof placeholder, NET_PLACEHOLDER_FORMAT, secret->name);
+        made = secret->whole_header || strings_set(env, secret->name, placeholder);
+    }
+    net_policy_clear(&policy);
+    return made;
+}
+
+void plan_describe_card(const struct plan *plan, struct guest_buffer *request)
+{
+    bool to_gateway = plan->backend == BACKEND_GATEWAY;
+    const char *own = to_gateway ? GATEWAY_GUEST_ADDRESS : plan_get(plan, "address");
+    const char *router = to_gateway ? GATEWAY_OWN_ADDRESS : plan_get(plan, "router");
+    const char *dns = to_gateway ? GATEWAY_OWN_ADDRESS : plan_get(plan, "dns");
+    uint32_t address, mask;
+    guest_put_number(request, TAG_GATEWAY, to_gateway);
+    guest_put_number(request, TAG_MTU, to_gateway ? GATEWAY_MTU : ETHERMTU);
+    if (own && parse_ipv4(own, &address, &mask)) {
+        guest_put_number(request, TAG_ADDRESS, address);
+        guest_put_number(request, TAG_NETMASK, mask);
+    }
+    if (router && parse_ipv4(router, &address, &mask))
+        guest_put_number(request, TAG_ROUTER, address);
+    if (dns) {
+        char text[KIB];
+        snprintf(text, sizeof text, "%snameserver %s\n",
+                 to_gateway ? "# To see what was denied, and why: curl gateway.thaw.internal\n"
+                            : "",
+                 dns);
+        guest_put_text(request, TAG_RESOLV_CONF, text);
+    }
+}

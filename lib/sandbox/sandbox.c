@@ -1,0 +1,352 @@
+/* A sandbox's monitor, from its start to its end. */
+#include "lib/sandbox/sandbox.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/io.h"
+#include "base/string_list.h"
+#include "lib/audit/audit.h"
+#include "lib/host/close_on_fork.h"
+#include "lib/host/host.h"
+#include "lib/launch/image_commands.h"
+#include "lib/network/network.h"
+
+/* The least that a software KVM is told of at first. See eager_memory. */
+#define EAGER_MEMORY_MIN (128 * MIB)
+
+/*
+ * With shadow paging, telling KVM of memory takes time by its size: about 1 ms for each GiB. So
+ * there, the zeros at its end are left out until the guest touches them.
+ */
+static uint64_t eager_memory(const thaw_store *store, const struct manifest *manifest)
+{
+    const struct volume *memory = &manifest->volumes[MEMORY_VOLUME];
+    if (store->kvm_kind == THAW_KVM_HARDWARE || !manifest->machine)
+        return memory->size;
+    return MAX(EAGER_MEMORY_MIN, round_up(volume_data_end(memory), MEMORY_UNIT));
+}
+
+static int32_t start_monitor(thaw_sandbox *sandbox, const struct manifest *manifest,
+                             thaw_error *error)
+{
+    struct create_request create = {
+        .cpus = manifest->cpus,
+        .memory_bytes = manifest->volumes[MEMORY_VOLUME].size,
+        .eager_memory_bytes = eager_memory(sandbox->store, manifest),
+        .disk_count = manifest->volume_count - FIRST_DISK_VOLUME,
+        .required_jail = (uint32_t)sandbox->limits.required_jail,
+        .recorded_set = sandbox->limits.recorded_set,
+        .disk_bytes_per_second = sandbox->limits.disk_bytes_per_second,
+    };
+    for (uint32_t i = FIRST_DISK_VOLUME; i < manifest->volume_count; i++)
+        create.largest_disk_bytes = MAX(create.largest_disk_bytes, manifest->volumes[i].size);
+    return monitor_start(&sandbox->monitor, sandbox->store->support, &create,
+                         sandbox->limits.cpu_percent, error);
+}
+
+static int32_t open_scratch(const thaw_store *store, const struct volume *volume, int *fd,
+                            thaw_error *error)
+{
+    if (volume->mode != THAW_DISK_WRITE_THROUGH)
+        return store_scratch_file(store, fd, error);
+    *fd = fcntl(volume->layers[0].fd, F_DUPFD_CLOEXEC, 0);
+    return *fd < 0 ? fail_errno(error, "cannot share a disk") : THAW_OK;
+}
+
+int32_t sandbox_send_base(thaw_sandbox *sandbox, enum monitor_request_type type,
+                          struct snapshot *base, thaw_error *error)
+{
+    _Static_assert(1 + VOLUMES_MAX * VOLUME_LAYERS_MAX + DISKS_MAX <= IO_MESSAGE_FDS_MAX,
+                   "they fit");
+    const struct manifest *manifest = &base->manifest;
+    int fds[IO_MESSAGE_FDS_MAX] = {base->state};
+    size_t count = 1;
+    for (uint32_t i = 0; i < manifest->volume_count; i++) {
+        for (uint32_t j = 0; j < manifest->volumes[i].layer_count; j++)
+            fds[count++] = manifest->volumes[i].layers[j].fd;
+    }
+    size_t first_scratch = count;
+    int32_t status = THAW_OK;
+    for (uint32_t i = FIRST_DISK_VOLUME; !sandbox->base && i < manifest->volume_count; i++) {
+        status = open_scratch(sandbox->store, &manifest->volumes[i], &fds[count], error);
+        if (status != THAW_OK)
+            break;
+        count++;
+    }
+    /* Or a forked child would keep their space on the disk in use after they were removed. */
+    for (size_t i = 0; i < count; i++)
+        close_on_fork(fds[i]);
+    struct monitor_request request = {
+        .type = type, .load.cpu_is_checked = sandbox->store->accepted_state == manifest->id};
+    if (status == THAW_OK)
+        status = monitor_send(&sandbox->monitor, &request, fds, count, error);
+    while (count > first_scratch)
+        close(fds[--count]);
+    TRY(status);
+    snapshot_retain(base);
+    snapshot_release(sandbox->base);
+    sandbox->base = base;
+    return THAW_OK;
+}
+
+int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct limits *limits,
+                    thaw_sandbox **sandbox, thaw_error *error)
+{
+    const struct manifest *manifest = &base->manifest;
+    bool has_own_agent = strings_get(snapshot_metadata(base), KEY_OWN_AGENT) != NULL;
+    if (!has_own_agent)
+        TRY(host_check_runs_linux(store->kvm_kind, error));
+    thaw_sandbox *made = malloc(sizeof *made);
+    if (!made)
+        return fail_no_memory(error);
+    *made = (thaw_sandbox){
+        .references = 1,
+        .store = store_retain(store),
+        .shape = {manifest->cpus, manifest->volumes[MEMORY_VOLUME].size,
+                  manifest->volumes[FIRST_DISK_VOLUME].size},
+        .limits = *limits,
+        .defaults.max_output_bytes = limits->max_output_bytes,
+        .has_own_agent = has_own_agent,
+        .origin = manifest->machine ? snapshot_retain(base) : NULL,
+        .operation = PTHREAD_MUTEX_INITIALIZER,
+        .entry = ENTRY_NONE,
+        .wake_stream = STREAM_PAIR_NONE,
+        .lists = PTHREAD_MUTEX_INITIALIZER,
+    };
+    int32_t status = start_monitor(made, manifest, error);
+    if (status == THAW_OK)
+        status =
+            sandbox_send_base(made, manifest->machine ? REQUEST_LOAD : REQUEST_REBASE, base, error);
+    made->network = network_new(made);
+    made->audit = audit_new(made);
+    if (status == THAW_OK && (!made->network || !made->audit))
+        status = fail_no_memory(error);
+    if (status != THAW_OK) {
+        sandbox_release(made);
+        return status;
+    }
+    *sandbox = made;
+    return THAW_OK;
+}
+
+int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot, const struct limits *limits,
+                        deadline_t deadline, thaw_sandbox **sandbox, thaw_error *error)
+{
+    thaw_sandbox *made;
+    TRY(sandbox_new(store, snapshot, limits, &made, error));
+    int32_t status = monitor_call(&made->monitor, REQUEST_RESUME, deadline, error);
+    if (status != THAW_OK) {
+        sandbox_release(made);
+        return status;
+    }
+    made->running_ns = clock_now_ns();
+    store->accepted_state = snapshot->manifest.id;
+    *sandbox = made;
+    return THAW_OK;
+}
+
+int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)
+{
+    struct monitor_request request = {
+        .type = REQUEST_START_TIMERS,
+        .timers = {.lifetime_ms = sandbox->limits.lifetime_ms, .idle_ms = sandbox->limits.idle_ms},
+    };
+    if (!request.timers.lifetime_ms && !request.timers.idle_ms)
+        return THAW_OK;
+    return monitor_send(&sandbox->monitor, &request, NULL, 0, error);
+}
+
+int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error)
+{
+    return sandbox->has_own_agent ? THAW_OK : agent_wake(sandbox, wake, error);
+}
+
+int32_t sandbox_hand_over(thaw_sandbox *sandbox, const thaw_sandbox_options *options,
+                          const char *const *settings, enum agent_wake wake, deadline_t deadline,
+                          thaw_error *error)
+{
+    const char *const *state = snapshot_metadata(sandbox->base);
+    if (!defaults_load(&sandbox->defaults, state, options))
+        return fail_no_memory(error);
+    TRY(audit_start(sandbox->audit, options->audit, error));
+    TRY(network_start(sandbox->network, options->network, state, settings, deadline, error));
+    TRY(sandbox_start_timers(sandbox, error));
+    TRY(sandbox_wake(sandbox, wake, error));
+    return sandbox->origin ? THAW_OK : image_run_start(sandbox, deadline, error);
+}
+
+int32_t sandbox_attach_network(thaw_sandbox *sandbox, int fd, uint64_t bytes_per_second,
+                               thaw_error *error)
+{
+    struct monitor_request request = {.type = REQUEST_ATTACH_NETWORK,
+                                      .network.bytes_per_second = bytes_per_second};
+    struct stat file;
+    if (fstat(fd, &file) != 0 || fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0)
+        return fail_errno(error, "cannot use the network's descriptor");
+    /* A socket leads to the gateway, while a TAP device may be the caller's own. */
+    if (S_ISSOCK(file.st_mode))
+        close_on_fork(fd);
+    return monitor_send(&sandbox->monitor, &request, &fd, 1, error);
+}
+
+int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error)
+{
+    return check_not_forked(sandbox->monitor.owner, error);
+}
+
+int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    TRY(sandbox_check_owner(sandbox, error));
+    if (!lock_mutex(&sandbox->operation, deadline))
+        return fail(error, THAW_E_TIMEOUT, "the sandbox is busy with another call");
+    sandbox->held_until_ns = DEADLINE_NEVER;
+    int32_t status = monitor_check(&sandbox->monitor, error);
+    if (status != THAW_OK)
+        sandbox_end(sandbox);
+    return status;
+}
+
+void sandbox_end(thaw_sandbox *sandbox)
+{
+    stream_pair_close(&sandbox->wake_stream);
+    sandbox->held_until_ns = sandbox->is_paused ? DEADLINE_NEVER : clock_now_ns();
+    pthread_mutex_unlock(&sandbox->operation);
+}
+
+deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox, int64_t asked_ns)
+{
+    int64_t held_until_ns = sandbox->held_until_ns;
+    int64_t from_ns = MAX(asked_ns, MIN(held_until_ns, clock_now_ns()));
+    return from_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
+}
+
+int32_t sandbox_reserve_wake(thaw_sandbox *sandbox, thaw_error *error)
+{
+    return sandbox->has_own_agent ? THAW_OK : stream_pair_open(&sandbox->wake_stream, error);
+}
+
+static int32_t abort_for(thaw_sandbox *sandbox, const thaw_error *cause, thaw_error *error)
+{
+    monitor_abort(&sandbox->monitor, cause->message);
+    return failure_code(monitor_check(&sandbox->monitor, error));
+}
+
+int32_t sandbox_wake_or_abort(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error)
+{
+    thaw_error cause;
+    if (sandbox_wake(sandbox, wake, &cause) != THAW_OK)
+        return abort_for(sandbox, &cause, error);
+    return THAW_OK;
+}
+
+static enum monitor_request_type run_request(const thaw_sandbox *sandbox)
+{
+    return sandbox->is_paused ? REQUEST_PAUSE : REQUEST_RESUME;
+}
+
+int32_t sandbox_run_or_abort(thaw_sandbox *sandbox, thaw_error *error)
+{
+    thaw_error cause;
+    struct monitor_request request = {.type = run_request(sandbox)};
+    if (monitor_send(&sandbox->monitor, &request, NULL, 0, &cause) != THAW_OK)
+        return abort_for(sandbox, &cause, error);
+    return THAW_OK;
+}
+
+int32_t sandbox_await_running(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    int32_t status = monitor_call(&sandbox->monitor, run_request(sandbox), deadline, error);
+    /* The request may not even have been sent, and a second one does no harm. */
+    if (status != THAW_OK)
+        TRY(sandbox_run_or_abort(sandbox, error));
+    return status;
+}
+
+static int32_t set_paused(thaw_sandbox *sandbox, bool is_paused, int64_t timeout_ms,
+                          thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    audit_call(sandbox, is_paused ? "pause" : "resume", NULL, NULL);
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status = THAW_OK;
+    if (sandbox->is_paused && !is_paused)
+        status = sandbox_wake(sandbox, AGENT_WAKE_SAME, error);
+    if (status == THAW_OK) {
+        /* Even a request that is not answered in time will be obeyed. */
+        sandbox->is_paused = is_paused;
+        status = sandbox_await_running(sandbox, deadline, error);
+    }
+    sandbox_end(sandbox);
+    return status;
+}
+
+int32_t thaw_sandbox_pause(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *error)
+{
+    return set_paused(sandbox, true, timeout_ms, error);
+}
+
+int32_t thaw_sandbox_resume(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *error)
+{
+    return set_paused(sandbox, false, timeout_ms, error);
+}
+
+void thaw_sandbox_kill(thaw_sandbox *sandbox)
+{
+    if (!sandbox || sandbox_check_owner(sandbox, NULL) != THAW_OK)
+        return;
+    if (!sandbox->is_paused && !sandbox->monitor.was_killed)
+        audit_settle(sandbox->audit);
+    monitor_kill(&sandbox->monitor);
+    network_stop(sandbox->network);
+    audit_stop(sandbox->audit);
+    /* Whatever holds this up fails now, or is finishing a save that must not be cut short. */
+    pthread_mutex_lock(&sandbox->operation);
+    entry_close(&sandbox->entry);
+    pthread_mutex_unlock(&sandbox->operation);
+}
+
+void thaw_sandbox_destroy(thaw_sandbox *sandbox)
+{
+    thaw_sandbox_kill(sandbox);
+    if (sandbox)
+        sandbox_release(sandbox);
+}
+
+thaw_sandbox *sandbox_retain(thaw_sandbox *sandbox)
+{
+    sandbox->references++;
+    return sandbox;
+}
+
+void sandbox_release(thaw_sandbox *sandbox)
+{
+    if (--sandbox->references > 0 || sandbox_check_owner(sandbox, NULL) != THAW_OK)
+        return;
+    if (sandbox->network)
+        network_free(sandbox->network);
+    if (sandbox->audit)
+        audit_free(sandbox->audit);
+    monitor_close(&sandbox->monitor);
+    snapshot_release(sandbox->base);
+    snapshot_release(sandbox->origin);
+    strings_free(sandbox->labels);
+    defaults_free(&sandbox->defaults);
+    thaw_store_close(sandbox->store);
+    free(sandbox);
+}
+
+const struct command_defaults *sandbox_defaults(const thaw_sandbox *sandbox)
+{
+    return &sandbox->defaults;
+}
+
+struct network *sandbox_network(const thaw_sandbox *sandbox)
+{
+    return sandbox->network;
+}
+
+struct audit *sandbox_audit(const thaw_sandbox *sandbox)
+{
+    return sandbox->audit;
+}

@@ -1,0 +1,319 @@
+/* Captures a running sandbox, to store it or to fork it, and rolls it back. */
+#include <stdio.h>
+#include <string.h>
+
+#include "base/string_list.h"
+#include "lib/audit/audit.h"
+#include "lib/network/network.h"
+#include "lib/sandbox/sandbox.h"
+
+/* What a guest gets from a caller who has set no limit: to answer, and then to sync its disks. */
+#define FREEZE_TIMEOUT_MS 30000
+#define SYNC_TIMEOUT_MS (10 * 60 * MS_PER_SECOND)
+
+static int32_t check_is_self_contained(const thaw_sandbox *sandbox, thaw_error *error)
+{
+    const struct manifest *manifest = &sandbox->base->manifest;
+    for (uint32_t i = FIRST_DISK_VOLUME; i < manifest->volume_count; i++) {
+        if (manifest->volumes[i].mode == THAW_DISK_WRITE_THROUGH)
+            return fail(error, THAW_E_UNSUPPORTED,
+                        "a sandbox with a write-through disk cannot be saved, forked or reset");
+    }
+    return THAW_OK;
+}
+
+/* Under a limit on the disk's rate, it may have to write all of its memory at that rate. */
+static deadline_t sync_deadline(const thaw_sandbox *sandbox)
+{
+    uint64_t rate = sandbox->limits.disk_bytes_per_second;
+    uint64_t throttled_ms = rate ? sandbox->shape.memory_bytes * MS_PER_SECOND / rate : 0;
+    return deadline_after_ms(SYNC_TIMEOUT_MS + (int64_t)throttled_ms);
+}
+
+static int32_t freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, thaw_error *error)
+{
+    if (sandbox->has_own_agent)
+        return THAW_OK;
+    /* guest-init has to run for this, even in a sandbox that is paused. */
+    if (sandbox->is_paused)
+        TRY(monitor_send(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_RESUME}, NULL,
+                         0, error));
+    audit_settle(sandbox->audit);
+    if (deadline != DEADLINE_NEVER)
+        return agent_freeze(sandbox, sync, deadline, error);
+    deadline = deadline_after_ms(FREEZE_TIMEOUT_MS);
+    /* guest-init says nothing while it syncs, so this tells a stuck one from a slow disk. */
+    if (sync)
+        TRY(agent_ping(sandbox, deadline, error));
+    return agent_freeze(sandbox, sync, sync ? sync_deadline(sandbox) : deadline, error);
+}
+
+static int32_t gather_metadata(thaw_sandbox *sandbox, enum capture capture, char ***metadata,
+                               deadline_t deadline, thaw_error *error)
+{
+    char **settings = NULL;
+    bool is_whole = strings_add_all(metadata, snapshot_metadata(sandbox->base));
+    metadata_drop(*metadata, KEY_SETTING_PREFIX);
+    metadata_drop(*metadata, KEY_LABEL_PREFIX);
+    int32_t status = network_save(sandbox->network, metadata, &settings, deadline, error);
+
+    pthread_mutex_lock(&sandbox->lists);
+    is_whole &= metadata_select(metadata, CONST_STRINGS(sandbox->labels), "", KEY_LABEL_PREFIX);
+    pthread_mutex_unlock(&sandbox->lists);
+    is_whole &= defaults_save(&sandbox->defaults, metadata);
+    if (capture == CAPTURE_SANDBOX)
+        is_whole &= limits_save(&sandbox->limits, &settings) &&
+                    metadata_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
+    strings_free(settings);
+    return status == THAW_OK && !is_whole ? fail_no_memory(error) : status;
+}
+
+/* The monitor never holds a layer open for writing, so it cannot change one that others share. */
+static int32_t receive_state(struct manifest *next, const struct manifest *base,
+                             struct source *source, struct shelf *shelf, thaw_error *error)
+{
+    uint32_t length;
+    TRY(source->get(source, &length, sizeof length, error));
+    if (length > MACHINE_STATE_MAX - next->machine_length || next->machine_length + length == 0)
+        return fail(error, THAW_E_MONITOR, "the monitor sent a state of an impossible size");
+    uint8_t *machine = realloc(next->machine, next->machine_length + length);
+    if (!machine)
+        return fail_no_memory(error);
+    next->machine = machine;
+    TRY(source->get(source, machine + next->machine_length, length, error));
+    next->machine_length += length;
+    if (!shelf)
+        return THAW_OK;
+    next->cpus = base->cpus;
+    next->volume_count = base->volume_count;
+    for (uint32_t i = 0; i < base->volume_count; i++)
+        TRY(volume_commit(&next->volumes[i], &base->volumes[i], source, manifest_extents_max(i),
+                          shelf, error));
+    return THAW_OK;
+}
+
+int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
+                        struct manifest *next, struct shelf *shelf, deadline_t deadline,
+                        thaw_error *error)
+{
+    int fd;
+    TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = type}, NULL, &fd,
+                            error));
+    struct socket_stream stream = socket_stream(fd, deadline);
+    int32_t status = receive_state(next, &sandbox->base->manifest, &stream.source, shelf, error);
+    close(fd);
+    if (status == THAW_E_SYSTEM)
+        TRY(monitor_check_after_break(&sandbox->monitor, error));
+    return status;
+}
+
+int32_t sandbox_capture(thaw_sandbox *sandbox, enum capture capture, struct shelf *shelf,
+                        deadline_t deadline, struct snapshot **snapshot, thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *made = snapshot_new();
+    if (!made)
+        return fail_no_memory(error);
+    TRY(check_is_self_contained(sandbox, error));
+    TRY(freeze(sandbox, capture != CAPTURE_FORK, deadline, error));
+    TRY(gather_metadata(sandbox, capture, &made->manifest.metadata, deadline, error));
+    TRY(sandbox_receive(sandbox, REQUEST_SAVE, &made->manifest, shelf, deadline, error));
+    TRY(snapshot_seal(made, error));
+    sandbox->last_save_bytes = shelf->written_bytes;
+    sandbox->store->accepted_state = made->manifest.id;
+    *snapshot = TAKE_POINTER(made);
+    return THAW_OK;
+}
+
+/* After a capture, whatever came of it. With `captured`, later changes count from there. */
+static int32_t carry_on(thaw_sandbox *sandbox, struct snapshot *captured, deadline_t deadline,
+                        thaw_error *error)
+{
+    /* If this cannot be sent, the changes go on counting from the old base, which is just as right.
+     */
+    if (captured)
+        sandbox_send_base(sandbox, REQUEST_REBASE, captured, NULL);
+    if (!sandbox->is_paused)
+        TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_SAME, error));
+    if (captured && !sandbox->is_paused)
+        return sandbox_await_running(sandbox, deadline, error);
+    return sandbox_run_or_abort(sandbox, error);
+}
+
+static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum capture capture,
+                                    struct shelf *shelf, deadline_t deadline,
+                                    struct snapshot **snapshot, thaw_error *error)
+{
+    TRY(sandbox_reserve_wake(sandbox, error));
+    int64_t started_ns = clock_now_ns();
+    int32_t status = sandbox_capture(sandbox, capture, shelf, deadline, snapshot, error);
+    int32_t resumed = carry_on(sandbox, *snapshot, deadline, status == THAW_OK ? error : NULL);
+    sandbox->last_pause_ns = (uint64_t)(clock_now_ns() - started_ns);
+    return status == THAW_OK ? resumed : status;
+}
+
+static int32_t store_snapshot(thaw_sandbox *sandbox, const char *name, deadline_t deadline,
+                              thaw_error *error)
+{
+    AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
+    AUTO_RELEASE struct snapshot *snapshot = NULL;
+    TRY(store_check_new_name(sandbox->store, name, error));
+    TRY(staging_open(sandbox->store, &staging, error));
+    TRY(capture_and_carry_on(sandbox, CAPTURE_SNAPSHOT, &staging.layers.shelf, deadline, &snapshot,
+                             error));
+    return staging_publish(sandbox->store, &staging, snapshot, name, NULL, error);
+}
+
+int32_t thaw_sandbox_snapshot(thaw_sandbox *sandbox, const char *name, int64_t timeout_ms,
+                              thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    audit_call(sandbox, "snapshot", name, NULL);
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status = store_snapshot(sandbox, name, deadline, error);
+    sandbox_end(sandbox);
+    return status;
+}
+
+static int32_t check_own_name(const thaw_sandbox *sandbox, const char *name, thaw_error *error)
+{
+    if (!sandbox->name[0] && !name)
+        return fail(error, THAW_E_INVALID, "the sandbox needs a name before it can be saved");
+    if (!sandbox->name[0])
+        return store_check_new_name(sandbox->store, name, error);
+    if (name && strcmp(name, sandbox->name) != 0)
+        return fail(error, THAW_E_INVALID, "the sandbox is already named '%s'", sandbox->name);
+    return THAW_OK;
+}
+
+static int32_t store_sandbox(thaw_sandbox *sandbox, const char *name, bool will_end,
+                             deadline_t deadline, thaw_error *error)
+{
+    AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
+    AUTO_RELEASE struct snapshot *snapshot = NULL;
+    bool is_first = !sandbox->name[0];
+    TRY(check_own_name(sandbox, name, error));
+    TRY(sandbox_reserve_wake(sandbox, error));
+    if (is_first)
+        TRY(staging_open(sandbox->store, &staging, error));
+    struct host_shelf layers =
+        is_first ? staging.layers : directory_shelf(sandbox->entry.directory);
+
+    int32_t status = (will_end ? sandbox_capture : capture_and_carry_on)(
+        sandbox, CAPTURE_SANDBOX, &layers.shelf, deadline, &snapshot, error);
+    if (status == THAW_OK && is_first)
+        status = staging_publish(sandbox->store, &staging, snapshot, name, &sandbox->entry, error);
+    else if (status == THAW_OK)
+        status = snapshot_write(snapshot, sandbox->entry.directory, STATE_FILE, error);
+
+    if (status == THAW_OK && is_first)
+        snprintf(sandbox->name, sizeof sandbox->name, "%s", name);
+    if (!is_first)
+        entry_sweep(&sandbox->entry);
+    if (will_end && status == THAW_OK)
+        monitor_kill(&sandbox->monitor);
+    else if (will_end)
+        carry_on(sandbox, NULL, deadline, NULL);
+    return status;
+}
+
+static int32_t save(thaw_sandbox *sandbox, const char *name, bool will_end, int64_t timeout_ms,
+                    thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    audit_call(sandbox, will_end ? "suspend" : "save", name, NULL);
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status = store_sandbox(sandbox, name, will_end, deadline, error);
+    sandbox_end(sandbox);
+    return status;
+}
+
+int32_t thaw_sandbox_save(thaw_sandbox *sandbox, const char *name, int64_t timeout_ms,
+                          thaw_error *error)
+{
+    return save(sandbox, name, false, timeout_ms, error);
+}
+
+int32_t thaw_sandbox_suspend(thaw_sandbox *sandbox, const char *name, int64_t timeout_ms,
+                             thaw_error *error)
+{
+    TRY(save(sandbox, name, true, timeout_ms, error));
+    thaw_sandbox_kill(sandbox);
+    return THAW_OK;
+}
+
+static int32_t start_fork(thaw_sandbox *parent, struct snapshot *snapshot, deadline_t deadline,
+                          thaw_sandbox **copy, thaw_error *error)
+{
+    const char *const *state = snapshot_metadata(snapshot);
+    TRY(sandbox_restore(parent->store, snapshot, &parent->limits, deadline, copy, error));
+    if (!defaults_load(&(*copy)->defaults, state, &(thaw_sandbox_options){0}))
+        return fail_no_memory(error);
+    TRY(audit_start_fork((*copy)->audit, parent->audit, error));
+    TRY(network_start_fork((*copy)->network, parent->network, state, deadline, error));
+    TRY(sandbox_start_timers(*copy, error));
+    return sandbox_wake(*copy, AGENT_WAKE_CLONE, error);
+}
+
+int32_t thaw_sandbox_fork(thaw_sandbox *sandbox, uint32_t count, thaw_sandbox **copies,
+                          int64_t timeout_ms, thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    AUTO_RELEASE struct snapshot *snapshot = NULL;
+    struct host_shelf layers = scratch_shelf(sandbox->store);
+    if (count == 0)
+        return fail(error, THAW_E_INVALID, "a fork makes at least one copy");
+    audit_call(sandbox, "fork", NULL, NULL);
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status =
+        capture_and_carry_on(sandbox, CAPTURE_FORK, &layers.shelf, deadline, &snapshot, error);
+    sandbox_end(sandbox);
+
+    uint32_t made = 0;
+    for (; made < count && status == THAW_OK; made++) {
+        copies[made] = NULL;
+        status = start_fork(sandbox, snapshot, deadline, &copies[made], error);
+    }
+    while (status != THAW_OK && made-- > 0)
+        thaw_sandbox_destroy(TAKE_POINTER(copies[made]));
+    return status;
+}
+
+static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadline_t deadline,
+                         thaw_error *error)
+{
+    bool has_own_agent = strings_get(snapshot_metadata(target), KEY_OWN_AGENT) != NULL;
+    TRY(check_is_self_contained(sandbox, error));
+    if (!manifest_same_machine(&target->manifest, &sandbox->base->manifest) ||
+        has_own_agent != sandbox->has_own_agent)
+        return fail(error, THAW_E_INVALID,
+                    "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
+    if (!sandbox->is_paused)
+        audit_settle(sandbox->audit);
+    TRY(sandbox_reserve_wake(sandbox, error));
+    TRY(sandbox_send_base(sandbox, REQUEST_LOAD, target, error));
+
+    /* The old state is gone, so the new one must run whatever else fails. */
+    int32_t logging = audit_restart(sandbox->audit, error);
+    int32_t networking = network_restart(sandbox->network, snapshot_metadata(target), deadline,
+                                         logging == THAW_OK ? error : NULL);
+    TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_CLONE, error));
+    TRY(sandbox_await_running(sandbox, deadline, error));
+    return logging == THAW_OK ? networking : logging;
+}
+
+int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t timeout_ms,
+                           thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    AUTO_RELEASE struct snapshot *named = NULL;
+    audit_call(sandbox, "reset", snapshot, NULL);
+    if (snapshot)
+        TRY(store_load(sandbox->store, snapshot, deadline, &named, error));
+    else if (!sandbox->origin)
+        return fail(error, THAW_E_INVALID,
+                    "this sandbox was booted, so a reset needs a snapshot's name");
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status = roll_back(sandbox, named ? named : sandbox->origin, deadline, error);
+    sandbox_end(sandbox);
+    return status;
+}

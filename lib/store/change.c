@@ -1,0 +1,183 @@
+/* Changes to stored state that need no VM. Most only link layers and write a state file. */
+#include <string.h>
+#include <sys/stat.h>
+
+#include "base/string_list.h"
+#include "lib/network/plan.h"
+#include "lib/store/damage.h"
+
+#define KEY_RULE_PREFIX KEY_SETTING_PREFIX "network.rule."
+
+int32_t thaw_store_lock(thaw_store *store, const char *name, int64_t timeout_ms, int32_t *fd,
+                        thaw_error *error)
+{
+    AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
+    if (!name || strcmp(name, DEFAULT_IMAGE) != 0)
+        TRY(entry_take(store, name, deadline_after_ms(timeout_ms), &entry, error));
+    *fd = take_fd(&entry.lock);
+    return THAW_OK;
+}
+
+int32_t thaw_store_remove(thaw_store *store, const char *name, int64_t timeout_ms,
+                          thaw_error *error)
+{
+    path_t path;
+    AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
+    if (!name || strcmp(name, DEFAULT_IMAGE) != 0)
+        TRY(entry_take(store, name, deadline_after_ms(timeout_ms), &entry, error));
+    TRY(store_discard(store, path_format(path, "%s/templates/%s", store->path, name), error));
+    return store_discard(store, path_format(path, "%s/names/%s", store->path, name), error);
+}
+
+/* What plan_for_fork does, but with no need of the secrets' values. */
+static bool drop_ports_and_tap(char ***metadata)
+{
+    AUTO_PLAN struct plan plan = {0};
+    path_t key;
+    for (size_t i = 0;; i++) {
+        const char *rule =
+            strings_get(CONST_STRINGS(*metadata), path_format(key, KEY_RULE_PREFIX "%zu", i));
+        if (!rule)
+            break;
+        if (!strings_add(&plan.entries, rule))
+            return false;
+    }
+    metadata_drop(*metadata, KEY_RULE_PREFIX);
+    if (plan_get(&plan, "tap"))
+        return true;
+    char **settings = NULL;
+    metadata_drop(plan.entries, "publish=");
+    bool is_whole = plan_store(&plan, &settings) &&
+                    metadata_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
+    strings_free(settings);
+    return is_whole;
+}
+
+static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *name, bool is_fork,
+                            int64_t timeout_ms, thaw_error *error)
+{
+    AUTO_CLOSE_ENTRY struct entry source_entry = ENTRY_NONE;
+    AUTO_CLOSE_ENTRY struct entry fork_entry = ENTRY_NONE;
+    AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
+    AUTO_RELEASE struct snapshot *source = NULL;
+    AUTO_RELEASE struct snapshot *copy = NULL;
+    TRY(store_check_new_name(store, name, error));
+    TRY(entry_take_sandbox(store, sandbox, deadline_after_ms(timeout_ms), &source_entry, error));
+    TRY(entry_open(&source_entry, sandbox, &source, error));
+
+    /* Nobody else has this snapshot, so its metadata can be edited in place. */
+    char ***metadata = &source->manifest.metadata;
+    if (!is_fork)
+        metadata_drop(*metadata, KEY_SETTING_PREFIX);
+    else if (!drop_ports_and_tap(metadata) ||
+             !strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1"))
+        return fail_no_memory(error);
+    TRY(staging_open(store, &staging, error));
+    TRY(snapshot_copy(source, snapshot_metadata(source), &staging.layers.shelf, &copy, error));
+    return staging_publish(store, &staging, copy, name, is_fork ? &fork_entry : NULL, error);
+}
+
+int32_t thaw_store_snapshot(thaw_store *store, const char *sandbox, const char *name,
+                            int64_t timeout_ms, thaw_error *error)
+{
+    return copy_sandbox(store, sandbox, name, false, timeout_ms, error);
+}
+
+int32_t thaw_store_fork(thaw_store *store, const char *sandbox, const char *name,
+                        int64_t timeout_ms, thaw_error *error)
+{
+    return copy_sandbox(store, sandbox, name, true, timeout_ms, error);
+}
+
+/* The sandbox keeps its own settings and labels, as far as they can still be read. */
+static bool keep_own_metadata(const struct entry *entry, char ***metadata)
+{
+    static const char *const prefixes[] = {KEY_SETTING_PREFIX, KEY_LABEL_PREFIX};
+    struct manifest present = {0};
+    bool is_whole = true;
+    snapshot_peek(entry->directory, STATE_FILE, &present, NULL);
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
+        metadata_drop(*metadata, prefixes[i]);
+        is_whole &=
+            metadata_select(metadata, CONST_STRINGS(present.metadata), prefixes[i], prefixes[i]);
+    }
+    manifest_close(&present);
+    return is_whole && strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1");
+}
+
+static int32_t replace_state(const struct entry *entry, const struct snapshot *target,
+                             thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *copy = NULL;
+    struct host_shelf layers = directory_shelf(entry->directory);
+    int32_t status = snapshot_copy(target, snapshot_metadata(target), &layers.shelf, &copy, error);
+    if (status == THAW_OK)
+        status = snapshot_write(copy, entry->directory, STATE_FILE, error);
+    entry_sweep(entry);
+    return status;
+}
+
+/* Removes the layers that nothing but this volume needs, and says whether there were any. */
+static bool remove_own_layers(const struct entry *entry, const struct volume *volume,
+                              const struct manifest *origin, const struct manifest *target)
+{
+    bool has_removed = false;
+    for (uint32_t i = 0; i < volume->layer_count; i++) {
+        path_t name;
+        struct stat file;
+        layer_name(name, &volume->layers[i]);
+        if (!manifest_uses_file(origin, name) && !manifest_uses_file(target, name) &&
+            fstatat(entry->directory, name, &file, 0) == 0 && file.st_nlink == 1)
+            has_removed |= unlinkat(entry->directory, name, 0) == 0;
+    }
+    return has_removed;
+}
+
+/*
+ * On a full disk, what the reset would free must go first. Memory goes before the disks, so that
+ * the files outlast a second failure if they can. The state file stays, and with it the settings.
+ */
+static int32_t free_space_and_replace_state(const struct entry *entry,
+                                            const struct snapshot *target, thaw_error *error)
+{
+    struct manifest present = {0};
+    struct manifest origin = {0};
+    int32_t status = THAW_E_NO_SPACE;
+    bool is_readable = snapshot_peek(entry->directory, STATE_FILE, &present, NULL) == THAW_OK &&
+                       snapshot_peek(entry->directory, ORIGIN_FILE, &origin, NULL) == THAW_OK;
+    for (uint32_t i = 0; is_readable && i < present.volume_count && status == THAW_E_NO_SPACE;
+         i++) {
+        if (remove_own_layers(entry, &present.volumes[i], &origin, &target->manifest))
+            status = replace_state(entry, target, error);
+    }
+    manifest_close(&present);
+    manifest_close(&origin);
+    return status;
+}
+
+int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *snapshot,
+                         int64_t timeout_ms, thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
+    AUTO_RELEASE struct snapshot *target = NULL;
+    if (snapshot)
+        TRY(store_load(store, snapshot, deadline, &target, error));
+    TRY(entry_take_sandbox(store, sandbox, deadline, &entry, error));
+    if (!snapshot)
+        TRY(error_prefix(error, damage_open_origin(&entry, &target, error),
+                         "cannot use the state in which '%s' was made", sandbox));
+    if (target->manifest.cpus == 0)
+        return fail(error, THAW_E_INVALID, "'%s' is an image, and a reset needs a snapshot",
+                    snapshot);
+    if (!keep_own_metadata(&entry, &target->manifest.metadata))
+        return fail_no_memory(error);
+
+    int32_t status = replace_state(&entry, target, error);
+    if (status == THAW_E_NO_SPACE)
+        status = free_space_and_replace_state(&entry, target, error);
+    if (status == THAW_OK && manifest_lacks_memory(&target->manifest))
+        store_progress(store, "only the disk of '%s' could be reset; 'thaw reboot %s' boots it",
+                       sandbox, sandbox);
+    return status;
+}

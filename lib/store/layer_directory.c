@@ -1,0 +1,81 @@
+#include "lib/store/layer_directory.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "lib/store/store.h"
+
+char *layer_name(path_t name, const struct layer *layer)
+{
+    return path_format(name, "%016" PRIx64 LAYER_SUFFIX, layer->id);
+}
+
+static char *path_of_fd(path_t path, int fd)
+{
+    return path_format(path, "/proc/self/fd/%d", fd);
+}
+
+bool link_open_file(int fd, int directory, const char *name)
+{
+    path_t path;
+    return linkat(AT_FDCWD, path_of_fd(path, fd), directory, name, AT_SYMLINK_FOLLOW) == 0;
+}
+
+static int32_t seal(struct shelf *shelf, struct layer *layer, thaw_error *error)
+{
+    (void)shelf;
+    path_t path;
+    AUTO_CLOSE int writable = take_fd(&layer->fd);
+    if (fchmod(writable, S_IRUSR) == 0)
+        layer->fd = open(path_of_fd(path, writable), O_RDONLY | O_CLOEXEC);
+    return layer->fd < 0 ? fail_errno(error, "cannot seal a layer") : THAW_OK;
+}
+
+static int32_t create_named(struct shelf *shelf, struct layer *layer, thaw_error *error)
+{
+    path_t name;
+    layer->fd = openat(((struct host_shelf *)shelf)->directory, layer_name(name, layer),
+                       O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    return layer->fd < 0 ? fail_errno(error, "cannot create a layer") : THAW_OK;
+}
+
+/* This fails for a layer on another file system, and for one whose last name was removed. */
+static bool adopt_by_link(struct shelf *shelf, const struct layer *layer)
+{
+    path_t name;
+    int directory = ((struct host_shelf *)shelf)->directory;
+    if (layer->id == LAYER_FOREIGN)
+        return false;
+    return faccessat(directory, layer_name(name, layer), F_OK, 0) == 0 ||
+           link_open_file(layer->fd, directory, name);
+}
+
+struct host_shelf directory_shelf(int directory)
+{
+    return (struct host_shelf){
+        .shelf = {.create = create_named, .seal = seal, .adopt = adopt_by_link},
+        .directory = directory,
+    };
+}
+
+static int32_t create_nameless(struct shelf *shelf, struct layer *layer, thaw_error *error)
+{
+    return store_scratch_file(((struct host_shelf *)shelf)->store, &layer->fd, error);
+}
+
+static bool adopt_as_it_is(struct shelf *shelf, const struct layer *layer)
+{
+    (void)shelf;
+    (void)layer;
+    return true;
+}
+
+struct host_shelf scratch_shelf(const thaw_store *store)
+{
+    return (struct host_shelf){
+        .shelf = {.create = create_nameless, .seal = seal, .adopt = adopt_as_it_is},
+        .directory = -1,
+        .store = store,
+    };
+}

@@ -1,0 +1,26 @@
+/* The two places for layers: a snapshot's directory, and nameless files that go with their users.
+ */
+#ifndef LIB_STORE_LAYER_DIRECTORY_H
+#define LIB_STORE_LAYER_DIRECTORY_H
+
+#include "base/files.h"
+#include "snapshot/commit.h"
+
+#define LAYER_SUFFIX ".layer"
+
+char *layer_name(path_t name, const struct layer *layer);
+
+/* Gives an open file another name, or sets errno. */
+bool link_open_file(int fd, int directory, const char *name);
+
+struct host_shelf {
+    struct shelf shelf;
+    int directory;
+    const thaw_store *store;
+};
+
+/* Shares layers as hard links, so the file system counts their users. */
+struct host_shelf directory_shelf(int directory);
+struct host_shelf scratch_shelf(const thaw_store *store);
+
+#endif

@@ -1,0 +1,97 @@
+/* A snapshot or an image that is open: its manifest and all its layers. It never changes. */
+#ifndef LIB_STORE_SNAPSHOT_H
+#define LIB_STORE_SNAPSHOT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "snapshot/commit.h"
+#include "snapshot/manifest.h"
+
+#define STATE_FILE "state"
+
+/* Keys of a manifest's metadata. */
+#define KEY_ENV_PREFIX "env."
+#define KEY_WORKDIR "workdir"
+#define KEY_USER "user"
+#define KEY_OWN_AGENT "own-agent"
+#define KEY_LABEL_PREFIX "label."
+/* A named sandbox's own settings. They grant things, so no snapshot or export may carry them. */
+#define KEY_SETTING_PREFIX "setting."
+#define SETTING_REQUIRED_JAIL "required-jail"
+/* A setting: the state was copied from elsewhere, so the next open starts a new life. */
+#define SETTING_IS_COPY "is-copy"
+
+struct snapshot {
+    atomic_uint references;
+    struct manifest manifest;
+    int state; /* the encoded manifest, read-only */
+    struct shared_snapshots *shared_in;
+    struct snapshot *next_shared;
+};
+
+/* Those that are in use. The list holds no reference, and must outlast its members. */
+struct shared_snapshots {
+    pthread_mutex_t lock;
+    struct snapshot *first;
+};
+
+/* Fill in its manifest, then seal it. NULL when memory runs out. */
+struct snapshot *snapshot_new(void);
+int32_t snapshot_seal(struct snapshot *snapshot, thaw_error *error);
+
+struct snapshot *snapshot_retain(struct snapshot *snapshot);
+void snapshot_release(struct snapshot *snapshot);
+
+/*
+ * Swaps one that was just opened for the same that is in use, or else lists it. All its clones then
+ * share one set of descriptors, and each spawn has fewer to copy and close.
+ */
+void snapshot_share(struct shared_snapshots *list, struct snapshot **snapshot);
+
+static inline void snapshot_release_variable(struct snapshot **snapshot)
+{
+    snapshot_release(*snapshot);
+}
+#define AUTO_RELEASE __attribute__((cleanup(snapshot_release_variable)))
+
+static inline const char *const *snapshot_metadata(const struct snapshot *snapshot)
+{
+    return (const char *const *)snapshot->manifest.metadata;
+}
+
+/* Reads the state file `name` alone. The manifest needs closing even after a failure. */
+int32_t snapshot_peek(int directory, const char *name, struct manifest *manifest,
+                      thaw_error *error);
+int32_t snapshot_open(int directory, const char *name, struct snapshot **snapshot,
+                      thaw_error *error);
+
+/* Leaves out its memory and its machine state, so the result can be booted but not restored. */
+int32_t snapshot_open_disks(int directory, const char *name, struct snapshot **snapshot,
+                            thaw_error *error);
+
+/* Opens one layer that a state file in `directory` names, and checks its trailer. */
+int32_t snapshot_open_layer(int directory, struct layer *layer, thaw_error *error);
+
+/*
+ * Damage that only the checksums show is noted in the file's sticky bit. That takes no space, and
+ * every snapshot that links the layer sees it.
+ */
+void layer_mark_damaged(const struct layer *layer, bool is_damaged);
+bool layer_is_marked_damaged(const struct layer *layer);
+
+/* Makes its layers, which must be in `directory`, durable, then replaces the state file `name`. */
+int32_t snapshot_write(const struct snapshot *snapshot, int directory, const char *name,
+                       thaw_error *error);
+
+/* The same state with other metadata, and with its layers on `shelf`. */
+int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata,
+                      struct shelf *shelf, struct snapshot **copy, thaw_error *error);
+
+/* Adds to `list` the entries that start with `prefix`, with `new_prefix` in its place. */
+bool metadata_select(char ***list, const char *const *metadata, const char *prefix,
+                     const char *new_prefix);
+/* Removes the entries that start with `prefix`. */
+void metadata_drop(char **list, const char *prefix);
+
+#endif

@@ -1,0 +1,118 @@
+/*
+ * The store's folder:
+ *
+ *     names/NAME/         state and layers; a named sandbox has also "origin" and "lock"
+ *     templates/NAME/     what was made from the image NAME, and can be made again
+ *     staging/            work under way, each piece beside a lock that its maker holds
+ */
+#ifndef LIB_STORE_STORE_H
+#define LIB_STORE_STORE_H
+
+#include "lib/store/layer_directory.h"
+#include "lib/store/snapshot.h"
+
+#define DEFAULT_IMAGE "python"
+#define ORIGIN_FILE "origin"
+
+struct thaw_store {
+    atomic_uint references;
+    char *path;
+    char *support;
+    char *scratch;
+    uint32_t kvm_kind;
+    thaw_progress_fn progress;
+    void *progress_context;
+    struct shared_snapshots in_use;
+    _Atomic uint64_t accepted_state; /* the last manifest whose CPU a monitor found usable */
+};
+
+/* thaw_store_close lets go. */
+thaw_store *store_retain(thaw_store *store);
+
+__attribute__((format(printf, 2, 3))) void store_progress(const thaw_store *store,
+                                                          const char *format, ...);
+
+/* A file with no name, which vanishes with its last descriptor. */
+int32_t store_scratch_file(const thaw_store *store, int *fd, thaw_error *error);
+
+int32_t store_check_name(const char *name, thaw_error *error);
+
+/* Also refuses a name that is taken. */
+int32_t store_check_new_name(const thaw_store *store, const char *name, thaw_error *error);
+
+/* All that the folder of names holds, and the default image, in order. */
+int32_t store_list_names(const thaw_store *store, char ***names, thaw_error *error);
+
+/* A name's directory. For a named sandbox, whoever holds `lock` has the turn. */
+struct entry {
+    int directory;
+    int lock; /* -1 for any other kind */
+};
+
+#define ENTRY_NONE ((struct entry){.directory = -1, .lock = -1})
+
+/* Opens the directory, and a sandbox's lock file without taking it. */
+int32_t entry_find(const thaw_store *store, const char *name, struct entry *entry,
+                   thaw_error *error);
+
+/* The same, and waits for a sandbox's turn. */
+int32_t entry_take(const thaw_store *store, const char *name, deadline_t deadline,
+                   struct entry *entry, thaw_error *error);
+int32_t entry_take_sandbox(const thaw_store *store, const char *name, deadline_t deadline,
+                           struct entry *entry, thaw_error *error);
+void entry_close(struct entry *entry);
+#define AUTO_CLOSE_ENTRY __attribute__((cleanup(entry_close)))
+
+/* Opens the state of the entry `name`. If only its memory is damaged, the error has the remedy. */
+int32_t entry_open(const struct entry *entry, const char *name, struct snapshot **snapshot,
+                   thaw_error *error);
+
+/* The same for a boot, as snapshot_open_disks. */
+int32_t entry_open_disks(const struct entry *entry, const char *name, struct snapshot **snapshot,
+                         thaw_error *error);
+
+/* Whether `file` is the name of one of its layers. */
+bool manifest_uses_file(const struct manifest *manifest, const char *file);
+
+/* Removes from a locked entry the files that neither its state nor its origin uses. */
+void entry_sweep(const struct entry *entry);
+
+/* These open what `name` holds now, which for the default image may mean making it. */
+int32_t store_load(thaw_store *store, const char *name, deadline_t deadline,
+                   struct snapshot **snapshot, thaw_error *error);
+int32_t store_load_disks(thaw_store *store, const char *name, deadline_t deadline,
+                         struct snapshot **snapshot, thaw_error *error);
+
+/* Replaces a small file whose loss does no harm, so a failure goes unreported. */
+void store_write_hint(const char *path, const char *text);
+
+/* A directory that appears under its final name whole or not at all. */
+struct staging {
+    path_t path;
+    int lock;
+    struct host_shelf layers;
+};
+
+#define STAGING_NONE ((struct staging){.lock = -1, .layers.directory = -1})
+
+/* Also collects what dead processes left behind. */
+int32_t staging_open(const thaw_store *store, struct staging *staging, thaw_error *error);
+
+/* Writes the snapshot, whose layers are on the staging's shelf, and moves it to `path`. */
+int32_t staging_move(struct staging *staging, const struct snapshot *snapshot, const char *path,
+                     thaw_error *error);
+
+/* Likewise, to a new name. With `sandbox` it becomes a named sandbox, whose turn that then holds.
+ */
+int32_t staging_publish(const thaw_store *store, struct staging *staging,
+                        const struct snapshot *snapshot, const char *name, struct entry *sandbox,
+                        thaw_error *error);
+
+/* Removes it, unless it was moved. */
+void staging_close(struct staging *staging);
+#define AUTO_CLOSE_STAGING __attribute__((cleanup(staging_close)))
+
+/* Removes a tree so that it goes all at once. It need not exist. */
+int32_t store_discard(const thaw_store *store, const char *path, thaw_error *error);
+
+#endif

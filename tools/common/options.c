@@ -1,0 +1,135 @@
+/*
+ * Not getopt_long, which accepts abbreviations: each new option would break the scripts that had
+ * come to rely on one.
+ */
+#include <stdlib.h>
+#include <string.h>
+
+#include "tools/common/command.h"
+
+void word_list_add(struct word_list *list, const char *word)
+{
+    list->words = allocated(reallocarray(list->words, list->count + 2, sizeof *list->words));
+    list->words[list->count++] = word;
+    list->words[list->count] = NULL;
+}
+
+static const char *long_name(const struct flag *flag)
+{
+    return strstr(flag->names, "--");
+}
+
+static bool is_named(const struct flag *flag, const char *name, size_t length)
+{
+    if (name[1] != '-')
+        return flag->names[1] == name[1];
+    return strlen(long_name(flag)) == length && strncmp(long_name(flag), name, length) == 0;
+}
+
+static const struct flag *find_in_table(const struct flag *flag, const char *name, size_t length)
+{
+    while (flag->names && !is_named(flag, name, length))
+        flag++;
+    return flag->names ? flag : NULL;
+}
+
+static const struct flag *find_flag(const struct command *command, const char *name, size_t length)
+{
+    const struct flag *flag = NULL;
+    for (size_t i = 0; !flag && i < MAX_OPTION_TABLES && command->options[i]; i++)
+        flag = find_in_table(command->options[i], name, length);
+    return flag ? flag : find_in_table(common_options, name, length);
+}
+
+static int32_t refuse_unknown(const char *name, size_t length, thaw_error *error)
+{
+    const char *own = cli.command->name;
+    for (size_t i = 0; commands[i] && name[1] == '-'; i++) {
+        if (find_flag(commands[i], name, length))
+            return cli_refuse(error, "%.*s is an option of '%s', not of '%s'; see 'thaw %s --help'",
+                              (int)length, name, commands[i]->name, own, own);
+    }
+    return cli_refuse(error, "unknown option %.*s; see 'thaw %s --help'", (int)length, name, own);
+}
+
+/* `attached` is the value that came in the option's own word, if any. */
+static int32_t apply(const struct flag *flag, const char *attached, char ***rest, thaw_error *error)
+{
+    const char *value = attached;
+    if (!flag->value && value)
+        return cli_refuse(error, "%s takes no value", long_name(flag));
+    if (flag->value && !value && **rest && strncmp(**rest, "--", 2) != 0)
+        value = *(*rest)++;
+    if (flag->value && (!value || !*value))
+        return cli_refuse(error, "%s needs a value: %s", long_name(flag), flag->value);
+
+    thaw_error cause;
+    if (flag->set(flag, value, &cause) != THAW_OK)
+        return cli_refuse(error, "%s: %s", long_name(flag), cause.message);
+    return THAW_OK;
+}
+
+static int32_t read_long_option(const char *word, char ***rest, thaw_error *error)
+{
+    size_t length = strcspn(word, "=");
+    const struct flag *flag = find_flag(cli.command, word, length);
+    if (!flag)
+        return refuse_unknown(word, length, error);
+    return apply(flag, word[length] ? word + length + 1 : NULL, rest, error);
+}
+
+static int32_t read_short_options(const char *word, char ***rest, thaw_error *error)
+{
+    for (const char *letter = word + 1; *letter; letter++) {
+        const char name[] = {'-', *letter, '\0'};
+        const struct flag *flag = find_flag(cli.command, name, strlen(name));
+        if (!flag)
+            return refuse_unknown(word, strlen(word), error);
+        if (flag->value)
+            return apply(flag, letter[1] ? letter + 1 : NULL, rest, error);
+        CLI_TRY(apply(flag, NULL, rest, error));
+    }
+    return THAW_OK;
+}
+
+static int32_t check_operands(thaw_error *error)
+{
+    const struct command *command = cli.command;
+    const char *space = *command->usage ? " " : "";
+    int count = (int)cli.operands.count;
+    if (command->max_operands != UNLIMITED && count > command->max_operands)
+        return cli_refuse(error, "unexpected argument '%s'; usage: thaw %s%s%s",
+                          cli.operands.words[command->max_operands], command->name, space,
+                          command->usage);
+    if (count < command->min_operands)
+        return cli_refuse(error, "too few arguments; usage: thaw %s %s", command->name,
+                          command->usage);
+    if (command->takes_command && (!cli.guest_argv || !cli.guest_argv[0]))
+        return cli_refuse(error, "no command to run; usage: thaw %s %s", command->name,
+                          command->usage);
+    return THAW_OK;
+}
+
+int32_t parse_arguments(char **words, bool *wants_help, thaw_error *error)
+{
+    bool takes_command = cli.command->takes_command;
+    bool options_ended = false;
+    while (*words && !cli.guest_argv) {
+        const char *word = *words++;
+        if (options_ended || word[0] != '-' || word[1] == '\0') {
+            if (takes_command && (int)cli.operands.count == cli.command->max_operands)
+                cli.guest_argv = words - 1;
+            else
+                word_list_add(&cli.operands, word);
+        } else if (strcmp(word, "--") == 0) {
+            options_ended = true;
+            cli.guest_argv = takes_command ? words : NULL;
+        } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
+            *wants_help = true;
+            return THAW_OK;
+        } else {
+            CLI_TRY((word[1] == '-' ? read_long_option : read_short_options)(word, &words, error));
+        }
+    }
+    return check_operands(error);
+}
