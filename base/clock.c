@@ -10,6 +10,11 @@ int64_t clock_now_ns(void)
     return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
+double clock_now_ms(void)
+{
+    return (double)clock_now_ns() / NS_PER_MS;
+}
+
 deadline_t deadline_after_ms(int64_t timeout_ms)
 {
     if (timeout_ms < 0)

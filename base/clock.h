@@ -13,6 +13,7 @@ typedef int64_t deadline_t;
 #define DEADLINE_NEVER INT64_MAX
 
 int64_t clock_now_ns(void);
+double clock_now_ms(void);
 
 /* A negative timeout never passes. */
 deadline_t deadline_after_ms(int64_t timeout_ms);

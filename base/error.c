@@ -1,49 +1,55 @@
 #include "base/error.h"
 
 #include <errno.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-static void append(thaw_error *error, const char *text)
+static void replace_newlines(char *text, char replacement)
 {
+    while ((text = strchr(text, '\n')))
+        *text = replacement;
+}
+
+void error_append(thaw_error *error, const char *text)
+{
+    if (!error)
+        return;
     size_t used = strlen(error->message);
     size_t length = strnlen(text, sizeof error->message - used - 1);
     memcpy(error->message + used, text, length);
     error->message[used + length] = '\0';
 }
 
-__attribute__((format(printf, 4, 0))) static void
-describe(thaw_error *error, int32_t code, const char *cause, const char *format, va_list arguments)
+void error_format(thaw_error *error, int32_t code, const char *format, va_list arguments)
 {
+    if (!error)
+        return;
     error->code = code;
     vsnprintf(error->message, sizeof error->message, format, arguments);
-    if (cause) {
-        append(error, ": ");
-        append(error, cause);
-    }
+    /* An argument that was typed with a newline must not make two lines of one. */
+    replace_newlines(error->message, ' ');
 }
 
 int32_t error_set(thaw_error *error, int32_t code, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    if (error)
-        describe(error, code, NULL, format, arguments);
+    error_format(error, code, format, arguments);
     va_end(arguments);
     return code;
 }
 
-int32_t error_set_errno(thaw_error *error, const char *format, ...)
+int32_t error_set_errno(thaw_error *error, int32_t code, const char *format, ...)
 {
     int number = errno;
-    int32_t code = error_code_for_errno(number);
-    const char *cause = strerrordesc_np(number);
+    if (code == THAW_OK)
+        code = error_code_for_errno(number);
     va_list arguments;
     va_start(arguments, format);
-    if (error)
-        describe(error, code, cause ? cause : "Unknown error", format, arguments);
+    error_format(error, code, format, arguments);
     va_end(arguments);
+    error_append(error, ": ");
+    error_append(error, strerrordesc_np(number) ?: "Unknown error");
     errno = number;
     return code;
 }
@@ -55,8 +61,10 @@ int32_t error_prefix(thaw_error *error, int32_t code, const char *format, ...)
     thaw_error cause = *error;
     va_list arguments;
     va_start(arguments, format);
-    describe(error, code, cause.message, format, arguments);
+    error_format(error, code, format, arguments);
     va_end(arguments);
+    error_append(error, ": ");
+    error_append(error, cause.message);
     return code;
 }
 
@@ -94,4 +102,11 @@ void text_make_printable(char *text)
         if ((*text < ' ' || *text > '~') && *text != '\n')
             *text = '?';
     }
+}
+
+char *text_make_one_line(char *text)
+{
+    text_make_printable(text);
+    replace_newlines(text, '?');
+    return text;
 }

@@ -2,6 +2,8 @@
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
+#include <stdarg.h>
+
 /* For thaw_error and its codes alone, so that every process shares one definition. */
 #include "thaw.h"
 
@@ -13,10 +15,12 @@
             return try_status;                                                                     \
     } while (0)
 
-/* Each of these fills `error`, which may be NULL, and yields the code. */
+/* Each of these fills `error`, which may be NULL, with one line, and yields the code. */
 #define fail(error, code, ...) failure_code(error_set(error, code, __VA_ARGS__))
-/* Appends errno's text, and picks the code that fits it. */
-#define fail_errno(error, ...) failure_code(error_set_errno(error, __VA_ARGS__))
+#define fail_invalid(error, ...) fail(error, THAW_E_INVALID, __VA_ARGS__)
+/* These two append errno's text. The first also picks the code that fits it. */
+#define fail_errno(error, ...) failure_code(error_set_errno(error, THAW_OK, __VA_ARGS__))
+#define fail_system(error, ...) failure_code(error_set_errno(error, THAW_E_SYSTEM, __VA_ARGS__))
 #define fail_no_memory(error) fail(error, THAW_E_SYSTEM, "out of memory")
 
 /* What EAGAIN means when a thread or a process is started. */
@@ -24,8 +28,13 @@
 
 __attribute__((format(printf, 3, 4))) int32_t error_set(thaw_error *error, int32_t code,
                                                         const char *format, ...);
-__attribute__((format(printf, 2, 3))) int32_t error_set_errno(thaw_error *error, const char *format,
-                                                              ...);
+__attribute__((format(printf, 3, 4))) int32_t error_set_errno(thaw_error *error, int32_t code,
+                                                              const char *format, ...);
+__attribute__((format(printf, 3, 0))) void error_format(thaw_error *error, int32_t code,
+                                                        const char *format, va_list arguments);
+
+/* The one way for a message to get more lines. */
+void error_append(thaw_error *error, const char *text);
 
 /* Puts "PREFIX: " before the message of a failure, and returns `code`. */
 __attribute__((format(printf, 3, 4))) int32_t error_prefix(thaw_error *error, int32_t code,
@@ -35,6 +44,8 @@ int32_t error_code_for_errno(int number);
 
 /* Makes untrusted text safe for a terminal: all but printable ASCII and newlines becomes '?'. */
 void text_make_printable(char *text);
+/* The same for newlines too. Returns `text`. */
+char *text_make_one_line(char *text);
 
 /* Lets compilers and analysers see that a failure is never THAW_OK. */
 static inline int32_t failure_code(int32_t code)

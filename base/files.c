@@ -2,18 +2,13 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
 #include "base/string_list.h"
-#include "lib/host/close_on_fork.h"
-
-#define LOCK_RETRY_MS_MAX 16
 
 char *path_format(path_t path, const char *format, ...)
 {
@@ -83,29 +78,49 @@ bool read_text(const char *path, char *text, size_t capacity)
     return length >= 0;
 }
 
-bool lock_file(int fd, deadline_t deadline)
+char *read_field(const char *path, const char *key)
 {
-    close_on_fork(fd);
-    /* A blocking flock has no timeout, short of a signal. */
-    for (int wait_ms = 1; flock(fd, LOCK_EX | LOCK_NB) != 0;) {
-        if (errno != EWOULDBLOCK)
-            return false;
-        if (deadline_left_ms(deadline) == 0) {
-            errno = ETIMEDOUT;
-            return false;
-        }
-        poll(NULL, 0, wait_ms);
-        wait_ms = MIN(2 * wait_ms, LOCK_RETRY_MS_MAX);
+    char *line = NULL;
+    size_t capacity = 0;
+    char *found = NULL;
+    FILE *file = fopen(path, "re");
+    while (file && !found && getline(&line, &capacity, file) >= 0) {
+        if (!starts_with(line, key))
+            continue;
+        const char *value = line + strlen(key) + strspn(line + strlen(key), " \t:");
+        found = strndup(value, strcspn(value, "\n"));
     }
-    return true;
+    if (file)
+        fclose(file);
+    free(line);
+    return found;
+}
+
+double read_number(const char *path, const char *key)
+{
+    char *text = read_field(path, key);
+    double number = text ? strtod(text, NULL) : -1;
+    free(text);
+    return number;
+}
+
+static bool is_open_as(int fd, const struct stat *file)
+{
+    struct stat opened;
+    return fstat(fd, &opened) == 0 && opened.st_dev == file->st_dev &&
+           opened.st_ino == file->st_ino;
 }
 
 bool is_same_file(int fd, const char *path)
 {
-    struct stat opened;
     struct stat named;
-    return fstat(fd, &opened) == 0 && stat(path, &named) == 0 && opened.st_dev == named.st_dev &&
-           opened.st_ino == named.st_ino;
+    return stat(path, &named) == 0 && is_open_as(fd, &named);
+}
+
+bool are_same_file(int one, int other)
+{
+    struct stat file;
+    return fstat(other, &file) == 0 && is_open_as(one, &file);
 }
 
 uint64_t random_id(void)

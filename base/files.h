@@ -25,11 +25,15 @@ char **list_directory(int parent, const char *name);
 /* Reads the start of a small file as a string. */
 bool read_text(const char *path, char *text, size_t capacity);
 
-/* Takes the file's flock, or sets errno. A forked child will not share it. */
-bool lock_file(int fd, deadline_t deadline);
+/* What follows `key` on the first line that starts with it, or NULL. The caller frees that. */
+char *read_field(const char *path, const char *key);
+
+/* The same as a number, or -1. */
+double read_number(const char *path, const char *key);
 
 /* Whether `path` still names the open file. */
 bool is_same_file(int fd, const char *path);
+bool are_same_file(int one, int other);
 
 uint64_t random_id(void);
 

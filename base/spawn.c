@@ -5,6 +5,8 @@
  */
 #include "base/spawn.h"
 
+#include <sys/stat.h>
+#include <sys/prctl.h>
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <signal.h>
@@ -13,17 +15,12 @@
 #include <sys/wait.h>
 
 #include "base/util.h"
-#include "wire/monitor.h"
-
-#ifdef __SANITIZE_THREAD__
-#define LAST_SILENCED_FD STDOUT_FILENO /* the sanitizer's reports must be seen */
-#else
-#define LAST_SILENCED_FD STDERR_FILENO
-#endif
+#include "base/files.h"
 
 #define CHILD_STACK_SIZE (16 * KIB)
 #define STACK_ALIGNMENT 16
-#define CLONE_FLAGS (CLONE_VM | CLONE_VFORK | CLONE_PIDFD)
+#define CLONE_FLAGS (CLONE_VM | CLONE_VFORK)
+#define DEFAULT_SEARCH_PATH "/bin:/usr/bin"
 
 /*
  * Until its exec, the child runs in the caller's memory while the calling thread waits. So it makes
@@ -35,7 +32,7 @@
 typedef uint64_t kernel_sigset_t;
 
 struct child {
-    const struct helper_program *program;
+    const struct spawn *program;
     int cgroup;       /* or -1 */
     bool used_clone3; /* which has set its cgroup and cleared its signal handlers */
 
@@ -64,32 +61,54 @@ IN_CHILD static bool join_cgroup(int cgroup)
     return members >= 0 && syscall(SYS_write, members, this_process, sizeof this_process - 1) > 0;
 }
 
-IN_CHILD static bool arrange_descriptors(int control)
+IN_CHILD static bool place_descriptor(long from, int to)
 {
-    long result = control == HELPER_CONTROL_FD ? syscall(SYS_fcntl, control, F_SETFD, 0)
-                                               : syscall(SYS_dup3, control, HELPER_CONTROL_FD, 0);
-    if (result < 0)
-        return false;
-    syscall(SYS_close, STDIN_FILENO);
-    result = syscall(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR);
-    for (int fd = STDOUT_FILENO; fd <= LAST_SILENCED_FD && result >= 0; fd++)
-        result = syscall(SYS_dup3, STDIN_FILENO, fd, 0);
-    return result >= 0;
+    if (from == to)
+        return syscall(SYS_fcntl, to, F_SETFD, 0) >= 0;
+    return from >= 0 && syscall(SYS_dup3, from, to, 0) >= 0;
+}
+
+IN_CHILD static bool arrange_descriptors(const struct spawn *program)
+{
+    int count = program->fd_count;
+    long sources[SPAWN_FDS_MAX];
+    /* Out of the way first, as one's number may be another's place. */
+    for (int i = 0; i < count; i++) {
+        int fd = program->fds[i];
+        sources[i] = fd >= 0 && fd < count ? syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, count) : fd;
+    }
+    long null = -1;
+    for (int i = 0; i < count; i++) {
+        bool is_null = program->fds[i] == SPAWN_DEV_NULL;
+        if (is_null && null < 0) {
+            syscall(SYS_close, i);
+            sources[i] = syscall(SYS_openat, AT_FDCWD, "/dev/null", O_RDWR | O_CLOEXEC);
+            null = i;
+        } else if (is_null) {
+            sources[i] = null;
+        }
+        if (program->fds[i] != SPAWN_INHERIT && !place_descriptor(sources[i], i))
+            return false;
+    }
+    if (program->closes_other_fds)
+        syscall(SYS_close_range, count, ~0U, 0);
+    return true;
 }
 
 IN_CHILD static void run_child(struct child *child)
 {
-    const char *const arguments[] = {child->program->name, NULL};
-    const char *const environment[] = {NULL};
+    static char *const nothing[] = {NULL};
+    const struct spawn *program = child->program;
     if (!child->used_clone3) {
         clear_signal_handlers();
         child->cgroup_refused = child->cgroup >= 0 && !join_cgroup(child->cgroup);
     }
-    /* Its own session keeps a terminal's Ctrl-C from it. */
-    if (!child->cgroup_refused && arrange_descriptors(child->program->control) &&
-        syscall(SYS_setsid) >= 0) {
+    if (program->death_signal)
+        syscall(SYS_prctl, PR_SET_PDEATHSIG, program->death_signal, 0, 0, 0);
+    if (!child->cgroup_refused && arrange_descriptors(program) &&
+        (!program->has_own_session || syscall(SYS_setsid) >= 0)) {
         set_signal_mask(0, NULL);
-        syscall(SYS_execve, child->program->path, arguments, environment);
+        syscall(SYS_execve, program->path, program->argv, program->environment ?: nothing);
     }
     child->failure = errno;
     syscall(SYS_exit, EXIT_FAILURE);
@@ -138,8 +157,9 @@ static long clone_and_run(long number, uintptr_t first, uintptr_t second, uintpt
 static long start_child(struct child *child, int *pidfd)
 {
     _Alignas(STACK_ALIGNMENT) char stack[CHILD_STACK_SIZE];
+    uint64_t flags = CLONE_FLAGS | (pidfd ? CLONE_PIDFD : 0);
     struct clone_args arguments = {
-        .flags = CLONE_FLAGS | CLONE_CLEAR_SIGHAND | (child->cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
+        .flags = flags | CLONE_CLEAR_SIGHAND | (child->cgroup >= 0 ? CLONE_INTO_CGROUP : 0),
         .pidfd = (uintptr_t)pidfd,
         .exit_signal = SIGCHLD,
         .stack = (uintptr_t)stack,
@@ -152,11 +172,11 @@ static long start_child(struct child *child, int *pidfd)
         return result;
     /* Docker refuses clone3. Any other failure comes again, and then shows which step it is in. */
     child->used_clone3 = false;
-    return clone_and_run(SYS_clone, CLONE_FLAGS | SIGCHLD, (uintptr_t)(stack + sizeof stack),
+    return clone_and_run(SYS_clone, flags | SIGCHLD, (uintptr_t)(stack + sizeof stack),
                          (uintptr_t)pidfd, child);
 }
 
-int32_t helper_exec(const struct helper_program *program, pid_t *pid, int *pidfd, thaw_error *error)
+int32_t spawn(const struct spawn *program, pid_t *pid, int *pidfd, thaw_error *error)
 {
     AUTO_CLOSE int cgroup = program->cgroup ? open(program->cgroup, O_DIRECTORY | O_CLOEXEC) : -1;
     if (program->cgroup && cgroup < 0)
@@ -166,24 +186,44 @@ int32_t helper_exec(const struct helper_program *program, pid_t *pid, int *pidfd
     int started = -1;
     kernel_sigset_t mask = 0;
     set_signal_mask(~(kernel_sigset_t)0, &mask);
-    long result = start_child(&child, &started);
+    long result = start_child(&child, pidfd ? &started : NULL);
     set_signal_mask(mask, NULL);
     if (result >= 0 && !child.failure) {
         *pid = (pid_t)result;
-        *pidfd = started;
+        if (pidfd)
+            *pidfd = started;
         return THAW_OK;
     }
 
     if (result >= 0) {
-        siginfo_t how;
-        TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)started, &how, WEXITED));
-        close(started);
+        TEMP_FAILURE_RETRY(waitpid((pid_t)result, NULL, 0));
+        close_fd(&started);
     }
     if (result == -EAGAIN)
-        return fail(error, THAW_E_LIMIT, "cannot start %s: " TASK_LIMIT_REACHED, program->name);
+        return fail(error, THAW_E_LIMIT, "cannot start %s: " TASK_LIMIT_REACHED, program->argv[0]);
     const char *cause = strerrordesc_np(result < 0 ? (int)-result : child.failure);
     if (child.cgroup_refused)
         return fail(error, THAW_E_UNSUPPORTED, "cannot start %s in the cgroup %s: %s",
-                    program->name, program->cgroup, cause);
+                    program->argv[0], program->cgroup, cause);
     return fail(error, THAW_E_SYSTEM, "cannot start %s: %s", program->path, cause);
+}
+
+static bool is_program(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+char *find_program(const char *name)
+{
+    if (strchr(name, '/'))
+        return is_program(name) ? realpath(name, NULL) : NULL;
+    for (const char *rest = getenv("PATH") ?: DEFAULT_SEARCH_PATH; *rest; rest += strspn(rest, ":")) {
+        path_t path;
+        int length = (int)strcspn(rest, ":");
+        if (is_program(path_format(path, "%.*s/%s", length, rest, name)))
+            return realpath(path, NULL);
+        rest += length;
+    }
+    return NULL;
 }

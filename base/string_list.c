@@ -88,3 +88,34 @@ bool strings_merge(char ***list, const char *const *pairs)
     }
     return true;
 }
+
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
+bool strings_select(char ***list, const char *const *source, const char *prefix,
+                     const char *new_prefix)
+{
+    for (size_t i = 0; source && source[i]; i++) {
+        if (!starts_with(source[i], prefix))
+            continue;
+        const char *rest = source[i] + strlen(prefix);
+        AUTO_FREE char *entry = malloc(strlen(new_prefix) + strlen(rest) + 1);
+        if (!entry)
+            return false;
+        stpcpy(stpcpy(entry, new_prefix), rest);
+        if (!strings_add(list, entry))
+            return false;
+    }
+    return true;
+}
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
+
+void strings_drop(char **list, const char *prefix)
+{
+    size_t kept = 0;
+    for (size_t i = 0; list && list[i]; i++) {
+        char *entry = TAKE_POINTER(list[i]);
+        if (starts_with(entry, prefix))
+            free(entry);
+        else
+            list[kept++] = entry;
+    }
+}

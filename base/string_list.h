@@ -20,4 +20,10 @@ const char *strings_get(const char *const *list, const char *key);
 bool strings_set(char ***list, const char *key, const char *value);
 bool strings_merge(char ***list, const char *const *pairs);
 
+/* Adds to `list` the entries that start with `prefix`, with `new_prefix` in its place. */
+bool strings_select(char ***list, const char *const *source, const char *prefix,
+                    const char *new_prefix);
+/* Removes the entries that start with `prefix`. */
+void strings_drop(char **list, const char *prefix);
+
 #endif

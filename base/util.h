@@ -2,6 +2,7 @@
 #ifndef BASE_UTIL_H
 #define BASE_UTIL_H
 
+#include <string.h>
 #include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -14,6 +15,11 @@
 #define MIB (1024 * KIB)
 #define GIB (1024 * MIB)
 #define TIB (1024 * GIB)
+
+#define DECIMAL 10
+#define HEXADECIMAL 16
+/* Room for any number as text. */
+#define NUMBER_SIZE sizeof "18446744073709551615"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 #define CONTAINER_OF(pointer, type, member) ((type *)((char *)(pointer)-offsetof(type, member)))
@@ -44,6 +50,11 @@ static inline uint64_t round_up(uint64_t value, uint64_t unit)
 static inline bool range_fits(uint64_t start, uint64_t length, uint64_t size)
 {
     return start <= size && length <= size - start;
+}
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* Closes a descriptor unless it is negative, and keeps errno. */

@@ -184,7 +184,7 @@ void device_resume(struct device *device)
     pthread_mutex_unlock(&device->lock);
 }
 
-void device_save(struct device *device, struct encoder *encoder)
+void device_save(struct device *device, struct buffer *encoder)
 {
     pthread_mutex_lock(&device->lock);
     encode_state(encoder, &transport_state_layout, &device->transport);

@@ -38,7 +38,7 @@ struct device_type {
     bool (*serve)(struct device *device);
     /* Forgets the driver. */
     void (*reset)(struct device *device);
-    void (*save)(struct device *device, struct encoder *encoder);
+    void (*save)(struct device *device, struct buffer *encoder);
     int32_t (*load)(struct device *device, struct decoder *decoder, thaw_error *error);
 };
 
@@ -80,7 +80,7 @@ void device_pause(struct device *device);
 void device_resume(struct device *device);
 
 /* While paused. */
-void device_save(struct device *device, struct encoder *encoder);
+void device_save(struct device *device, struct buffer *encoder);
 int32_t device_load(struct device *device, struct decoder *decoder, thaw_error *error);
 
 /* An access by a vCPU to the device's page of registers. */

@@ -70,7 +70,7 @@ void serial_access(struct serial *serial, uint64_t offset, uint8_t *byte, bool i
     pthread_mutex_unlock(&serial->lock);
 }
 
-void serial_save(const struct serial *serial, struct encoder *encoder)
+void serial_save(const struct serial *serial, struct buffer *encoder)
 {
     encode_state(encoder, &serial_state_layout, &serial->state);
 }

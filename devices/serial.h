@@ -25,7 +25,7 @@ struct serial {
 void serial_access(struct serial *serial, uint64_t offset, uint8_t *byte, bool is_write);
 
 /* While no vCPU runs. */
-void serial_save(const struct serial *serial, struct encoder *encoder);
+void serial_save(const struct serial *serial, struct buffer *encoder);
 int32_t serial_load(struct serial *serial, struct decoder *decoder, thaw_error *error);
 
 #endif

@@ -147,7 +147,7 @@ bool virtqueue_publish(struct virtqueue *queue)
     return !(read_shared(&queue->available->flags) & VRING_AVAIL_F_NO_INTERRUPT);
 }
 
-void virtqueue_save(const struct virtqueue *queue, struct encoder *encoder)
+void virtqueue_save(const struct virtqueue *queue, struct buffer *encoder)
 {
     encode_state(encoder, &virtqueue_state_layout, &queue->state);
 }

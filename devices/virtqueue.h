@@ -53,7 +53,7 @@ void virtqueue_push(struct virtqueue *queue, const struct chain *chain, size_t w
 /* Shows the guest what was pushed, and says whether it wants an interrupt for that. */
 bool virtqueue_publish(struct virtqueue *queue);
 
-void virtqueue_save(const struct virtqueue *queue, struct encoder *encoder);
+void virtqueue_save(const struct virtqueue *queue, struct buffer *encoder);
 int32_t virtqueue_load(struct virtqueue *queue, struct decoder *decoder, thaw_error *error);
 
 #endif

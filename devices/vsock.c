@@ -163,13 +163,13 @@ static bool take_from_guest(struct vsock *vsock)
 /* ---- From the host to the guest ---- */
 
 /* One of the guest's receive buffers, split into the places for a header and for data. */
-struct buffer {
+struct receive_buffer {
     struct chain chain;
     struct iovec header_parts[sizeof(packet_header)];
     struct spans header;
 };
 
-static bool pop_buffer(struct vsock *vsock, struct buffer *buffer)
+static bool pop_buffer(struct vsock *vsock, struct receive_buffer *buffer)
 {
     struct virtqueue *queue = &vsock->device.queues[RECEIVE_QUEUE];
     struct spans *room = &buffer->chain.writable;
@@ -183,7 +183,7 @@ static bool pop_buffer(struct vsock *vsock, struct buffer *buffer)
     return true;
 }
 
-static void push_packet(struct vsock *vsock, struct buffer *buffer, struct ports ports,
+static void push_packet(struct vsock *vsock, struct receive_buffer *buffer, struct ports ports,
                         packet_header *header)
 {
     header->src_cid = VSOCK_HOST_CID;
@@ -199,7 +199,7 @@ static void push_packet(struct vsock *vsock, struct buffer *buffer, struct ports
 
 static bool give_signal(struct vsock *vsock)
 {
-    struct buffer buffer;
+    struct receive_buffer buffer;
     if (!pop_buffer(vsock, &buffer))
         return false;
     const struct signal *signal = &vsock->signals[vsock->first_signal];
@@ -261,7 +261,7 @@ static bool give_packet(struct vsock *vsock, struct connection *connection)
     notice_hang_up(connection);
     bool may_send = connection->may_read && has_input(connection) && credit_of(connection) > 0;
     bool owes_shutdown = connection->host_shutdown != connection->told_shutdown;
-    struct buffer buffer;
+    struct receive_buffer buffer;
     if (!(may_send || owes_shutdown || owes_credit(connection)) || !pop_buffer(vsock, &buffer))
         return false;
 

@@ -274,7 +274,7 @@ static void add_stale(struct vsock_state *state, struct ports ports)
         state->stale[state->stale_count++] = ports;
 }
 
-void vsock_save(struct device *device, struct encoder *encoder)
+void vsock_save(struct device *device, struct buffer *encoder)
 {
     const struct vsock *vsock = (struct vsock *)device;
     struct vsock_state state = {.next_host_port = vsock->next_host_port};

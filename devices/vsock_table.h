@@ -94,7 +94,7 @@ void connection_abort(struct connection *connection);
 
 void vsock_drop_connections(struct device *device);
 void vsock_close(struct device *device);
-void vsock_save(struct device *device, struct encoder *encoder);
+void vsock_save(struct device *device, struct buffer *encoder);
 int32_t vsock_load(struct device *device, struct decoder *decoder, thaw_error *error);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/confine.h"
 #include "base/string_list.h"
 #include "gateway/dns.h"
@@ -90,8 +91,7 @@ static int32_t list_names(char ***reply, thaw_error *error)
 {
     struct buffer text = {0};
     names_save(&text);
-    buffer_add(&text, "", 1);
-    int32_t status = add_entry(reply, "names", (const char *)text.data, error);
+    int32_t status = add_entry(reply, "names", buffer_text(&text), error);
     buffer_free(&text);
     return status;
 }
@@ -201,6 +201,7 @@ static bool take_turn(void)
 
 int main(void)
 {
+    memory_exit_on_failure(EXIT_FAILURE);
     confine_inheritance(GATEWAY_CONTROL_FD + 1);
     signal(SIGPIPE, SIG_IGN);
     if (!answer_request(true)) {

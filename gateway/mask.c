@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/string_list.h"
 #include "base/util.h"
 
@@ -27,8 +28,7 @@ static void add_escaped(struct mask *mask, const char *value, const char *specia
     struct buffer escaped = {0};
     for (const char *c = value; *c; c++)
         buffer_print(&escaped, "%s%c", strchr(special, *c) ? "\\" : "", *c);
-    buffer_add(&escaped, "", 1);
-    add_needle(mask, (const char *)escaped.data);
+    add_needle(mask, buffer_text(&escaped));
     buffer_free(&escaped);
 }
 
@@ -37,8 +37,7 @@ static void add_percent_encoded(struct mask *mask, const char *value)
     struct buffer encoded = {0};
     for (const unsigned char *c = (const unsigned char *)value; *c; c++)
         buffer_print(&encoded, isalnum(*c) || strchr("-._~", *c) ? "%c" : "%%%02X", *c);
-    buffer_add(&encoded, "", 1);
-    add_needle(mask, (const char *)encoded.data);
+    add_needle(mask, buffer_text(&encoded));
     buffer_free(&encoded);
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/util.h"
 
 #define NAMES_MAX 2048

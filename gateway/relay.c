@@ -1,5 +1,6 @@
 #include "gateway/relay.h"
 
+#include "base/memory.h"
 #include "base/util.h"
 #include "gateway/hello.h"
 #include "gateway/poller.h"

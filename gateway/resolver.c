@@ -6,6 +6,7 @@
 
 #include <ares.h>
 
+#include "base/memory.h"
 #include "base/buffer.h"
 #include "base/util.h"
 #include "gateway/poller.h"

@@ -3,6 +3,7 @@
 #include <netinet/tcp.h>
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/util.h"
 #include "gateway/dial.h"
 #include "gateway/names.h"

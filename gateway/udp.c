@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#include "base/memory.h"
 #include "base/util.h"
 #include "gateway/dial.h"
 #include "gateway/nic.h"

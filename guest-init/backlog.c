@@ -7,11 +7,11 @@
 /* Drops whole frames from the front, up to `length` bytes. */
 static size_t drop(struct backlog *backlog, size_t length)
 {
-    struct guest_frame rest = {.length = (uint32_t)length, .data = guest_front(&backlog->frames)};
+    struct guest_frame rest = {.length = (uint32_t)length, .data = backlog->frames.data};
     struct guest_frame frame;
     while (guest_split(&rest, &frame))
         continue;
-    guest_consume(&backlog->frames, length - rest.length);
+    buffer_consume(&backlog->frames, length - rest.length);
     return length - rest.length;
 }
 
@@ -24,7 +24,7 @@ static void drop_sent(struct backlog *backlog, size_t length)
 
 static size_t excess(const struct backlog *backlog)
 {
-    size_t held = guest_buffered(&backlog->frames);
+    size_t held = backlog->frames.length;
     return held > BACKLOG_KEPT_MAX ? held - BACKLOG_KEPT_MAX : 0;
 }
 
@@ -37,7 +37,7 @@ void backlog_add(struct backlog *backlog, int fd, const struct guest_frame *outp
     if (fd >= 0 && !backlog->keep && !backlog_pending(backlog))
         count = send(fd, frame, size, MSG_DONTWAIT | MSG_NOSIGNAL);
     count = MAX(count, 0);
-    guest_append(&backlog->frames, frame + count, size - (size_t)count);
+    buffer_add(&backlog->frames, frame + count, size - (size_t)count);
     if (fd < 0)
         drop(backlog, excess(backlog));
 }
@@ -46,10 +46,10 @@ bool backlog_send(struct backlog *backlog, int fd)
 {
     if (!backlog->keep)
         return guest_flush(fd, &backlog->frames);
-    struct guest_buffer unsent = backlog->frames;
-    unsent.start += backlog->sent;
+    struct buffer unsent = backlog->frames;
+    buffer_consume(&unsent, backlog->sent);
     bool sound = guest_flush(fd, &unsent);
-    backlog->sent = guest_buffered(&backlog->frames) - guest_buffered(&unsent);
+    backlog->sent = backlog->frames.length - unsent.length;
     drop_sent(backlog, excess(backlog));
     return sound;
 }

@@ -8,7 +8,7 @@
 #define BACKLOG_KEPT_MAX (256U << 10)
 
 struct backlog {
-    struct guest_buffer frames;
+    struct buffer frames;
     bool keep;        /* sent frames stay for the next client, until this one has seen them */
     size_t sent;      /* of `frames`, to this client */
     uint64_t dropped; /* of what was sent to this client */
@@ -16,7 +16,7 @@ struct backlog {
 
 static inline bool backlog_pending(const struct backlog *backlog)
 {
-    return backlog->sent < guest_buffered(&backlog->frames);
+    return backlog->sent < backlog->frames.length;
 }
 
 /* Adds a frame from program_read, sending it straight to `fd` where it can. That may be -1. */

@@ -23,8 +23,8 @@ void client_free(struct client *client)
     if (!client)
         return;
     source_close(&client->socket);
-    guest_buffer_free(&client->input);
-    guest_buffer_free(&client->output);
+    buffer_free(&client->input);
+    buffer_free(&client->output);
     free(client);
 }
 
@@ -48,7 +48,7 @@ static void linger(void *self)
         return;
     }
     source_want(&client->socket,
-                EPOLLIN | EPOLLRDHUP | (guest_buffered(&client->output) ? EPOLLOUT : 0));
+                EPOLLIN | EPOLLRDHUP | (client->output.length ? EPOLLOUT : 0));
 }
 
 void client_finish(struct client *client)

@@ -7,8 +7,8 @@
 
 struct client {
     struct source socket;
-    struct guest_buffer input;
-    struct guest_buffer output;
+    struct buffer input;
+    struct buffer output;
 };
 
 /* Takes the client over. `request` is good until the client is next read, finished or freed. */

@@ -26,10 +26,10 @@ enum stage {
 struct command {
     struct program program;
     enum stage stage;
-    struct guest_buffer request; /* the fields, for the list */
+    struct buffer request; /* the fields, for the list */
     struct client *client;
     bool client_left; /* though its last input may be unread */
-    struct guest_buffer input;
+    struct buffer input;
     bool input_ended; /* of a pipe */
     struct terminal_eof terminal_eof;
     struct backlog backlog;
@@ -59,9 +59,9 @@ static void destroy(struct command *command)
     if (command->stage != ENDED)
         program_close(&command->program);
     client_free(command->client);
-    guest_buffer_free(&command->request);
-    guest_buffer_free(&command->input);
-    guest_buffer_free(&command->backlog.frames);
+    buffer_free(&command->request);
+    buffer_free(&command->input);
+    buffer_free(&command->backlog.frames);
     free(command);
 }
 
@@ -82,31 +82,31 @@ static void detach(struct command *command)
 static void feed(struct command *command)
 {
     struct source *pipe = &command->program.input;
-    struct guest_buffer *input = &command->input;
-    if (guest_buffered(input) > 0) {
-        ssize_t count = write(pipe->fd, guest_front(input), guest_buffered(input));
+    struct buffer *input = &command->input;
+    if (input->length > 0) {
+        ssize_t count = write(pipe->fd, input->data, input->length);
         bool hung_up = source_take(pipe) & EPOLLHUP;
         if (count >= 0)
-            guest_consume(input, (size_t)count);
+            buffer_consume(input, (size_t)count);
         else if (errno != EAGAIN || hung_up)
-            guest_buffer_free(input);
+            buffer_free(input);
     }
-    if (guest_buffered(input) == 0 && command->input_ended)
+    if (input->length == 0 && command->input_ended)
         source_close(pipe);
-    else if (guest_buffered(input) == 0 && pipe->fd >= 0)
+    else if (input->length == 0 && pipe->fd >= 0)
         terminal_eof_continue(&command->terminal_eof, pipe->fd);
-    source_want(pipe, guest_buffered(input) > 0 ? EPOLLOUT : 0);
+    source_want(pipe, input->length > 0 ? EPOLLOUT : 0);
 }
 
 static void take_input(struct command *command, const struct guest_frame *data)
 {
-    guest_append(&command->input, data->data, data->length);
+    buffer_add(&command->input, data->data, data->length);
     terminal_eof_note_input(&command->terminal_eof, data);
 }
 
 static void obey(struct command *command, const struct guest_frame *frame)
 {
-    if (frame->type == GUEST_DATA && guest_buffered(&command->input) < LEFT_INPUT_MAX)
+    if (frame->type == GUEST_DATA && command->input.length < LEFT_INPUT_MAX)
         take_input(command, frame);
     else if (frame->type == GUEST_END_OF_DATA && command->program.terminal)
         terminal_eof_begin(&command->terminal_eof, (struct owner){advance, command});
@@ -120,7 +120,7 @@ static void obey(struct command *command, const struct guest_frame *frame)
 
 static bool input_stalled(const struct command *command)
 {
-    return guest_buffered(&command->input) > 0 && !command->client_left;
+    return command->input.length > 0 && !command->client_left;
 }
 
 /* Reads until the client has no more, or the command takes no more. */
@@ -159,7 +159,7 @@ static bool listening(const struct command *command)
 static bool output_stalled(const struct command *command)
 {
     return listening(command) &&
-           (guest_buffered(&command->client->output) > 0 || backlog_pending(&command->backlog));
+           (command->client->output.length > 0 || backlog_pending(&command->backlog));
 }
 
 static void send_output(struct command *command)
@@ -168,7 +168,7 @@ static void send_output(struct command *command)
         return;
     struct client *client = command->client;
     if (!guest_flush(client->socket.fd, &client->output) ||
-        (!guest_buffered(&client->output) && !backlog_send(&command->backlog, client->socket.fd)))
+        (!client->output.length && !backlog_send(&command->backlog, client->socket.fd)))
         command->client_left = true;
 }
 
@@ -193,7 +193,7 @@ static void relay_output(struct command *command)
 static void put_ending(struct command *command)
 {
     const struct program *program = &command->program;
-    struct guest_buffer *frames = &command->backlog.frames;
+    struct buffer *frames = &command->backlog.frames;
     int status = program->child.status;
     enum guest_end end = WIFSIGNALED(status) ? GUEST_END_SIGNALED : GUEST_END_EXITED;
     if (program->failure)
@@ -281,7 +281,7 @@ static void advance(void *self)
         destroy(command);
     } else if (command->stage != ENDED || command->client) {
         choose_events(command);
-    } else if (guest_buffered(&command->backlog.frames) == 0) {
+    } else if (command->backlog.frames.length == 0) {
         destroy(command);
     } else {
         forget_oldest_unclaimed();
@@ -311,7 +311,7 @@ void command_start(struct client *client, const struct guest_frame *request)
     }
     command->next = commands;
     commands = command;
-    guest_append(&command->request, request->data, request->length);
+    buffer_add(&command->request, request->data, request->length);
     command->backlog.keep = flags & GUEST_EXEC_BACKGROUND;
     command->output_left = guest_number(request, TAG_LIMIT) ?: UINT64_MAX;
     timer_start(&command->timeout, guest_number(request, TAG_TIMEOUT_MS), owner);
@@ -353,7 +353,7 @@ void command_attach(struct client *client, const struct guest_frame *request)
         return;
     }
     dismiss_client(command);
-    if (command->stage == ENDED && guest_buffered(&command->backlog.frames) == 0) {
+    if (command->stage == ENDED && command->backlog.frames.length == 0) {
         client_refuse(client, ESRCH, "that command has ended");
     } else {
         adopt(command, client);
@@ -396,8 +396,8 @@ void commands_list(struct client *client, const struct guest_frame *request)
         guest_begin(&client->output, GUEST_ENTRY);
         guest_put_number(&client->output, TAG_PID, (uint64_t)command->program.child.pid);
         guest_put_number(&client->output, TAG_RUNNING, !command->program.child.reaped);
-        guest_put_plain(&client->output, guest_front(&command->request),
-                        guest_buffered(&command->request));
+        guest_put_plain(&client->output, command->request.data,
+                        command->request.length);
     }
     client_succeed(client);
 }

@@ -14,7 +14,7 @@
 
 struct cell {
     struct client *client; /* NULL once it has left */
-    struct guest_buffer request;
+    struct buffer request;
     struct timer timeout;
     enum guest_cell_end stopped_for; /* or 0 */
     struct cell *next;
@@ -52,7 +52,7 @@ static void remove_cell(struct context *context, struct cell **place)
     }
     *place = cell->next;
     timer_stop(&cell->timeout);
-    guest_buffer_free(&cell->request);
+    buffer_free(&cell->request);
     free(cell);
 }
 
@@ -164,7 +164,7 @@ static bool stalled(struct context *context)
         lose_client(context->cells);
         return false;
     }
-    return client && guest_buffered(&client->output) > 0;
+    return client && client->output.length > 0;
 }
 
 static void follow_python(struct context *context)
@@ -251,11 +251,11 @@ static void advance(void *self)
     for (struct cell *cell = context->cells; cell; cell = cell->next) {
         if (cell->client)
             source_want(&cell->client->socket,
-                        EPOLLIN | (guest_buffered(&cell->client->output) ? EPOLLOUT : 0));
+                        EPOLLIN | (cell->client->output.length ? EPOLLOUT : 0));
     }
     if (context->python) {
         const struct client *client = context->cells ? context->cells->client : NULL;
-        python_want_frames(context->python, !client || guest_buffered(&client->output) == 0);
+        python_want_frames(context->python, !client || client->output.length == 0);
     } else if (!context->lost_variables) {
         *find(context->name) = context->next;
         free(context);
@@ -284,7 +284,7 @@ void eval_start(struct client *client, const struct guest_frame *request)
     }
     cell->client = client;
     client->socket.owner = (struct owner){advance, context};
-    guest_append(&cell->request, request->data, request->length);
+    buffer_add(&cell->request, request->data, request->length);
     timer_start(&cell->timeout, guest_number(request, TAG_TIMEOUT_MS), client->socket.owner);
     struct cell **place = &context->cells;
     while (*place)

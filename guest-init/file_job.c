@@ -25,12 +25,12 @@ static void wait_on_client(const struct file_job *job, short events)
     poll(&watched, 1, -1);
 }
 
-void job_send(struct file_job *job, struct guest_buffer *frames)
+void job_send(struct file_job *job, struct buffer *frames)
 {
     for (;;) {
         if (!guest_flush(job->client->socket.fd, frames))
             _exit(1);
-        if (guest_buffered(frames) == 0)
+        if (frames->length == 0)
             return;
         wait_on_client(job, POLLOUT);
     }
@@ -82,8 +82,8 @@ void job_require(struct file_job *job, bool succeeded, const char *action, const
 static noreturn void serve(struct client *client, const struct guest_frame *request)
 {
     /* Reading the client would overwrite the request. */
-    struct guest_buffer kept = {0};
-    guest_append(&kept, request->data, request->length);
+    struct buffer kept = {0};
+    buffer_add(&kept, request->data, request->length);
     struct file_job job = {client, &client->output, guest_content(&kept), NULL, 0};
     job.request.type = request->type;
     job.path = guest_text(&job.request, TAG_PATH) ?: "";
@@ -139,7 +139,7 @@ void file_job_start(struct client *client, const struct guest_frame *request)
         return;
     }
     supervisor->client = client;
-    guest_buffer_free(&client->input);
+    buffer_free(&client->input);
     client->socket.owner = owner;
     source_want(&client->socket, EPOLLRDHUP);
 }

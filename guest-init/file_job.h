@@ -11,13 +11,13 @@ request_handler file_job_start;
 /* The rest is for that child. Its calls wait, and sending ends it if the library has gone. */
 struct file_job {
     struct client *client;
-    struct guest_buffer *reply;
+    struct buffer *reply;
     struct guest_frame request;
     const char *path;
     uint64_t flags;
 };
 
-void job_send(struct file_job *job, struct guest_buffer *frames);
+void job_send(struct file_job *job, struct buffer *frames);
 bool job_receive(struct file_job *job, struct guest_frame *frame);
 void job_say(struct file_job *job, enum guest_type type);
 

@@ -141,7 +141,7 @@ static void list_directory(struct file_job *job)
     for (int i = 0; i < count; i++) {
         /* A name that has just gone is left out. */
         describe(job, entries[i]->d_name, entries[i]->d_name);
-        if (guest_buffered(job->reply) >= GUEST_CHUNK_SIZE)
+        if (job->reply->length >= GUEST_CHUNK_SIZE)
             job_send(job, job->reply);
     }
     job_say(job, GUEST_OK);
@@ -183,7 +183,7 @@ static void remove_file(struct file_job *job)
     job_say(job, GUEST_OK);
 }
 
-static bool send_frames(struct tree_copy *copy, struct guest_buffer *frames)
+static bool send_frames(struct tree_copy *copy, struct buffer *frames)
 {
     job_send(CONTAINER_OF(copy, struct job_copy, copy)->job, frames);
     return true;

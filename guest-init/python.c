@@ -38,27 +38,27 @@ static bool read_only_at_start(const struct guest_frame *variable)
 }
 
 /* What a running interpreter cannot take on: the user, with its NUL, and then some variables. */
-static void make_launch_key(const struct guest_frame *cell, struct guest_buffer *key)
+static void make_launch_key(const struct guest_frame *cell, struct buffer *key)
 {
     const char *user = guest_text(cell, TAG_USER) ?: "";
-    guest_append(key, user, strlen(user) + 1);
+    buffer_add(key, user, strlen(user) + 1);
     struct guest_frame field;
     for (struct guest_frame rest = *cell; guest_split(&rest, &field);) {
         if (field.type == TAG_ENV && read_only_at_start(&field))
-            guest_append(key, field.data, field.length);
+            buffer_add(key, field.data, field.length);
     }
 }
 
 bool python_suits(const struct python *python, const struct guest_frame *cell)
 {
-    AUTO_BUFFER struct guest_buffer key = {0};
+    AUTO_BUFFER struct buffer key = {0};
     make_launch_key(cell, &key);
-    const struct guest_buffer *own = &python->launch_key;
+    const struct buffer *own = &python->launch_key;
     if (!key.data || !own->data)
         return false;
     if (python->cells > 0)
         return strcmp((const char *)key.data, (const char *)own->data) == 0;
-    return key.end == own->end && memcmp(key.data, own->data, key.end) == 0;
+    return key.length == own->length && memcmp(key.data, own->data, key.length) == 0;
 }
 
 struct python *python_start(const struct guest_frame *cell, struct owner owner)
@@ -141,10 +141,9 @@ bool python_read(struct python *python, struct guest_frame *frame)
 void python_want_frames(struct python *python, bool wanted)
 {
     if (!guest_flush(python->link.fd, &python->output))
-        guest_buffer_free(&python->output);
+        buffer_free(&python->output);
     wanted = wanted && python->program.report.fd < 0 && !python->broken;
-    source_want(&python->link,
-                wanted ? EPOLLIN | (guest_buffered(&python->output) ? EPOLLOUT : 0) : 0);
+    source_want(&python->link, wanted ? EPOLLIN | (python->output.length ? EPOLLOUT : 0) : 0);
     program_want_output(&python->program, wanted);
 }
 
@@ -160,8 +159,8 @@ void python_free(struct python *python)
     child_kill(&python->program.child);
     program_close(&python->program);
     source_close(&python->link);
-    guest_buffer_free(&python->input);
-    guest_buffer_free(&python->output);
-    guest_buffer_free(&python->launch_key);
+    buffer_free(&python->input);
+    buffer_free(&python->output);
+    buffer_free(&python->launch_key);
     free(python);
 }

@@ -7,10 +7,10 @@
 struct python {
     struct program program;
     struct source link;
-    struct guest_buffer input;
-    struct guest_buffer output;
+    struct buffer input;
+    struct buffer output;
     struct guest_frame held; /* waits behind the output that was written before it */
-    struct guest_buffer launch_key;
+    struct buffer launch_key;
     uint64_t life;
     uint32_t cells;
     bool broken; /* the link is of no more use, and the process is being killed */

@@ -31,7 +31,7 @@ enum {
     SOURCES
 };
 
-static struct guest_buffer output;
+static struct buffer output;
 
 static void begin_report(enum guest_report kind, pid_t pid)
 {
@@ -125,16 +125,16 @@ static bool read_process(void)
 
 static void send_reports(void)
 {
-    while (guest_buffered(&output) > 0) {
+    while (output.length > 0) {
         if (!guest_flush(HOST, &output))
             _exit(0);
-        if (guest_buffered(&output) > 0)
+        if (output.length > 0)
             poll(&(struct pollfd){.fd = HOST, .events = POLLOUT}, 1, -1);
     }
 }
 
 /* Each ping is answered after all that happened before it. */
-static noreturn void run(struct guest_buffer *input)
+static noreturn void run(struct buffer *input)
 {
     for (;;) {
         struct guest_frame ping;
@@ -144,7 +144,7 @@ static noreturn void run(struct guest_buffer *input)
         for (bool more = true; more;) {
             more = read_process();
             more |= read_files();
-            if (guest_buffered(&output) >= GUEST_CHUNK_SIZE)
+            if (output.length >= GUEST_CHUNK_SIZE)
                 send_reports();
         }
         if (asked == GUEST_READ_FRAME)

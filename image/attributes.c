@@ -69,7 +69,7 @@ static void add_acl(struct job *job, struct tree *tree, struct attribute **list,
     AUTO_FREE struct {
         struct posix_acl_xattr_header header;
         struct posix_acl_xattr_entry rules[];
-    } *acl = must_have(malloc(sizeof *acl + capacity * sizeof acl->rules[0]));
+    } *acl = allocated(malloc(sizeof *acl + capacity * sizeof acl->rules[0]));
     int found_type, permissions, tag, id;
     const char *name;
     while (count < capacity && archive_entry_acl_next(entry, type, &found_type, &permissions, &tag,

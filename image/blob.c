@@ -36,8 +36,8 @@ int32_t digest_check_form(const char *digest, thaw_error *error)
 
 EVP_MD_CTX *digest_begin(const char *digest)
 {
-    EVP_MD_CTX *hash = must_have(EVP_MD_CTX_new());
-    return must_have(EVP_DigestInit_ex(hash, algorithm_of(digest), NULL) ? hash : NULL);
+    EVP_MD_CTX *hash = allocated(EVP_MD_CTX_new());
+    return allocated(EVP_DigestInit_ex(hash, algorithm_of(digest), NULL) ? hash : NULL);
 }
 
 int32_t digest_compare(EVP_MD_CTX *hash, const char *digest, thaw_error *error)
@@ -62,7 +62,7 @@ int32_t blob_verify(struct job *job, struct blob blob, const char *digest, thaw_
     TRY(digest_check_form(digest, error));
     if (blob.length > job->request.max_bytes)
         return job_fail_too_large(job, error);
-    AUTO_FREE void *buffer = must_have(malloc(BLOB_CHUNK));
+    AUTO_FREE void *buffer = allocated(malloc(BLOB_CHUNK));
     EVP_MD_CTX *hash = digest_begin(digest);
     ssize_t count;
     while ((count = blob_read(&blob, buffer, BLOB_CHUNK)) > 0)

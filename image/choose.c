@@ -99,7 +99,7 @@ static int32_t search_list(struct search *search, const json_t *entries, thaw_er
 /* Leaves out what holds no image for any platform. A damaged entry stays, to be reported. */
 static json_t *without_artifacts(const struct layout *layout, const json_t *entries)
 {
-    json_t *images = must_have(json_array());
+    json_t *images = allocated(json_array());
     struct search search = {.layout = layout};
     for (size_t i = 0; i < json_array_size(entries); i++) {
         json_t *entry = json_array_get(entries, i);
@@ -142,7 +142,7 @@ static bool has_tag(const json_t *entry, const char *tag, bool exactly)
 
 static json_t *select_by_tag(const json_t *entries, const char *tag)
 {
-    json_t *selected = must_have(json_array());
+    json_t *selected = allocated(json_array());
     for (int exactly = true; exactly >= false && json_array_size(selected) == 0; exactly--) {
         for (size_t i = 0; i < json_array_size(entries); i++) {
             if (has_tag(json_array_get(entries, i), tag, exactly))
@@ -182,7 +182,7 @@ static int32_t check_selection(const json_t *entries, const json_t *selected, co
     if (json_array_size(selected) == 0)
         return fail(error, THAW_E_NOT_FOUND, "it has no image tagged '%s', only: %s", tag, names);
     if (!are_one_image(selected))
-        return fail(error, THAW_E_INVALID, "it holds several images, so add :TAG for one of: %s",
+        return fail_invalid(error, "it holds several images, so add :TAG for one of: %s",
                     names);
     return THAW_OK;
 }

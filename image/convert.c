@@ -117,7 +117,7 @@ static int32_t convert_layout(const struct layout *layout, thaw_error *error)
 static int32_t convert_root(struct job *job, struct tree *tree, thaw_error *error)
 {
     if (*job->request.tag)
-        return fail(error, THAW_E_INVALID, "it is a root file system, which has no tags");
+        return fail_invalid(error, "it is a root file system, which has no tags");
     TRY(root_check(job, tree, error));
     return finish(job, tree, error);
 }

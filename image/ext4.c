@@ -76,7 +76,7 @@ static void append_entry(struct content *content, size_t *last, const char *name
     } else {
         *last = content->size;
         content->size += IMAGE_BLOCK;
-        content->data = must_have(realloc(content->data, content->size));
+        content->data = allocated(realloc(content->data, content->size));
         memset(content->data + *last, 0, IMAGE_BLOCK);
     }
     struct ext2_dir_entry_2 made = {.inode = node->inode,
@@ -97,7 +97,7 @@ static struct content content_of(const struct node *node)
 {
     struct content content = {.node = node, .size = node->size};
     if (S_ISLNK(node->is.mode) && !fits_in_inode(node->target)) {
-        content.data = (uint8_t *)must_have(strdup(node->target));
+        content.data = (uint8_t *)allocated(strdup(node->target));
         content.size = strlen(node->target);
     } else if (S_ISDIR(node->is.mode)) {
         size_t last = 0;
@@ -305,7 +305,7 @@ static int32_t format_and_fill(struct writer *writer, struct tree *tree, thaw_er
 
 int32_t ext4_write(struct job *job, struct tree *tree, thaw_error *error)
 {
-    AUTO_FREE uint8_t *buffer = must_have(malloc(BLOB_CHUNK));
+    AUTO_FREE uint8_t *buffer = allocated(malloc(BLOB_CHUNK));
     struct writer writer = {.job = job, .next_inode = EXT2_GOOD_OLD_FIRST_INO, .buffer = buffer};
     TRY(add_lost_and_found(tree, error));
     survey(&writer, tree->root);

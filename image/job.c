@@ -40,10 +40,3 @@ int32_t job_charge(struct job *job, uint64_t bytes, thaw_error *error)
     job->unpacked_bytes += bytes;
     return THAW_OK;
 }
-
-void *must_have(void *memory)
-{
-    if (!memory)
-        _exit(IMAGE_EXIT_NO_MEMORY);
-    return memory;
-}

@@ -5,6 +5,7 @@
 #ifndef IMAGE_JOB_H
 #define IMAGE_JOB_H
 
+#include "base/memory.h"
 #include "base/error.h"
 #include "wire/image.h"
 
@@ -32,8 +33,5 @@ void job_tick(struct job *job, uint64_t done_bytes);
 
 int32_t job_charge(struct job *job, uint64_t bytes, thaw_error *error);
 int32_t job_fail_too_large(const struct job *job, thaw_error *error);
-
-/* Ends the process if `memory` is NULL. */
-void *must_have(void *memory);
 
 #endif

@@ -6,11 +6,11 @@
 #include <string.h>
 
 #include "base/io.h"
+#include "base/utf8.h"
 
 #define DOCUMENT_MAX (16 * MIB)
 #define SHA256_DIGITS 64
 #define BLOB_PATH_SIZE 160
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 const char *text_at(const json_t *object, const char *key)
 {
@@ -84,12 +84,10 @@ static int32_t parse(struct blob blob, json_t **document, thaw_error *error)
 {
     if (blob.length > DOCUMENT_MAX)
         return fail(error, THAW_E_LIMIT, "it is larger than %llu MiB", DOCUMENT_MAX / MIB);
-    AUTO_FREE char *text = must_have(calloc(1, blob.length + 1));
+    AUTO_FREE char *text = allocated(calloc(1, blob.length + 1));
     if (!io_read_at(blob.fd, text, blob.length, blob.offset))
         return fail_errno(error, "cannot read it");
-    size_t start = strlen(BYTE_ORDER_MARK);
-    if (strncmp(text, BYTE_ORDER_MARK, start) != 0)
-        start = 0;
+    size_t start = utf8_bom_length(text, blob.length);
     json_error_t problem;
     *document = json_loadb(text + start, blob.length - start, JSON_ALLOW_NUL, &problem);
     if (!*document)

@@ -65,7 +65,7 @@ static int32_t filter_system_calls(thaw_error *error)
         SCMP_SYS(futex),      SCMP_SYS(getrandom),  SCMP_SYS(getpid),    SCMP_SYS(clock_gettime),
         SCMP_SYS(exit_group),
     };
-    scmp_filter_ctx filter = must_have(seccomp_init(SCMP_ACT_ERRNO(EPERM)));
+    scmp_filter_ctx filter = allocated(seccomp_init(SCMP_ACT_ERRNO(EPERM)));
     int result = seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(fcntl), 1,
                                   SCMP_A1(SCMP_CMP_LE, F_SETFL, 0));
     for (size_t i = 0; i < COUNT_OF(allowed) && result == 0; i++)
@@ -113,6 +113,7 @@ int main(void)
 {
     struct job job = {.report = report, .open_member = open_member, .await_source = await_source};
     size_t count = COUNT_OF(job.fds);
+    memory_exit_on_failure(IMAGE_EXIT_NO_MEMORY);
     confine_inheritance(HELPER_CONTROL_FD + 1);
     signal(SIGXFSZ, SIG_IGN);
     if (io_receive_message(HELPER_CONTROL_FD, &job.request, sizeof job.request, job.fds, &count) !=

@@ -42,8 +42,7 @@ static int32_t refuse_project(const struct node *directory, thaw_error *error)
     AUTO_FREE struct name **names = tree_list(directory);
     for (size_t i = 0; names[i]; i++) {
         if (is_build_file(names[i]->text))
-            return fail(error, THAW_E_INVALID,
-                        "it is a project with a %s, and not a root file system; thaw builds no "
+            return fail_invalid(error, "it is a project with a %s, and not a root file system; thaw builds no "
                         "images, so build it and add the output of 'docker save' or 'podman save'",
                         names[i]->text);
     }
@@ -56,8 +55,7 @@ static int32_t refuse_wrapped(struct tree *tree, const char *folder, thaw_error 
                                                              holds(tree, folder, "repositories"));
     if (!holds_image && !holds_system(tree, folder))
         return THAW_OK;
-    return fail(error, THAW_E_INVALID,
-                "its %s is inside the folder '%s'; give that folder, or a tar of what it holds",
+    return fail_invalid(error, "its %s is inside the folder '%s'; give that folder, or a tar of what it holds",
                 holds_image ? "image" : "root file system", folder);
 }
 
@@ -84,7 +82,7 @@ static int32_t refuse_other_trees(struct tree *tree, thaw_error *error)
 int32_t root_check(struct job *job, struct tree *tree, thaw_error *error)
 {
     if (tree->root->name_count == 0)
-        return fail(error, THAW_E_INVALID, "it is empty");
+        return fail_invalid(error, "it is empty");
     if (!holds_system(tree, ""))
         TRY(refuse_other_trees(tree, error));
     /* No error, since a sandbox may be given its programs later. */

@@ -24,7 +24,7 @@ static bool refill(struct stream *stream)
     stream->gzip.next_in = stream->input;
     stream->gzip.avail_in = (uInt)filled;
     if (count < 0)
-        error_set_errno(&stream->failure, "cannot read it");
+        fail_errno(&stream->failure, "cannot read it");
     return count >= 0;
 }
 
@@ -114,7 +114,7 @@ static la_ssize_t feed_tar(struct archive *archive, void *context, const void **
 
 static int32_t open_decompressor(struct stream *stream, thaw_error *error)
 {
-    struct archive *decompressor = stream->decompressor = must_have(archive_read_new());
+    struct archive *decompressor = stream->decompressor = allocated(archive_read_new());
     archive_read_support_filter_zstd(decompressor);
     archive_read_support_filter_xz(decompressor);
     archive_read_support_filter_bzip2(decompressor);
@@ -137,7 +137,7 @@ int32_t stream_open(struct stream *stream, struct job *job, struct blob blob, co
                     thaw_error *error)
 {
     *stream = (struct stream){.job = job, .blob = blob, .digest = digest};
-    stream->input = must_have(malloc(2 * BLOB_CHUNK));
+    stream->input = allocated(malloc(2 * BLOB_CHUNK));
     stream->inflated = stream->input + BLOB_CHUNK;
     if (inflateInit2(&stream->gzip, GZIP_WINDOW_BITS) != Z_OK)
         return fail_no_memory(error);
@@ -147,7 +147,7 @@ int32_t stream_open(struct stream *stream, struct job *job, struct blob blob, co
     }
     TRY(open_decompressor(stream, error));
 
-    stream->tar = must_have(archive_read_new());
+    stream->tar = allocated(archive_read_new());
     archive_read_support_format_tar(stream->tar);
     archive_read_support_format_empty(stream->tar);
     if (archive_read_open(stream->tar, stream, NULL, feed_tar, NULL) == ARCHIVE_OK)

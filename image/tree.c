@@ -19,7 +19,7 @@ struct allocation {
 
 void *tree_keep(struct tree *tree, const void *data, size_t length)
 {
-    struct allocation *allocation = must_have(malloc(sizeof *allocation + length));
+    struct allocation *allocation = allocated(malloc(sizeof *allocation + length));
     allocation->older = tree->allocations;
     tree->allocations = allocation;
     return length ? memcpy(allocation->data, data, length) : allocation->data;
@@ -89,7 +89,7 @@ static int32_t set_name(struct tree *tree, struct node *directory, const char *t
     struct name *name = find_name(directory, text);
     if (!name) {
         name = tree_keep(tree, &(struct name){.text = tree_keep_text(tree, text)}, sizeof *name);
-        must_have(tsearch(name, &directory->names, compare_names));
+        allocated(tsearch(name, &directory->names, compare_names));
         directory->name_count++;
     }
     name->layer = tree->layer;
@@ -141,7 +141,7 @@ static int32_t walk_one_step(struct walk *walk, const char *text, thaw_error *er
 
 static int32_t walk_along(struct walk *walk, const char *path, thaw_error *error)
 {
-    AUTO_FREE char *copy = must_have(strdup(path));
+    AUTO_FREE char *copy = allocated(strdup(path));
     char *rest = NULL;
     if (path[0] == '/')
         walk->at = walk->tree->root;
@@ -166,7 +166,7 @@ static int32_t find_directory(struct tree *tree, const char *path, bool make,
  */
 static char *split_path(const char *path, const char **last)
 {
-    char *clean = must_have(calloc(1, strlen(path) + sizeof "//"));
+    char *clean = allocated(calloc(1, strlen(path) + sizeof "//"));
     size_t used = 0;
     for (size_t length; *path; path += length + (path[length] == '/')) {
         length = strcspn(path, "/");
@@ -230,7 +230,7 @@ static void append_name(const void *item, VISIT visit, void *cursor)
 
 struct name **tree_list(const struct node *directory)
 {
-    struct name **names = must_have(calloc(directory->name_count + 1, sizeof *names));
+    struct name **names = allocated(calloc(directory->name_count + 1, sizeof *names));
     struct name **next = names;
     twalk_r(directory->names, append_name, &next);
     return names;
@@ -261,7 +261,7 @@ bool tree_apply_whiteout(struct tree *tree, const char *path)
     const char *last;
     struct node *directory;
     AUTO_FREE char *parent = split_path(path, &last);
-    if (strncmp(last, WHITEOUT_PREFIX, strlen(WHITEOUT_PREFIX)) != 0)
+    if (!starts_with(last, WHITEOUT_PREFIX))
         return false;
     if (find_directory(tree, parent, false, &directory, NULL) != THAW_OK)
         return true;

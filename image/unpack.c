@@ -165,8 +165,8 @@ int32_t unpack_archive(struct job *job, struct tree *tree, struct blob blob,
 
 int32_t unpack_working_directory(struct job *job, struct tree *tree, thaw_error *error)
 {
-    struct unpacker unpacker = {job, tree, must_have(archive_read_disk_new()),
-                                .links = must_have(archive_entry_linkresolver_new())};
+    struct unpacker unpacker = {job, tree, allocated(archive_read_disk_new()),
+                                .links = allocated(archive_entry_linkresolver_new())};
     archive_entry_linkresolver_set_strategy(unpacker.links, ARCHIVE_FORMAT_TAR);
     archive_read_disk_set_symlink_physical(unpacker.archive);
     archive_read_disk_set_behavior(unpacker.archive, ARCHIVE_READDISK_NO_TRAVERSE_MOUNTS |

@@ -6,7 +6,7 @@ $(BENCH)/floor: $(call objects,$(OBJ),dev/bench/floor) $(call archives,$(OBJ),li
 	$(LINK) -pie $(inputs) $(VMM_LIBS) $(call package_libs,$(LIBTHAW_PACKAGES))
 
 $(BENCH)/peer: $(call objects,$(OBJ),dev/bench/peer) \
-		$(call archives,$(OBJ),dev/bench tools/common lib wire base)
+		$(call archives,$(OBJ),dev/bench lib wire base)
 	$(LINK) -pie $(inputs) $(call package_libs,jansson)
 
 all: $(BENCH)/floor $(BENCH)/peer

@@ -4,7 +4,7 @@ SERVER_PACKAGES := jansson libcrypto libmicrohttpd zlib
 PACKAGES += $(SERVER_PACKAGES)
 
 $(SUPPORT)/thaw-server: $(OBJ)/tools/server/main.o $(BUILD)/lib/libthaw.so \
-		$(call archives,$(OBJ),tools/server tools/mcp tools/common base)
+		$(call archives,$(OBJ),tools/server tools/common base)
 	$(LINK) -pie $(inputs) -L$(BUILD)/lib -lthaw -Wl,-rpath,'$$ORIGIN/..' \
 		$(call package_libs,$(SERVER_PACKAGES)) -lm
 all: $(SUPPORT)/thaw-server

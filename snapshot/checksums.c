@@ -62,7 +62,7 @@ static uint32_t find_from(const struct checksums *checksums, uint32_t block)
 
 void checksums_free(struct checksums *checksums)
 {
-    free(checksums->table.data);
+    buffer_free(&checksums->table);
     *checksums = (struct checksums){0};
 }
 
@@ -70,7 +70,7 @@ void checksums_add(struct checksums *checksums, uint32_t first, uint32_t count, 
 {
     for (uint32_t i = 0; i < count; i++) {
         struct checksum item = {.block = first + i, .crc = block_crc(data + i * VOLUME_BLOCK)};
-        encode_raw(&checksums->table, &item, sizeof item);
+        buffer_add(&checksums->table, &item, sizeof item);
     }
 }
 
@@ -80,7 +80,7 @@ void checksums_carry(struct checksums *checksums, const struct checksums *source
     uint32_t from = find_from(source, first);
     uint32_t count = find_from(source, end) - from;
     if (count > 0)
-        encode_raw(&checksums->table, items_of(source) + from, count * sizeof(struct checksum));
+        buffer_add(&checksums->table, items_of(source) + from, count * sizeof(struct checksum));
 }
 
 static int by_block(const void *one, const void *other)
@@ -93,11 +93,11 @@ static int by_block(const void *one, const void *other)
 int32_t checksums_write(struct checksums *checksums, struct layer *layer, thaw_error *error)
 {
     static const uint8_t padding[VOLUME_BLOCK];
-    struct encoder *table = &checksums->table;
+    struct buffer *table = &checksums->table;
     uint32_t count = count_of(checksums);
     if (!is_rising(items_of(checksums), count))
         qsort(table->data, count, sizeof(struct checksum), by_block);
-    encode_raw(table, padding, table_blocks(count) * VOLUME_BLOCK - table->length);
+    buffer_add(table, padding, table_blocks(count) * VOLUME_BLOCK - table->length);
     if (table->failed)
         return fail_no_memory(error);
 
@@ -138,7 +138,7 @@ int32_t checksums_read(struct checksums *checksums, const struct layer *layer, t
     if (!range_fits(count, blocks, layer->end))
         return fail_table(layer, error);
 
-    struct encoder *table = &checksums->table;
+    struct buffer *table = &checksums->table;
     table->data = malloc(blocks * VOLUME_BLOCK + 1);
     if (!table->data)
         return fail_no_memory(error);

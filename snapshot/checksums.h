@@ -9,7 +9,7 @@
 #include "snapshot/volume.h"
 
 struct checksums {
-    struct encoder table;
+    struct buffer table;
     bool is_absent; /* the layer is of version 1, or a file of the caller's */
 };
 

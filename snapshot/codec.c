@@ -4,38 +4,20 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are copied as they are");
 
-void encode_raw(struct encoder *encoder, const void *data, size_t length)
+void encode_u32(struct buffer *encoder, uint32_t value)
 {
-    if (encoder->failed || length == 0)
-        return;
-    if (length > encoder->capacity - encoder->length) {
-        size_t capacity = 2 * (encoder->length + length);
-        uint8_t *grown = realloc(encoder->data, capacity);
-        if (!grown) {
-            encoder->failed = true;
-            return;
-        }
-        encoder->data = grown;
-        encoder->capacity = capacity;
-    }
-    memcpy(encoder->data + encoder->length, data, length);
-    encoder->length += length;
+    buffer_add(encoder, &value, sizeof value);
 }
 
-void encode_u32(struct encoder *encoder, uint32_t value)
+void encode_u64(struct buffer *encoder, uint64_t value)
 {
-    encode_raw(encoder, &value, sizeof value);
+    buffer_add(encoder, &value, sizeof value);
 }
 
-void encode_u64(struct encoder *encoder, uint64_t value)
-{
-    encode_raw(encoder, &value, sizeof value);
-}
-
-void encode_bytes(struct encoder *encoder, const void *data, size_t length)
+void encode_bytes(struct buffer *encoder, const void *data, size_t length)
 {
     encode_u32(encoder, (uint32_t)length);
-    encode_raw(encoder, data, length);
+    buffer_add(encoder, data, length);
 }
 
 static struct decoder take(struct decoder *decoder, size_t length)
@@ -74,7 +56,7 @@ struct decoder decode_bytes(struct decoder *decoder)
     return take(decoder, decode_u32(decoder));
 }
 
-void encode_state(struct encoder *encoder, const struct state_layout *layout, const void *state)
+void encode_state(struct buffer *encoder, const struct state_layout *layout, const void *state)
 {
     encode_bytes(encoder, layout->name, strlen(layout->name));
     encode_u32(encoder, layout->field_count);

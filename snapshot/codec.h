@@ -2,23 +2,15 @@
 #ifndef SNAPSHOT_CODEC_H
 #define SNAPSHOT_CODEC_H
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/util.h"
 
-/* Failures stick, so a caller checks `failed` once at the end. Free `data` when done. */
-struct encoder {
-    uint8_t *data;
-    size_t length;
-    size_t capacity;
-    bool failed;
-};
+void encode_u32(struct buffer *encoder, uint32_t value);
+void encode_u64(struct buffer *encoder, uint64_t value);
+void encode_bytes(struct buffer *encoder, const void *data, size_t length);
 
-void encode_raw(struct encoder *encoder, const void *data, size_t length);
-void encode_u32(struct encoder *encoder, uint32_t value);
-void encode_u64(struct encoder *encoder, uint64_t value);
-void encode_bytes(struct encoder *encoder, const void *data, size_t length);
-
-/* Failures stick here too, and every later value reads as 0. */
+/* Failures stick, as a buffer's do, and every later value reads as 0. */
 struct decoder {
     const uint8_t *data;
     size_t length;
@@ -63,7 +55,7 @@ struct state_layout {
     static const struct state_field name##_fields[] = {FIELDS(STATE_FIELD)};                       \
     static const struct state_layout name##_layout = {#name, name##_fields, COUNT_OF(name##_fields)}
 
-void encode_state(struct encoder *encoder, const struct state_layout *layout, const void *state);
+void encode_state(struct buffer *encoder, const struct state_layout *layout, const void *state);
 int32_t decode_state(struct decoder *decoder, const struct state_layout *layout, void *state,
                      thaw_error *error);
 

@@ -63,7 +63,7 @@ static int32_t put_blank_manifest(struct sink *sink, const struct manifest *mani
         volume->layer_count = 0;
         volume->map = (struct extents){.items = &zeros[i], .count = volume->size > 0};
     }
-    struct encoder encoded = {0};
+    struct buffer encoded = {0};
     int32_t status = manifest_encode(&blank, &encoded, error);
     AUTO_FREE uint8_t *data = encoded.data;
     TRY(status);

@@ -25,7 +25,7 @@ void manifest_close(struct manifest *manifest)
     *manifest = (struct manifest){0};
 }
 
-static void encode_volume(struct encoder *file, const struct volume *volume)
+static void encode_volume(struct buffer *file, const struct volume *volume)
 {
     encode_u64(file, volume->size);
     encode_u32(file, volume->mode);
@@ -36,13 +36,13 @@ static void encode_volume(struct encoder *file, const struct volume *volume)
         encode_u32(file, volume->layers[i].first_owned);
     }
     encode_u32(file, volume->map.count);
-    encode_raw(file, volume->map.items, volume->map.count * sizeof(struct extent));
+    buffer_add(file, volume->map.items, volume->map.count * sizeof(struct extent));
 }
 
-int32_t manifest_encode(const struct manifest *manifest, struct encoder *file, thaw_error *error)
+int32_t manifest_encode(const struct manifest *manifest, struct buffer *file, thaw_error *error)
 {
     struct header header = {.version = MANIFEST_VERSION, .architecture = HOST_ARCHITECTURE};
-    encode_raw(file, &header, sizeof header);
+    buffer_add(file, &header, sizeof header);
     encode_u64(file, manifest->id);
     encode_u64(file, manifest->saved_at);
     encode_u32(file, manifest->cpus);

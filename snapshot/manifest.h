@@ -44,7 +44,7 @@ struct manifest {
 void manifest_close(struct manifest *manifest);
 
 /* Appends the whole file to an empty encoder. */
-int32_t manifest_encode(const struct manifest *manifest, struct encoder *file, thaw_error *error);
+int32_t manifest_encode(const struct manifest *manifest, struct buffer *file, thaw_error *error);
 
 /* These fill an empty manifest, which needs closing even after a failure. No layer is opened. */
 int32_t manifest_decode(struct manifest *manifest, const uint8_t *data, size_t length,

@@ -32,7 +32,7 @@ int32_t arch_after_cpus(struct vm *vm, thaw_error *error);
 
 /* While paused. A load may follow a run, and must then leave no trace of it. */
 int32_t arch_boot(struct vm *vm, const struct boot_files *files, thaw_error *error);
-int32_t arch_save(struct vm *vm, struct encoder *encoder, thaw_error *error);
+int32_t arch_save(struct vm *vm, struct buffer *encoder, thaw_error *error);
 int32_t arch_load(struct vm *vm, struct decoder *decoder, bool cpu_is_checked, thaw_error *error);
 
 /* Just after the vCPUs have stopped, and just before they run. */

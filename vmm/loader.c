@@ -15,10 +15,10 @@ int32_t load_range(const struct memory *memory, uint64_t address, int fd, uint64
     if (!io_size(fd, &size))
         return fail_errno(error, "cannot read the %s", what);
     if (!range_fits(offset, length, size))
-        return fail(error, THAW_E_INVALID, "the %s is truncated", what);
+        return fail_invalid(error, "the %s is truncated", what);
     void *place = memory_at(memory, address, length);
     if (!place)
-        return fail(error, THAW_E_INVALID, "the %s does not fit in the guest's memory", what);
+        return fail_invalid(error, "the %s does not fit in the guest's memory", what);
     if (!io_read_at(fd, place, length, offset))
         return fail_errno(error, "cannot read the %s", what);
     return THAW_OK;
@@ -34,9 +34,9 @@ static int32_t load_segment(const struct memory *memory, int fd, const Elf64_Phd
                             uint64_t lowest, thaw_error *error)
 {
     if (segment->p_paddr < lowest || segment->p_filesz > segment->p_memsz)
-        return fail(error, THAW_E_INVALID, "the kernel has a segment that cannot be loaded");
+        return fail_invalid(error, "the kernel has a segment that cannot be loaded");
     if (!memory_at(memory, segment->p_paddr, segment->p_memsz))
-        return fail(error, THAW_E_INVALID, "the kernel does not fit in the guest's memory");
+        return fail_invalid(error, "the kernel does not fit in the guest's memory");
     return load_range(memory, segment->p_paddr, fd, segment->p_offset, segment->p_filesz, "kernel",
                       error);
 }
@@ -49,17 +49,17 @@ int32_t load_elf(const struct memory *memory, int fd, uint64_t lowest, struct lo
     if (!io_read_at(fd, &header, sizeof header, 0))
         return fail_errno(error, "cannot read the kernel");
     if (header.e_ident[EI_CLASS] != ELFCLASS64 || header.e_machine != HOST_ARCHITECTURE)
-        return fail(error, THAW_E_INVALID, "the kernel is for another architecture");
+        return fail_invalid(error, "the kernel is for another architecture");
     if (header.e_type != ET_EXEC || header.e_phentsize != sizeof segments[0] ||
         header.e_phnum > SEGMENTS_MAX ||
         !io_read_at(fd, segments, header.e_phnum * sizeof segments[0], header.e_phoff))
-        return fail(error, THAW_E_INVALID, "the file is an ELF program, but not a kernel");
+        return fail_invalid(error, "the file is an ELF program, but not a kernel");
 
     bool holds_entry = false;
     *kernel = (struct loaded_kernel){.entry = header.e_entry};
     for (const Elf64_Phdr *segment = segments; segment < segments + header.e_phnum; segment++) {
         if (segment->p_type == PT_INTERP || segment->p_type == PT_TLS)
-            return fail(error, THAW_E_INVALID, "the file is an ELF program, but not a kernel");
+            return fail_invalid(error, "the file is an ELF program, but not a kernel");
         if (segment->p_type != PT_LOAD || segment->p_memsz == 0)
             continue;
         TRY(load_segment(memory, fd, segment, lowest, error));
@@ -67,7 +67,7 @@ int32_t load_elf(const struct memory *memory, int fd, uint64_t lowest, struct lo
         holds_entry |= header.e_entry - segment->p_paddr < segment->p_filesz;
     }
     if (!holds_entry)
-        return fail(error, THAW_E_INVALID, "the kernel is truncated, or its entry lies outside it");
+        return fail_invalid(error, "the kernel is truncated, or its entry lies outside it");
     return THAW_OK;
 }
 

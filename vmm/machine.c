@@ -57,7 +57,7 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
 {
     struct vm *vm = &machine->vm;
     if (request->cpus > CPUS_MAX || request->disk_count > DISKS_MAX)
-        return fail(error, THAW_E_INVALID, "too many vCPUs or disks");
+        return fail_invalid(error, "too many vCPUs or disks");
     vm->kvm = kvm;
     vm->cpu_count = request->cpus;
     vm->serial.output = write_console;
@@ -232,14 +232,14 @@ int32_t machine_boot(struct machine *machine, const struct boot_files *files, th
     return arch_boot(vm, files, error);
 }
 
-static int32_t send_state(const struct encoder *state, struct sink *sink, thaw_error *error)
+static int32_t send_state(const struct buffer *state, struct sink *sink, thaw_error *error)
 {
     uint32_t length = (uint32_t)state->length;
     TRY(sink->put(sink, &length, sizeof length, error));
     return sink->put(sink, state->data, length, error);
 }
 
-static int32_t send_all(struct machine *machine, const struct encoder *state, struct sink *sink,
+static int32_t send_all(struct machine *machine, const struct buffer *state, struct sink *sink,
                         thaw_error *error)
 {
     TRY(send_state(state, sink, error));
@@ -252,31 +252,31 @@ static int32_t send_all(struct machine *machine, const struct encoder *state, st
 int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
 {
     struct vm *vm = &machine->vm;
-    struct encoder state = {0};
+    struct buffer state = {0};
     int32_t status = arch_save(vm, &state, error);
     serial_save(&vm->serial, &state);
     for (uint32_t i = 0; i < vm->device_count; i++)
         device_save(vm->devices[i], &state);
-    encode_raw(&state, machine->working_sets.data, machine->working_sets.length);
+    buffer_add(&state, machine->working_sets.data, machine->working_sets.length);
     if (status == THAW_OK && state.failed)
         status = fail_no_memory(error);
     if (status == THAW_OK) {
         struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
         send_all(machine, &state, &socket.sink, NULL);
     }
-    free(state.data);
+    buffer_free(&state);
     return status;
 }
 
 int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error *error)
 {
-    struct encoder record = {0};
+    struct buffer record = {0};
     struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
     if (machine->recorded_set)
         working_set_save_recorded(&machine->vm, machine->recorded_set, &record);
     if (!record.failed)
         send_state(&record, &socket.sink, NULL);
-    free(record.data);
+    buffer_free(&record);
     return record.failed ? fail_no_memory(error) : THAW_OK;
 }
 

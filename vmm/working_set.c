@@ -76,22 +76,22 @@ void working_set_start_recording(const struct vm *vm, int recorder)
         split_mappings(&vm->memory);
 }
 
-static void put_record(enum working_set set, struct encoder *encoder, struct encoder *runs)
+static void put_record(enum working_set set, struct buffer *encoder, struct buffer *runs)
 {
     if (runs->length > 0 && !runs->failed) {
         encode_bytes(encoder, record_names[set], strlen(record_names[set]));
         encode_bytes(encoder, runs->data, runs->length);
     }
-    free(runs->data);
+    buffer_free(runs);
 }
 
-void working_set_save_recorded(const struct vm *vm, enum working_set set, struct encoder *encoder)
+void working_set_save_recorded(const struct vm *vm, enum working_set set, struct buffer *encoder)
 {
     const struct memory *memory = &vm->memory;
     uint32_t blocks = (uint32_t)(memory->size / VOLUME_BLOCK);
     struct bitmap touched = {0};
     struct bitmap written = {0};
-    struct encoder runs = {0};
+    struct buffer runs = {0};
     bool is_known = bitmap_open(&touched, blocks) && bitmap_open(&written, blocks) &&
                     mapped_pages_find(memory->pagemap, memory->host, memory->size, &touched) &&
                     private_pages_find(memory->pagemap, memory->host, memory->size, &written);
@@ -99,7 +99,7 @@ void working_set_save_recorded(const struct vm *vm, enum working_set set, struct
         end = bitmap_run_end(&written, block, bitmap_run_end(&touched, block, blocks));
         struct run run = {block, end - block, bitmap_has(&written, block)};
         if (bitmap_has(&touched, block))
-            encode_raw(&runs, &run, sizeof run);
+            buffer_add(&runs, &run, sizeof run);
     }
     bitmap_close(&touched);
     bitmap_close(&written);
@@ -126,14 +126,14 @@ static bool next_run(struct decoder *runs, struct run *run)
     return !runs->failed;
 }
 
-void working_set_save_inherited(enum working_set set, struct decoder runs, struct encoder *encoder)
+void working_set_save_inherited(enum working_set set, struct decoder runs, struct buffer *encoder)
 {
-    struct encoder kept = {0};
+    struct buffer kept = {0};
     struct run run;
     while (next_run(&runs, &run)) {
         /* A descendant allocates other pages, and a needless copy would be saved as a change. */
         run.is_written = false;
-        encode_raw(&kept, &run, sizeof run);
+        buffer_add(&kept, &run, sizeof run);
     }
     put_record(set, encoder, &kept);
 }

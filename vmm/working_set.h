@@ -15,13 +15,13 @@ int working_set_open_recorder(void);
 void working_set_start_recording(const struct vm *vm, int recorder);
 
 /* Encodes the pages that were touched since then, as a record that ends a machine's state. */
-void working_set_save_recorded(const struct vm *vm, enum working_set set, struct encoder *encoder);
+void working_set_save_recorded(const struct vm *vm, enum working_set set, struct buffer *encoder);
 
 /* Takes that record, if it comes next. The result points into the decoder's data. */
 struct decoder working_set_load(enum working_set set, struct decoder *decoder);
 
 /* Hands a loaded one on to a later snapshot. */
-void working_set_save_inherited(enum working_set set, struct decoder runs, struct encoder *encoder);
+void working_set_save_inherited(enum working_set set, struct decoder runs, struct buffer *encoder);
 
 /* The vCPUs must be paused. */
 void working_set_fault_in(const struct vm *vm, struct decoder runs);

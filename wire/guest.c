@@ -8,54 +8,6 @@
 
 /* Enough for a usual request or a run of short frames, and small, as each page costs a fault. */
 #define READ_AHEAD 1024
-#define SMALLEST_CAPACITY 128
-
-void guest_buffer_free(struct guest_buffer *buffer)
-{
-    free(buffer->data);
-    *buffer = (struct guest_buffer){0};
-}
-
-static bool make_room(struct guest_buffer *buffer, size_t length)
-{
-    size_t held = guest_buffered(buffer);
-    if (buffer->failed)
-        return false;
-    if (buffer->capacity - buffer->end >= length)
-        return true;
-    /* Moving only when at least as much was consumed keeps a long queue's cost linear. */
-    if (buffer->start > 0 && buffer->start >= held) {
-        memmove(buffer->data, buffer->data + buffer->start, held);
-        buffer->start = 0;
-        buffer->end = held;
-        if (buffer->capacity - held >= length)
-            return true;
-    }
-    size_t capacity = MAX(buffer->end + length, buffer->end * 2 + SMALLEST_CAPACITY);
-    uint8_t *data = realloc(buffer->data, capacity);
-    if (!data) {
-        buffer->failed = true;
-        return false;
-    }
-    buffer->data = data;
-    buffer->capacity = capacity;
-    return true;
-}
-
-void guest_append(struct guest_buffer *buffer, const void *data, size_t length)
-{
-    if (length == 0 || !data || !make_room(buffer, length))
-        return;
-    memcpy(buffer->data + buffer->end, data, length);
-    buffer->end += length;
-}
-
-void guest_consume(struct guest_buffer *buffer, size_t length)
-{
-    buffer->start += length;
-    if (buffer->start == buffer->end)
-        buffer->start = buffer->end = 0;
-}
 
 static void store_word(uint8_t *place, size_t value)
 {
@@ -76,27 +28,27 @@ void guest_header(uint8_t header[GUEST_HEADER_SIZE], uint32_t type, size_t lengt
     store_word(header + sizeof type, length);
 }
 
-void guest_begin(struct guest_buffer *buffer, uint32_t type)
+void guest_begin(struct buffer *buffer, uint32_t type)
 {
     uint8_t header[GUEST_HEADER_SIZE];
     guest_header(header, type, 0);
-    guest_append(buffer, header, sizeof header);
-    buffer->frame_size = sizeof header;
+    buffer_add(buffer, header, sizeof header);
+    buffer->open_length = sizeof header;
 }
 
-void guest_put_plain(struct guest_buffer *buffer, const void *data, size_t length)
+void guest_put_plain(struct buffer *buffer, const void *data, size_t length)
 {
-    if (!range_fits(buffer->frame_size - GUEST_HEADER_SIZE, length, GUEST_FRAME_MAX))
+    if (!range_fits(buffer->open_length - GUEST_HEADER_SIZE, length, GUEST_FRAME_MAX))
         buffer->failed = true;
-    guest_append(buffer, data, length);
+    buffer_add(buffer, data, length);
     if (buffer->failed)
         return;
-    buffer->frame_size += length;
-    uint8_t *header = buffer->data + buffer->end - buffer->frame_size;
-    store_word(header + sizeof(uint32_t), buffer->frame_size - GUEST_HEADER_SIZE);
+    buffer->open_length += length;
+    uint8_t *header = buffer->data + buffer->length - buffer->open_length;
+    store_word(header + sizeof(uint32_t), buffer->open_length - GUEST_HEADER_SIZE);
 }
 
-void guest_put_bytes(struct guest_buffer *buffer, uint32_t tag, const void *data, size_t length)
+void guest_put_bytes(struct buffer *buffer, uint32_t tag, const void *data, size_t length)
 {
     uint8_t header[GUEST_HEADER_SIZE];
     guest_header(header, tag, length);
@@ -104,31 +56,31 @@ void guest_put_bytes(struct guest_buffer *buffer, uint32_t tag, const void *data
     guest_put_plain(buffer, data, length);
 }
 
-void guest_put_number(struct guest_buffer *buffer, uint32_t tag, uint64_t number)
+void guest_put_number(struct buffer *buffer, uint32_t tag, uint64_t number)
 {
     uint64_t encoded = htole64(number);
     guest_put_bytes(buffer, tag, &encoded, sizeof encoded);
 }
 
-void guest_put_text(struct guest_buffer *buffer, uint32_t tag, const char *text)
+void guest_put_text(struct buffer *buffer, uint32_t tag, const char *text)
 {
     if (text)
         guest_put_bytes(buffer, tag, text, strlen(text) + 1);
 }
 
-void guest_put_texts(struct guest_buffer *buffer, uint32_t tag, const char *const *texts)
+void guest_put_texts(struct buffer *buffer, uint32_t tag, const char *const *texts)
 {
     for (; texts && *texts; texts++)
         guest_put_text(buffer, tag, *texts);
 }
 
-bool guest_flush(int fd, struct guest_buffer *buffer)
+bool guest_flush(int fd, struct buffer *buffer)
 {
-    while (!buffer->failed && guest_buffered(buffer) > 0) {
+    while (!buffer->failed && buffer->length > 0) {
         ssize_t count =
-            send(fd, guest_front(buffer), guest_buffered(buffer), MSG_DONTWAIT | MSG_NOSIGNAL);
+            send(fd, buffer->data, buffer->length, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count >= 0)
-            guest_consume(buffer, (size_t)count);
+            buffer_consume(buffer, (size_t)count);
         else if (errno != EINTR)
             return errno == EAGAIN;
     }
@@ -159,14 +111,14 @@ static bool well_formed(const struct guest_frame *frame)
     return rest.length == 0;
 }
 
-enum guest_read guest_read(int fd, struct guest_buffer *buffer, struct guest_frame *frame)
+enum guest_read guest_read(int fd, struct buffer *buffer, struct guest_frame *frame)
 {
     for (;;) {
         struct guest_frame held = guest_content(buffer);
         if (guest_split(&held, frame)) {
             if (!well_formed(frame))
                 return GUEST_READ_BAD;
-            guest_consume(buffer, GUEST_HEADER_SIZE + frame->length);
+            buffer_consume(buffer, GUEST_HEADER_SIZE + frame->length);
             return GUEST_READ_FRAME;
         }
         size_t wanted = READ_AHEAD;
@@ -177,17 +129,18 @@ enum guest_read guest_read(int fd, struct guest_buffer *buffer, struct guest_fra
             /* With the next header, a stream costs one call for each frame. */
             wanted = length + 2 * GUEST_HEADER_SIZE - held.length;
         }
-        if (!make_room(buffer, wanted))
+        uint8_t *room = buffer_reserve(buffer, wanted);
+        if (!room)
             return GUEST_READ_BAD;
-        ssize_t count = recv(fd, buffer->data + buffer->end, wanted, MSG_DONTWAIT);
+        ssize_t count = recv(fd, room, wanted, MSG_DONTWAIT);
         if (count > 0)
-            buffer->end += (size_t)count;
+            buffer->length += (size_t)count;
         else if (count == 0 || errno != EINTR)
             return count < 0 && errno == EAGAIN ? GUEST_READ_WAIT : GUEST_READ_CLOSED;
     }
 }
 
-bool guest_frame_waits(const struct guest_buffer *buffer)
+bool guest_frame_waits(const struct buffer *buffer)
 {
     struct guest_frame held = guest_content(buffer);
     struct guest_frame frame;

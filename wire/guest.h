@@ -7,9 +7,7 @@
 #ifndef WIRE_GUEST_H
 #define WIRE_GUEST_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
+#include "base/buffer.h"
 
 /* Counts additions. The answer to a ping carries it. */
 #define GUEST_VERSION 1
@@ -189,52 +187,25 @@ struct guest_frame {
     const uint8_t *data;
 };
 
-/* A queue of bytes. All zeros is an empty one. */
-struct guest_buffer {
-    uint8_t *data;
-    size_t start;
-    size_t end;
-    size_t capacity;
-    size_t frame_size; /* of the frame being built, which lies at the end */
-    bool failed;       /* memory ran out, or a frame grew too long */
-};
-
-#define AUTO_BUFFER __attribute__((cleanup(guest_buffer_free)))
-
-static inline size_t guest_buffered(const struct guest_buffer *buffer)
+/* A buffer's content, to be taken apart with guest_split. */
+static inline struct guest_frame guest_content(const struct buffer *buffer)
 {
-    return buffer->end - buffer->start;
+    return (struct guest_frame){0, buffer->data ? (uint32_t)buffer->length : 0, buffer->data};
 }
 
-static inline uint8_t *guest_front(const struct guest_buffer *buffer)
-{
-    return buffer->data ? buffer->data + buffer->start : NULL;
-}
-
-void guest_buffer_free(struct guest_buffer *buffer);
-void guest_append(struct guest_buffer *buffer, const void *data, size_t length);
-void guest_consume(struct guest_buffer *buffer, size_t length);
-
-/* Its content, to be taken apart with guest_split. */
-static inline struct guest_frame guest_content(const struct guest_buffer *buffer)
-{
-    uint32_t length = buffer->data ? (uint32_t)guest_buffered(buffer) : 0;
-    return (struct guest_frame){0, length, guest_front(buffer)};
-}
-
-/* ---- Writing. The guest_put calls add to the frame that was begun last. ---- */
+/* ---- Writing. The guest_put calls add to the last frame. One that is too long fails. ---- */
 
 void guest_header(uint8_t header[GUEST_HEADER_SIZE], uint32_t type, size_t length);
-void guest_begin(struct guest_buffer *buffer, uint32_t type);
-void guest_put_plain(struct guest_buffer *buffer, const void *data, size_t length);
-void guest_put_bytes(struct guest_buffer *buffer, uint32_t tag, const void *data, size_t length);
-void guest_put_number(struct guest_buffer *buffer, uint32_t tag, uint64_t number);
+void guest_begin(struct buffer *buffer, uint32_t type);
+void guest_put_plain(struct buffer *buffer, const void *data, size_t length);
+void guest_put_bytes(struct buffer *buffer, uint32_t tag, const void *data, size_t length);
+void guest_put_number(struct buffer *buffer, uint32_t tag, uint64_t number);
 /* These two leave out what is NULL. */
-void guest_put_text(struct guest_buffer *buffer, uint32_t tag, const char *text);
-void guest_put_texts(struct guest_buffer *buffer, uint32_t tag, const char *const *texts);
+void guest_put_text(struct buffer *buffer, uint32_t tag, const char *text);
+void guest_put_texts(struct buffer *buffer, uint32_t tag, const char *const *texts);
 
 /* Sends what the socket takes at once. False if it, or the buffer, has failed. */
-bool guest_flush(int fd, struct guest_buffer *buffer);
+bool guest_flush(int fd, struct buffer *buffer);
 
 /* ---- Reading ---- */
 
@@ -246,10 +217,10 @@ enum guest_read {
 };
 
 /* Never blocks. The frame is well formed, and good until `buffer` is used again. */
-enum guest_read guest_read(int fd, struct guest_buffer *buffer, struct guest_frame *frame);
+enum guest_read guest_read(int fd, struct buffer *buffer, struct guest_frame *frame);
 
 /* Whether a whole frame was read ahead, which no poll would tell. */
-bool guest_frame_waits(const struct guest_buffer *buffer);
+bool guest_frame_waits(const struct buffer *buffer);
 
 /* Takes the first frame or field off `rest`. False if no whole one is there. */
 bool guest_split(struct guest_frame *rest, struct guest_frame *first);

@@ -13,7 +13,7 @@
 
 struct tree_copy {
     /* Both wait, and return false when the stream has failed. `send` empties its buffer. */
-    bool (*send)(struct tree_copy *copy, struct guest_buffer *frames);
+    bool (*send)(struct tree_copy *copy, struct buffer *frames);
     bool (*receive)(struct tree_copy *copy, struct guest_frame *frame);
     bool distrust;       /* the sender is a guest */
     uint64_t bytes_left; /* that the receiver takes */

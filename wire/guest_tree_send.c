@@ -12,7 +12,7 @@
 
 struct sender {
     struct tree_copy *copy;
-    struct guest_buffer frames;
+    struct buffer frames;
     void *linked; /* a search tree of the files that have more names */
     uint8_t chunk[CONTENT_CHUNK];
 };
@@ -57,7 +57,7 @@ static bool flush(struct sender *sender)
 /* Small files travel together. */
 static bool flush_if_full(struct sender *sender)
 {
-    return guest_buffered(&sender->frames) < GUEST_CHUNK_SIZE || flush(sender);
+    return sender->frames.length < GUEST_CHUNK_SIZE || flush(sender);
 }
 
 static int compare_files(const void *left, const void *right)
@@ -172,7 +172,7 @@ bool tree_send(struct tree_copy *copy, const char *source)
     sender->copy = copy;
     bool sent = send_entry(sender, AT_FDCWD, source) && flush(sender);
     tdestroy(sender->linked, free);
-    guest_buffer_free(&sender->frames);
+    buffer_free(&sender->frames);
     free(sender);
     return sent;
 }

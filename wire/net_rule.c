@@ -198,7 +198,7 @@ int32_t net_rule_parse(const char *text, struct net_rule *rule, thaw_error *erro
 {
     char copy[RULE_MAX];
     if (strlen(text) >= sizeof copy)
-        return fail(error, THAW_E_INVALID, "a network rule is longer than %d bytes", RULE_MAX - 1);
+        return fail_invalid(error, "a network rule is longer than %d bytes", RULE_MAX - 1);
     memcpy(copy, text, strlen(text) + 1);
     *rule = (struct net_rule){.first_port = 1, .last_port = UINT16_MAX};
     const char *problem = parse_rule(copy + strspn(copy, BLANKS), rule);
@@ -210,7 +210,7 @@ int32_t net_rule_parse(const char *text, struct net_rule *rule, thaw_error *erro
         problem = "a line break and more text follow it, but a rule names one host";
     *line_end = '\0';
     text_make_printable(start);
-    return fail(error, THAW_E_INVALID, "cannot understand the network rule '%s': %s", start,
+    return fail_invalid(error, "cannot understand the network rule '%s': %s", start,
                 problem);
 }
 

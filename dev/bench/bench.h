@@ -5,16 +5,11 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/buffer.h"
+#include "base/spawn.h"
 #include "dev/bench/questions.h"
 #include "tools/common/command.h"
 #include "tools/common/host.h"
-
-#define KIB 1024ULL
-#define MIB (1024 * KIB)
-#define GIB (1024 * MIB)
-#define NS_PER_MS 1e6
-#define MS_PER_SECOND 1000
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* By this factor the rows on growth multiply the memory, the sandboxes and the layers. */
 #define GROWTH 10
@@ -36,10 +31,12 @@ enum {
     ROW_EVICTS = 1 << 4, /* empties the page cache for the others too, so it runs after them */
 };
 
+struct bench;
+
 /* One contender at one job. Rows whose names agree up to the slash are interleaved. */
 struct row {
     const char *name;
-    int32_t (*sample)(const struct row *row, thaw_error *error);
+    int32_t (*sample)(struct bench *bench, const struct row *row, thaw_error *error);
     const struct workload *workload;
     uint32_t samples;
     uint32_t flags; /* ROW_ */
@@ -47,7 +44,15 @@ struct row {
 };
 
 struct bench {
+    struct invocation *cli;
+
     /* From the command line. */
+    bool wants_all;
+    bool wants_list;
+    const char *wanted_clock;
+    const char *json_path;
+    const char *chart_path;
+    const char *parent_folder;
     uint32_t samples;
     uint32_t pages;
     uint32_t burst;
@@ -64,8 +69,6 @@ struct bench {
     bool is_rehearsing; /* so nothing is recorded */
 };
 
-extern struct bench bench;
-
 /* ---- rows.c ---- */
 
 /* Ends with {0}. */
@@ -74,32 +77,34 @@ extern const struct row all_rows[];
 /* ---- schedule.c ---- */
 
 /* Samples `rows`, which ends with NULL, on this machine. A row that fails is noted and dropped. */
-int32_t run_rows(const struct row *const *rows, const char *parent_folder, thaw_error *error);
+int32_t run_rows(struct bench *bench, const struct row *const *rows, const char *parent_folder,
+                 thaw_error *error);
 
 /* Waits until every monitor that was told to end has gone. */
 void settle(void);
 
-/* ---- results.c. They are gathered in cli.result. ---- */
+/* ---- results.c. They are gathered in cli->result. ---- */
 
-void start_results(void);
+void start_results(struct bench *bench);
 
 /* Adds a sample to the row's own series, or to that of one of its parts. */
-void record(const struct row *row, const char *part, const char *unit, double value);
-void record_absence(const struct row *row, const char *reason);
-void describe_host(void);
+void record(struct bench *bench, const struct row *row, const char *part, const char *unit,
+            double value);
+void record_absence(struct bench *bench, const struct row *row, const char *reason);
+void describe_host(struct bench *bench);
 
 /* Adds the percentiles and the targets. */
-void finish_results(void);
+void finish_results(struct bench *bench);
 
-json_t *find_series(const char *name);
+json_t *find_series(struct bench *bench, const char *name);
 double series_figure(const json_t *series, const char *key);
 const char *series_text(const json_t *series, const char *key);
 
 /* ---- targets.c, table.c and chart.c ---- */
 
-json_t *judge_targets(void);
-void print_table(void);
-void draw_chart(FILE *file);
+json_t *judge_targets(struct bench *bench);
+void print_table(struct bench *bench);
+void draw_chart(struct bench *bench, FILE *file);
 
 /* How many decimals show `value` to three digits. */
 int decimals_for(double value);
@@ -111,17 +116,18 @@ extern const struct workload probe_workload;
 bool needs_linux(const struct row *row);
 
 /* Options that boot the workload's guest, or restore it. 0 is its usual memory. */
-thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memory_bytes);
-int32_t warm_options(const struct workload *workload, uint64_t memory_bytes,
+thaw_sandbox_options cold_options(struct bench *bench, const struct workload *workload,
+                                  uint64_t memory_bytes);
+int32_t warm_options(struct bench *bench, const struct workload *workload, uint64_t memory_bytes,
                      thaw_sandbox_options *options, thaw_error *error);
 
 /* The same for a snapshot that has GROWTH layers of memory. */
-int32_t deep_options(const struct workload *workload, thaw_sandbox_options *options,
-                     thaw_error *error);
+int32_t deep_options(struct bench *bench, const struct workload *workload,
+                     thaw_sandbox_options *options, thaw_error *error);
 
 /* Asks, and checks the answer. `earlier` is how many the guest has given in its history. */
-int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
-            thaw_error *error);
+int32_t ask(struct bench *bench, const struct workload *workload, thaw_sandbox *sandbox,
+            uint32_t earlier, thaw_error *error);
 
 void destroy_sandbox(thaw_sandbox **sandbox);
 #define AUTO_DESTROY __attribute__((cleanup(destroy_sandbox)))
@@ -129,25 +135,21 @@ void destroy_sandbox(thaw_sandbox **sandbox);
 /* ---- network.c ---- */
 
 /* Moves this process, which must have no threads yet, to a network of its own, and serves there. */
-int32_t open_network(thaw_error *error);
+int32_t open_network(uint64_t transfer_bytes, thaw_error *error);
 
 /* ---- program.c ---- */
 
-/* Runs a program to its end. Sets `output` to its stdout, for the caller to free, even if it fails.
- */
-int32_t capture_program(const char *const *argv, char **output, thaw_error *error);
-
-/* The path of an executable, which the caller frees, or NULL. */
-char *find_program(const char *name);
+/* Runs a program to its end, and adds its stdout to `output`. */
+int32_t capture_program(const char *const *argv, struct buffer *output, thaw_error *error);
 
 /* ---- The ways to take a sample ---- */
 
 extern const char *const peer_names[PEER_COUNT];
 
 /* Adds to the row a transfer that took `ms`. */
-void record_rate(const struct row *row, double ms);
+void record_rate(struct bench *bench, const struct row *row, double ms);
 
-typedef int32_t sampler(const struct row *row, thaw_error *error);
+typedef int32_t sampler(struct bench *bench, const struct row *row, thaw_error *error);
 
 /* starts.c */
 sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm_deep,

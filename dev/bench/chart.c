@@ -43,13 +43,13 @@ static bool is_drawn(const struct row *row)
            row->sample == sample_turns_booted || row->sample == sample_turns_resumed;
 }
 
-static void lay_out(struct chart *chart)
+static void lay_out(struct bench *bench, struct chart *chart)
 {
     double least = INFINITY, most = 0;
     const struct row *previous = NULL;
     chart->bottom = PLOT_TOP;
     for (const struct row *row = all_rows; row->name && chart->count < BARS_MAX; row++) {
-        const json_t *series = find_series(row->name);
+        const json_t *series = find_series(bench, row->name);
         if (!series || !is_drawn(row))
             continue;
         bool leads_group = !previous || previous->workload != row->workload;
@@ -101,10 +101,10 @@ static void draw_bar(FILE *file, const struct chart *chart, const struct bar *ba
             ms);
 }
 
-void draw_chart(FILE *file)
+void draw_chart(struct bench *bench, FILE *file)
 {
     struct chart chart = {0};
-    lay_out(&chart);
+    lay_out(bench, &chart);
     int height = chart.bottom + 2 * MARGIN;
     fprintf(file,
             "<svg xmlns='http://www.w3.org/2000/svg' width='%d' height='%d' viewBox='0 0 %d %d' "

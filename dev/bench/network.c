@@ -8,7 +8,6 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "dev/bench/bench.h"
@@ -17,24 +16,25 @@
 
 struct server {
     uint16_t port;
-    void (*serve)(int client);
+    void (*serve)(int client, uint64_t bytes);
+    uint64_t bytes;
     int listener;
 };
 
-static void send_transfer(int client)
+static void send_transfer(int client, uint64_t bytes)
 {
     static char chunk[CHUNK_SIZE];
     ssize_t sent = 0;
-    for (uint64_t left = bench.transfer_bytes; left > 0 && sent >= 0; left -= (uint64_t)sent)
+    for (uint64_t left = bytes; left > 0 && sent >= 0; left -= (uint64_t)sent)
         sent = send(client, chunk, MIN(left, sizeof chunk), MSG_NOSIGNAL);
 }
 
-static void take_transfer(int client)
+static void take_transfer(int client, uint64_t bytes)
 {
     static char chunk[CHUNK_SIZE];
     uint64_t taken = 0;
     ssize_t length;
-    while (taken < bench.transfer_bytes && (length = read(client, chunk, sizeof chunk)) > 0)
+    while (taken < bytes && (length = read(client, chunk, sizeof chunk)) > 0)
         taken += (uint64_t)length;
     dprintf(client, "%" PRIu64 "\n", taken);
 }
@@ -47,7 +47,7 @@ static void *run_server(void *argument)
     for (int client; (client = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC)) >= 0;) {
         setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
         setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-        server->serve(client);
+        server->serve(client, server->bytes);
         close(client);
     }
     return NULL;
@@ -117,15 +117,16 @@ static bool raise_devices(void)
     return is_up;
 }
 
-int32_t open_network(thaw_error *error)
+int32_t open_network(uint64_t transfer_bytes, thaw_error *error)
 {
     static struct server source = {.port = SOURCE_PORT, .serve = send_transfer};
     static struct server sink = {.port = SINK_PORT, .serve = take_transfer};
+    source.bytes = sink.bytes = transfer_bytes;
     if (!enter_namespace())
-        return cli_fail_errno(error, "cannot make a network namespace");
+        return fail_system(error, "cannot make a network namespace");
     if (!make_tap() || !raise_devices())
-        return cli_fail_errno(error, "cannot make a TAP device");
+        return fail_system(error, "cannot make a TAP device");
     if (!start_server(&source) || !start_server(&sink))
-        return cli_fail_errno(error, "cannot start the benchmark's servers");
+        return fail_system(error, "cannot start the benchmark's servers");
     return THAW_OK;
 }

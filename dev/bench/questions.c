@@ -4,7 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/common/command.h"
+#include "base/util.h"
+#include "base/clock.h"
+#include "base/error.h"
 
 #define VALUE_MAX 256
 #define CHUNK_SIZE (1 << 16)
@@ -37,7 +39,7 @@ const struct workload workloads[WORKLOAD_COUNT] = {
 int32_t check_answer(const char *found, const char *expected, thaw_error *error)
 {
     if (strcmp(found, expected) != 0)
-        return cli_fail(error, THAW_E_PROTOCOL, "the answer was '%s', not '%s'", found, expected);
+        return fail(error, THAW_E_PROTOCOL, "the answer was '%s', not '%s'", found, expected);
     return THAW_OK;
 }
 
@@ -47,10 +49,10 @@ static int32_t ask_command(const struct workload *workload, thaw_sandbox *sandbo
     thaw_exec_options options = {
         .size = sizeof options, .argv = workload->argv, .timeout_ms = PATIENCE_MS};
     thaw_run_result result = {.size = sizeof result};
-    CLI_TRY(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, error));
+    TRY(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, error));
     int32_t status = result.status == 0
                          ? check_answer(result.out, workload->answer, error)
-                         : cli_fail(error, THAW_E_PROTOCOL, "%s ended with status %d: %s",
+                         : fail(error, THAW_E_PROTOCOL, "%s ended with status %d: %s",
                                     workload->argv[0], result.status, result.err);
     thaw_free(result.out);
     thaw_free(result.err);
@@ -66,14 +68,14 @@ static int32_t ask_interpreter(const struct workload *workload, thaw_sandbox *sa
     thaw_eval *eval;
     char value[VALUE_MAX] = "";
     int32_t status;
-    CLI_TRY(thaw_eval_start(sandbox, &options, &eval, error));
+    TRY(thaw_eval_start(sandbox, &options, &eval, error));
     while ((status = thaw_eval_read(eval, THAW_FOREVER, &event, error)) == THAW_OK &&
            event.type != THAW_EVAL_ENDED) {
         if (event.type == THAW_EVAL_VALUE || event.type == THAW_EVAL_EXCEPTION)
             snprintf(value, sizeof value, "%.*s", (int)event.length, (const char *)event.data);
     }
     thaw_eval_close(eval);
-    CLI_TRY(status);
+    TRY(status);
     return check_answer(value, workload->answer, error);
 }
 
@@ -92,7 +94,7 @@ static int32_t feed(thaw_process *process, uint64_t bytes, thaw_error *error)
 {
     static char chunk[CHUNK_SIZE];
     for (uint64_t written; bytes > 0; bytes -= written)
-        CLI_TRY(thaw_process_write(process, chunk, bytes < sizeof chunk ? bytes : sizeof chunk,
+        TRY(thaw_process_write(process, chunk, bytes < sizeof chunk ? bytes : sizeof chunk,
                                    PATIENCE_MS, &written, error));
     return thaw_process_close_stdin(process, PATIENCE_MS, error);
 }
@@ -101,14 +103,14 @@ static int32_t drain(thaw_process *process, struct output *output, thaw_error *e
 {
     thaw_process_event event = {.size = sizeof event};
     while (event.type != THAW_PROCESS_ENDED) {
-        CLI_TRY(thaw_process_read(process, PATIENCE_MS, &event, error));
+        TRY(thaw_process_read(process, PATIENCE_MS, &event, error));
         if (output->length < sizeof output->start && event.length > 0)
             snprintf(output->start + output->length, sizeof output->start - output->length, "%.*s",
                      (int)event.length, (const char *)event.data);
         output->length += event.length;
     }
     if (event.status != 0)
-        return cli_fail(error, THAW_E_PROTOCOL, "the transfer ended with status %d: %s",
+        return fail(error, THAW_E_PROTOCOL, "the transfer ended with status %d: %s",
                         event.status, output->start);
     return THAW_OK;
 }
@@ -123,7 +125,7 @@ static int32_t run_script(thaw_sandbox *sandbox, const char *script, bool reads_
                                  .argv = (const char *const[]){"bash", "-ec", script, size, NULL}};
     thaw_process *process;
     *output = (struct output){0};
-    CLI_TRY(thaw_process_start(sandbox, &options, &process, error));
+    TRY(thaw_process_start(sandbox, &options, &process, error));
     int32_t status = reads_input ? feed(process, bytes, error) : THAW_OK;
     if (status == THAW_OK)
         status = drain(process, output, error);
@@ -138,15 +140,15 @@ int32_t time_transfer(const struct workload *workload, thaw_sandbox *sandbox, ui
     char count[VALUE_MAX];
     snprintf(count, sizeof count, "\n%" PRIu64 " bytes", bytes);
     if (workload->setup)
-        CLI_TRY(run_script(sandbox, workload->setup, false, bytes, &output, error));
+        TRY(run_script(sandbox, workload->setup, false, bytes, &output, error));
     /* The first time brings in the pages that a restored guest lacks. */
     for (int time = 0; time < 2; time++) {
-        double began = clock_ms();
-        CLI_TRY(
+        double began = clock_now_ms();
+        TRY(
             run_script(sandbox, workload->script, workload->reads_input, bytes, &output, error));
-        *ms = clock_ms() - began;
+        *ms = clock_now_ms() - began;
         if (workload->prints_data ? output.length != bytes : !strstr(output.start, count))
-            return cli_fail(error, THAW_E_PROTOCOL, "the transfer fell short: %s", output.start);
+            return fail(error, THAW_E_PROTOCOL, "the transfer fell short: %s", output.start);
     }
     return THAW_OK;
 }

@@ -10,19 +10,19 @@
 #define FORMAT_VERSION 1
 #define SERIES_NAME_MAX 128
 
-static json_t *list(const char *key)
+static json_t *list(struct bench *bench, const char *key)
 {
-    return json_object_get(cli.result, key);
+    return json_object_get(bench->cli->result, key);
 }
 
-void start_results(void)
+void start_results(struct bench *bench)
 {
-    json_object_update_new(cli.result,
+    json_object_update_new(bench->cli->result,
                            json_pack("{s:i, s:s, s:{s:i, s:i, s:i, s:I}, s:[], s:[], s:[]}",
                                      "format", FORMAT_VERSION, "version", thaw_version(),
-                                     "settings", "pages", bench.pages, "burst", bench.burst,
-                                     "clones", bench.clones, "transfer_bytes",
-                                     (json_int_t)bench.transfer_bytes, "hosts", "rows", "absent"));
+                                     "settings", "pages", bench->pages, "burst", bench->burst,
+                                     "clones", bench->clones, "transfer_bytes",
+                                     (json_int_t)bench->transfer_bytes, "hosts", "rows", "absent"));
 }
 
 double series_figure(const json_t *series, const char *key)
@@ -36,39 +36,40 @@ const char *series_text(const json_t *series, const char *key)
     return text ? text : "";
 }
 
-json_t *find_series(const char *name)
+json_t *find_series(struct bench *bench, const char *name)
 {
     size_t i;
     json_t *series;
-    json_array_foreach (list("rows"), i, series) {
+    json_array_foreach (list(bench, "rows"), i, series) {
         if (strcmp(series_text(series, "name"), name) == 0)
             return series;
     }
     return NULL;
 }
 
-void record(const struct row *row, const char *part, const char *unit, double value)
+void record(struct bench *bench, const struct row *row, const char *part, const char *unit,
+            double value)
 {
     char name[SERIES_NAME_MAX];
-    if (bench.is_rehearsing)
+    if (bench->is_rehearsing)
         return;
     snprintf(name, sizeof name, "%s%s%s", row->name, part ? ":" : "", part ? part : "");
-    json_t *series = find_series(name);
+    json_t *series = find_series(bench, name);
     if (!series) {
         series = allocated(json_pack("{s:s, s:s, s:s, s:s, s:[]}", "name", name, "where",
-                                     bench.where, "clock", bench.clock, "unit", unit, "samples"));
-        json_array_append_new(list("rows"), series);
+                                     bench->where, "clock", bench->clock, "unit", unit, "samples"));
+        json_array_append_new(list(bench, "rows"), series);
     }
     json_array_append_new(json_object_get(series, "samples"), json_real(value));
 }
 
-void record_absence(const struct row *row, const char *reason)
+void record_absence(struct bench *bench, const struct row *row, const char *reason)
 {
-    json_array_append_new(list("absent"), json_pack("{s:s, s:o}", "name", row->name, "reason",
-                                                    json_from_text(reason)));
+    json_array_append_new(list(bench, "absent"), json_pack("{s:s, s:o}", "name", row->name,
+                                                           "reason", json_from_text(reason)));
 }
 
-void describe_host(void)
+void describe_host(struct bench *bench)
 {
     struct utsname system = {0};
     thaw_host_info host = {.size = sizeof host};
@@ -79,15 +80,15 @@ void describe_host(void)
         if (host.jail >> bit & 1)
             json_array_append_new(jail, json_string(jail_layer_names[bit]));
     }
-    char *cpu = proc_text("/proc/cpuinfo", "model name");
-    json_array_append_new(list("hosts"),
+    char *cpu = read_field("/proc/cpuinfo", "model name");
+    json_array_append_new(list(bench, "hosts"),
                           json_pack("{s:s, s:s, s:o, s:i, s:I, s:o, s:f, s:o}", "where",
-                                    bench.where, "clock", bench.clock, "cpu",
+                                    bench->where, "clock", bench->clock, "cpu",
                                     json_from_text(cpu ? cpu : system.machine), "cpus",
                                     (int)sysconf(_SC_NPROCESSORS_ONLN), "memory_bytes",
-                                    (json_int_t)(proc_number("/proc/meminfo", "MemTotal") * KIB),
+                                    (json_int_t)(read_number("/proc/meminfo", "MemTotal") * KIB),
                                     "kernel", json_from_text(system.release), "load",
-                                    proc_number("/proc/loadavg", ""), "jail", jail));
+                                    read_number("/proc/loadavg", ""), "jail", jail));
     free(cpu);
 }
 
@@ -117,13 +118,13 @@ static void add_percentiles(json_t *series)
 }
 
 /* Samples came in the order of the rounds, and the table has that of all_rows. */
-void finish_results(void)
+void finish_results(struct bench *bench)
 {
     json_t *ordered = json_array();
     for (const struct row *row = all_rows; row->name; row++) {
         size_t i;
         json_t *series;
-        json_array_foreach (list("rows"), i, series) {
+        json_array_foreach (list(bench, "rows"), i, series) {
             const char *name = series_text(series, "name");
             size_t length = strcspn(name, ":");
             if (length == strlen(row->name) && strncmp(name, row->name, length) == 0) {
@@ -132,6 +133,6 @@ void finish_results(void)
             }
         }
     }
-    json_object_set_new(cli.result, "rows", ordered);
-    json_object_set_new(cli.result, "targets", judge_targets());
+    json_object_set_new(bench->cli->result, "rows", ordered);
+    json_object_set_new(bench->cli->result, "targets", judge_targets(bench));
 }

@@ -71,9 +71,10 @@ static void print_host(const json_t *host)
     putchar('\n');
 }
 
-static void print_list(const char *key, const char *heading, void (*print)(const json_t *item))
+static void print_list(struct bench *bench, const char *key, const char *heading,
+                       void (*print)(const json_t *item))
 {
-    const json_t *list = json_object_get(cli.result, key);
+    const json_t *list = json_object_get(bench->cli->result, key);
     for (size_t i = 0; i < json_array_size(list); i++) {
         if (i == 0 && heading)
             printf("\n%s\n", heading);
@@ -81,14 +82,14 @@ static void print_list(const char *key, const char *heading, void (*print)(const
     }
 }
 
-void print_table(void)
+void print_table(struct bench *bench)
 {
     printf("%-*s", NAME_COLUMNS, "row");
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         printf("%*s", FIGURE_COLUMNS, figures[i]);
     puts("  unit      n  where         clock");
-    print_list("rows", NULL, print_series);
-    print_list("targets", "Ratios and targets", print_target);
-    print_list("absent", "Not measured", print_absence);
-    print_list("hosts", "Hosts", print_host);
+    print_list(bench, "rows", NULL, print_series);
+    print_list(bench, "targets", "Ratios and targets", print_target);
+    print_list(bench, "absent", "Not measured", print_absence);
+    print_list(bench, "hosts", "Hosts", print_host);
 }

@@ -59,12 +59,12 @@ static json_t *name_of(const struct target *target, const char *figure)
 }
 
 /* NULL unless all of its rows ran. */
-static json_t *judge(const struct target *target)
+static json_t *judge(struct bench *bench, const struct target *target)
 {
     const char *figure = target->figure ? target->figure : "p50";
-    const json_t *row = find_series(target->row);
-    const json_t *divisor = target->divisor ? find_series(target->divisor) : NULL;
-    const json_t *baseline = target->baseline ? find_series(target->baseline) : NULL;
+    const json_t *row = find_series(bench, target->row);
+    const json_t *divisor = target->divisor ? find_series(bench, target->divisor) : NULL;
+    const json_t *baseline = target->baseline ? find_series(bench, target->baseline) : NULL;
     if (!row || (target->divisor && !divisor) || (target->baseline && !baseline))
         return NULL;
 
@@ -84,10 +84,10 @@ static json_t *judge(const struct target *target)
     return verdict;
 }
 
-json_t *judge_targets(void)
+json_t *judge_targets(struct bench *bench)
 {
     json_t *verdicts = json_array();
     for (size_t i = 0; i < COUNT_OF(targets); i++)
-        json_array_append_new(verdicts, judge(&targets[i]));
+        json_array_append_new(verdicts, judge(bench, &targets[i]));
     return verdicts;
 }

@@ -5,65 +5,65 @@
 #define NAME "agent"
 
 /* The count in the answer shows that the interpreter has kept its state. */
-static int32_t take_turn(thaw_sandbox *sandbox, int earlier, thaw_error *error)
+static int32_t take_turn(struct bench *bench, thaw_sandbox *sandbox, int earlier, thaw_error *error)
 {
     char answer[sizeof "-2147483648"];
     snprintf(answer, sizeof answer, "%d", earlier + 1);
     struct workload turn = {.cell = "turn = globals().get('turn', 0) + 1; turn", .answer = answer};
-    return ask(&turn, sandbox, 0, error);
+    return ask(bench, &turn, sandbox, 0, error);
 }
 
-int32_t sample_turns_booted(const struct row *row, thaw_error *error)
+int32_t sample_turns_booted(struct bench *bench, const struct row *row, thaw_error *error)
 {
     AUTO_DESTROY thaw_sandbox *rehearsal = NULL;
-    thaw_sandbox_options options = cold_options(NULL, 0);
-    CLI_TRY(thaw_sandbox_create(bench.store, &options, &rehearsal, error));
+    thaw_sandbox_options options = cold_options(bench, NULL, 0);
+    TRY(thaw_sandbox_create(bench->store, &options, &rehearsal, error));
     destroy_sandbox(&rehearsal);
     settle();
 
-    double began = clock_ms();
+    double began = clock_now_ms();
     for (int turn = 0; turn < TURNS; turn++) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
-        CLI_TRY(thaw_sandbox_create(bench.store, &options, &sandbox, error));
-        CLI_TRY(take_turn(sandbox, 0, error));
+        TRY(thaw_sandbox_create(bench->store, &options, &sandbox, error));
+        TRY(take_turn(bench, sandbox, 0, error));
     }
-    record(row, NULL, "ms", clock_ms() - began);
+    record(bench, row, NULL, "ms", clock_now_ms() - began);
     return THAW_OK;
 }
 
 /* Every turn ends with the sandbox safe on the disk, and with no process left. */
-int32_t sample_turns_resumed(const struct row *row, thaw_error *error)
+int32_t sample_turns_resumed(struct bench *bench, const struct row *row, thaw_error *error)
 {
     AUTO_DESTROY thaw_sandbox *first = NULL;
-    CLI_TRY(thaw_sandbox_create(bench.store, NULL, &first, error));
-    CLI_TRY(thaw_sandbox_suspend(first, NAME, PATIENCE_MS, error));
+    TRY(thaw_sandbox_create(bench->store, NULL, &first, error));
+    TRY(thaw_sandbox_suspend(first, NAME, PATIENCE_MS, error));
     destroy_sandbox(&first);
     settle();
 
     double saving_ms = 0;
-    double began = clock_ms();
+    double began = clock_now_ms();
     for (int turn = 0; turn < TURNS; turn++) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
-        CLI_TRY(thaw_sandbox_open(bench.store, NAME, NULL, &sandbox, error));
-        CLI_TRY(take_turn(sandbox, turn, error));
-        double answered = clock_ms();
-        CLI_TRY(thaw_sandbox_suspend(sandbox, NULL, PATIENCE_MS, error));
-        saving_ms += clock_ms() - answered;
+        TRY(thaw_sandbox_open(bench->store, NAME, NULL, &sandbox, error));
+        TRY(take_turn(bench, sandbox, turn, error));
+        double answered = clock_now_ms();
+        TRY(thaw_sandbox_suspend(sandbox, NULL, PATIENCE_MS, error));
+        saving_ms += clock_now_ms() - answered;
     }
-    record(row, NULL, "ms", clock_ms() - began);
-    record(row, "suspend", "ms", saving_ms);
-    return thaw_store_remove(bench.store, NAME, PATIENCE_MS, error);
+    record(bench, row, NULL, "ms", clock_now_ms() - began);
+    record(bench, row, "suspend", "ms", saving_ms);
+    return thaw_store_remove(bench->store, NAME, PATIENCE_MS, error);
 }
 
 /* The cells alone, in a sandbox that has run one. What the other rows take beyond is overhead. */
-int32_t sample_turns_live(const struct row *row, thaw_error *error)
+int32_t sample_turns_live(struct bench *bench, const struct row *row, thaw_error *error)
 {
     AUTO_DESTROY thaw_sandbox *sandbox = NULL;
-    CLI_TRY(thaw_sandbox_create(bench.store, NULL, &sandbox, error));
-    CLI_TRY(take_turn(sandbox, 0, error));
-    double began = clock_ms();
+    TRY(thaw_sandbox_create(bench->store, NULL, &sandbox, error));
+    TRY(take_turn(bench, sandbox, 0, error));
+    double began = clock_now_ms();
     for (int turn = 1; turn <= TURNS; turn++)
-        CLI_TRY(take_turn(sandbox, turn, error));
-    record(row, NULL, "ms", clock_ms() - began);
+        TRY(take_turn(bench, sandbox, turn, error));
+    record(bench, row, NULL, "ms", clock_now_ms() - began);
     return THAW_OK;
 }

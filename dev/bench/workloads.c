@@ -20,21 +20,22 @@ void destroy_sandbox(thaw_sandbox **sandbox)
     *sandbox = NULL;
 }
 
-int32_t ask(const struct workload *workload, thaw_sandbox *sandbox, uint32_t earlier,
-            thaw_error *error)
+int32_t ask(struct bench *bench, const struct workload *workload, thaw_sandbox *sandbox,
+            uint32_t earlier, thaw_error *error)
 {
     if (workload == &probe_workload)
-        return ask_probe(sandbox, bench.pages, earlier, error);
+        return ask_probe(sandbox, bench->pages, earlier, error);
     return ask_linux(workload, sandbox, error);
 }
 
-thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memory_bytes)
+thaw_sandbox_options cold_options(struct bench *bench, const struct workload *workload,
+                                  uint64_t memory_bytes)
 {
     static char probe[PATH_MAX];
     thaw_sandbox_options options = {
         .size = sizeof options, .flags = THAW_SANDBOX_COLD, .memory_bytes = memory_bytes};
     if (workload == &probe_workload) {
-        snprintf(probe, sizeof probe, "%s/probe", bench.support);
+        snprintf(probe, sizeof probe, "%s/probe", bench->support);
         options.flags |= THAW_SANDBOX_OWN_AGENT;
         options.kernel = probe;
         options.memory_bytes = memory_bytes ? memory_bytes : PROBE_MEMORY;
@@ -42,14 +43,14 @@ thaw_sandbox_options cold_options(const struct workload *workload, uint64_t memo
     return options;
 }
 
-static bool is_stored(const char *name)
+static bool is_stored(struct bench *bench, const char *name)
 {
     thaw_entry entry = {.size = sizeof entry};
-    return thaw_store_stat(bench.store, name, &entry, NULL) == THAW_OK;
+    return thaw_store_stat(bench->store, name, &entry, NULL) == THAW_OK;
 }
 
 /* Linux has its template. The probe's snapshot is taken after its first answer. */
-int32_t warm_options(const struct workload *workload, uint64_t memory_bytes,
+int32_t warm_options(struct bench *bench, const struct workload *workload, uint64_t memory_bytes,
                      thaw_sandbox_options *options, thaw_error *error)
 {
     static char name[THAW_NAME_MAX + 1];
@@ -58,40 +59,40 @@ int32_t warm_options(const struct workload *workload, uint64_t memory_bytes,
         return THAW_OK;
     snprintf(name, sizeof name, "probe-%" PRIu64, memory_bytes);
     options->from = name;
-    if (is_stored(name))
+    if (is_stored(bench, name))
         return THAW_OK;
 
     AUTO_DESTROY thaw_sandbox *sandbox = NULL;
-    thaw_sandbox_options cold = cold_options(workload, memory_bytes);
-    CLI_TRY(thaw_sandbox_create(bench.store, &cold, &sandbox, error));
-    CLI_TRY(ask(workload, sandbox, 0, error));
+    thaw_sandbox_options cold = cold_options(bench, workload, memory_bytes);
+    TRY(thaw_sandbox_create(bench->store, &cold, &sandbox, error));
+    TRY(ask(bench, workload, sandbox, 0, error));
     return thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error);
 }
 
 /* Each of the probe's layers is shorter than the last, so that none is hidden. */
-static int32_t change_memory(const struct workload *workload, thaw_sandbox *sandbox, uint32_t depth,
-                             thaw_error *error)
+static int32_t change_memory(struct bench *bench, const struct workload *workload,
+                             thaw_sandbox *sandbox, uint32_t depth, thaw_error *error)
 {
     struct probe_reply reply;
     if (workload != &probe_workload)
-        return ask(workload, sandbox, depth, error);
-    return call_probe(sandbox, bench.pages + (GROWTH - depth) * PAGES_PER_LAYER, &reply, error);
+        return ask(bench, workload, sandbox, depth, error);
+    return call_probe(sandbox, bench->pages + (GROWTH - depth) * PAGES_PER_LAYER, &reply, error);
 }
 
-int32_t deep_options(const struct workload *workload, thaw_sandbox_options *options,
-                     thaw_error *error)
+int32_t deep_options(struct bench *bench, const struct workload *workload,
+                     thaw_sandbox_options *options, thaw_error *error)
 {
     static char name[THAW_NAME_MAX + 1];
     const char *guest = workload == &probe_workload ? "probe" : "linux";
     snprintf(name, sizeof name, "%s-depth-%d", guest, GROWTH);
-    if (!is_stored(name)) {
+    if (!is_stored(bench, name)) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
-        CLI_TRY(warm_options(workload, 0, options, error));
-        CLI_TRY(thaw_sandbox_create(bench.store, options, &sandbox, error));
+        TRY(warm_options(bench, workload, 0, options, error));
+        TRY(thaw_sandbox_create(bench->store, options, &sandbox, error));
         for (uint32_t depth = 2; depth <= GROWTH; depth++) {
             snprintf(name, sizeof name, "%s-depth-%u", guest, depth);
-            CLI_TRY(change_memory(workload, sandbox, depth, error));
-            CLI_TRY(thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error));
+            TRY(change_memory(bench, workload, sandbox, depth, error));
+            TRY(thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error));
         }
     }
     *options = (thaw_sandbox_options){.size = sizeof *options, .from = name};

@@ -15,7 +15,7 @@ enum {
 };
 
 static void describe_user(struct lab_job *job, const struct lab_options *options,
-                          struct link_buffer *groups)
+                          struct buffer *groups)
 {
     const struct group *kvm = getgrnam("kvm");
     job->kvm_gid = kvm ? kvm->gr_gid : KVM_GID_IF_HOST_HAS_NONE;
@@ -31,18 +31,18 @@ static void describe_user(struct lab_job *job, const struct lab_options *options
         job->gid = getegid();
         gid_t own[MAX_GROUPS];
         int count = getgroups(MAX_GROUPS, own);
-        link_buffer_append(groups, own, count > 0 ? count * sizeof *own : 0);
+        buffer_add(groups, own, count > 0 ? count * sizeof *own : 0);
     }
-    link_buffer_append(groups, &job->kvm_gid, sizeof job->kvm_gid);
+    buffer_add(groups, &job->kvm_gid, sizeof job->kvm_gid);
     job->group_count = groups->length / sizeof(gid_t);
 }
 
-static void append_string(struct link_buffer *buffer, const char *string)
+static void append_string(struct buffer *buffer, const char *string)
 {
-    link_buffer_append(buffer, string, strlen(string) + 1);
+    buffer_add(buffer, string, strlen(string) + 1);
 }
 
-static uint32_t append_strings(struct link_buffer *buffer, char *const strings[])
+static uint32_t append_strings(struct buffer *buffer, char *const strings[])
 {
     uint32_t count = 0;
     for (; strings[count]; count++)
@@ -53,7 +53,7 @@ static uint32_t append_strings(struct link_buffer *buffer, char *const strings[]
 void lab_send_job(struct link *link, struct lab_job *job, const struct lab_options *options,
                   const char *directory, char *const argv[])
 {
-    struct link_buffer tail = {0}, whole = {0};
+    struct buffer tail = {0}, whole = {0};
     describe_user(job, options, &tail);
     append_string(&tail, directory);
     job->argument_count = append_strings(&tail, argv);
@@ -62,9 +62,9 @@ void lab_send_job(struct link *link, struct lab_job *job, const struct lab_optio
         abort();
     clock_gettime(CLOCK_REALTIME, &job->now);
 
-    link_buffer_append(&whole, job, sizeof *job);
-    link_buffer_append(&whole, tail.bytes, tail.length);
-    link_send(link, (struct link_frame){.type = LINK_JOB, .length = whole.length}, whole.bytes);
-    free(tail.bytes);
-    free(whole.bytes);
+    buffer_add(&whole, job, sizeof *job);
+    buffer_add(&whole, tail.data, tail.length);
+    link_send(link, (struct link_frame){.type = LINK_JOB, .length = whole.length}, whole.data);
+    buffer_free(&tail);
+    buffer_free(&whole);
 }

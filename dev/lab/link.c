@@ -8,6 +8,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/util.h"
+#include "base/memory.h"
+
 enum {
     CHUNK = 64 * 1024,
     WINDOW = 4 * CHUNK
@@ -21,30 +24,13 @@ struct link_stream {
     size_t credit;
     size_t delivered; /* and not yet credited */
     bool ended;
-    struct link_buffer pending;
+    struct buffer pending;
 };
-
-void link_buffer_append(struct link_buffer *buffer, const void *bytes, size_t length)
-{
-    if (length == 0)
-        return;
-    buffer->bytes = realloc(buffer->bytes, buffer->length + length);
-    if (!buffer->bytes)
-        abort();
-    memcpy(buffer->bytes + buffer->length, bytes, length);
-    buffer->length += length;
-}
-
-static void consume(struct link_buffer *buffer, size_t length)
-{
-    buffer->length -= length;
-    memmove(buffer->bytes, buffer->bytes + length, buffer->length);
-}
 
 void link_send(struct link *link, struct link_frame frame, const void *payload)
 {
-    link_buffer_append(&link->outgoing, &frame, sizeof frame);
-    link_buffer_append(&link->outgoing, payload, frame.length);
+    buffer_add(&link->outgoing, &frame, sizeof frame);
+    buffer_add(&link->outgoing, payload, frame.length);
 }
 
 static void tell(struct link *link, const struct link_stream *stream, enum link_type type,
@@ -55,9 +41,7 @@ static void tell(struct link *link, const struct link_stream *stream, enum link_
 
 void link_add_stream(struct link *link, uint32_t id, int source, int sink)
 {
-    struct link_stream *stream = malloc(sizeof *stream);
-    if (!stream)
-        abort();
+    struct link_stream *stream = allocate(sizeof *stream);
     /* The caller's stdio is shared with other programs, so it has to stay blocking. */
     bool blocks = sink >= 0 && !(fcntl(sink, F_GETFL) & O_NONBLOCK);
     *stream = (struct link_stream){
@@ -80,13 +64,6 @@ bool link_has_streams(const struct link *link, uint32_t limit)
     return false;
 }
 
-static void close_source(struct link_stream *stream)
-{
-    if (stream->source >= 0)
-        close(stream->source);
-    stream->source = -1;
-}
-
 static void close_sink(struct link_stream *stream)
 {
     if (stream->sink < 0)
@@ -107,7 +84,7 @@ void link_close_sinks(struct link *link)
 void link_close_sources(struct link *link)
 {
     for (struct link_stream *stream = link->streams; stream; stream = stream->next)
-        close_source(stream);
+        close_fd(&stream->source);
 }
 
 static void read_source(struct link *link, struct link_stream *stream)
@@ -119,7 +96,7 @@ static void read_source(struct link *link, struct link_stream *stream)
         link_send(link, frame, bytes);
         stream->credit -= length;
     } else if (length == 0 || errno != EAGAIN || link->draining) {
-        close_source(stream);
+        close_fd(&stream->source);
         tell(link, stream, LINK_END, 0);
     }
 }
@@ -127,7 +104,7 @@ static void read_source(struct link *link, struct link_stream *stream)
 static void write_sink(struct link *link, struct link_stream *stream)
 {
     size_t length = stream->pending.length;
-    ssize_t written = write(stream->sink, stream->pending.bytes,
+    ssize_t written = write(stream->sink, stream->pending.data,
                             length < stream->sink_chunk ? length : stream->sink_chunk);
     if (written < 0) {
         if (errno != EAGAIN) {
@@ -136,7 +113,7 @@ static void write_sink(struct link *link, struct link_stream *stream)
         }
         return;
     }
-    consume(&stream->pending, written);
+    buffer_consume(&stream->pending, written);
     stream->delivered += written;
     if (stream->delivered >= CHUNK) {
         tell(link, stream, LINK_CREDIT, stream->delivered);
@@ -156,13 +133,13 @@ static void dispatch(struct link *link, const struct link_frame *frame, const vo
     if (!stream)
         return;
     if (frame->type == LINK_DATA && stream->sink >= 0)
-        link_buffer_append(&stream->pending, payload, frame->length);
+        buffer_add(&stream->pending, payload, frame->length);
     else if (frame->type == LINK_END)
         stream->ended = true;
     else if (frame->type == LINK_CREDIT)
         stream->credit += frame->value;
     else if (frame->type == LINK_REFUSE)
-        close_source(stream);
+        close_fd(&stream->source);
 }
 
 static void receive(struct link *link)
@@ -173,15 +150,15 @@ static void receive(struct link *link)
         link->broken = length == 0 || errno != EAGAIN;
         return;
     }
-    link_buffer_append(&link->incoming, bytes, length);
+    buffer_add(&link->incoming, bytes, length);
 
     struct link_frame frame;
     while (link->incoming.length >= sizeof frame) {
-        memcpy(&frame, link->incoming.bytes, sizeof frame);
+        memcpy(&frame, link->incoming.data, sizeof frame);
         if (link->incoming.length - sizeof frame < frame.length)
             break;
-        dispatch(link, &frame, link->incoming.bytes + sizeof frame);
-        consume(&link->incoming, sizeof frame + frame.length);
+        dispatch(link, &frame, link->incoming.data + sizeof frame);
+        buffer_consume(&link->incoming, sizeof frame + frame.length);
     }
 }
 
@@ -189,9 +166,9 @@ static void transmit(struct link *link)
 {
     if (link->outgoing.length == 0)
         return;
-    ssize_t written = write(link->fd, link->outgoing.bytes, link->outgoing.length);
+    ssize_t written = write(link->fd, link->outgoing.data, link->outgoing.length);
     if (written > 0)
-        consume(&link->outgoing, written);
+        buffer_consume(&link->outgoing, written);
 }
 
 static void drop_finished_streams(struct link *link)
@@ -205,7 +182,7 @@ static void drop_finished_streams(struct link *link)
             continue;
         }
         *place = stream->next;
-        free(stream->pending.bytes);
+        buffer_free(&stream->pending);
         free(stream);
     }
 }
@@ -215,9 +192,7 @@ bool link_step(struct link *link, struct pollfd *others, size_t other_count, int
     size_t count = other_count + 1;
     for (struct link_stream *stream = link->streams; stream; stream = stream->next)
         count += 2;
-    struct pollfd *fds = calloc(count, sizeof *fds);
-    if (!fds)
-        abort();
+    struct pollfd *fds = allocate(count * sizeof *fds);
     struct pollfd *own = fds + other_count, *next = own + 1;
     for (size_t i = 0; i < other_count; i++)
         fds[i] = others[i];
@@ -253,7 +228,7 @@ void link_close(struct link *link)
     link_close_sources(link);
     link_close_sinks(link);
     drop_finished_streams(link);
-    free(link->incoming.bytes);
-    free(link->outgoing.bytes);
+    buffer_free(&link->incoming);
+    buffer_free(&link->outgoing);
     close(link->fd);
 }

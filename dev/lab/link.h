@@ -11,6 +11,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
+
 enum link_type {
     LINK_DATA,
     LINK_END,    /* no more data */
@@ -38,11 +40,6 @@ struct link_frame {
     uint32_t length;
 };
 
-struct link_buffer {
-    char *bytes;
-    size_t length;
-};
-
 struct link_stream;
 
 struct link {
@@ -51,7 +48,7 @@ struct link {
     void *owner;
     bool broken;
     bool draining; /* a source with nothing to read has ended */
-    struct link_buffer incoming, outgoing;
+    struct buffer incoming, outgoing;
     struct link_stream *streams;
 };
 
@@ -71,7 +68,5 @@ void link_close_sources(struct link *link);
 bool link_step(struct link *link, struct pollfd *others, size_t other_count, int timeout_ms);
 
 void link_close(struct link *link);
-
-void link_buffer_append(struct link_buffer *buffer, const void *bytes, size_t length);
 
 #endif

@@ -1,127 +1,79 @@
 /* Starts and stops machine.sh, which becomes QEMU. */
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
+#include "base/spawn.h"
+#include "base/files.h"
 #include "dev/lab/caller.h"
-#include "thaw.h"
 
+#define DEFAULT_MEMORY (4 * GIB)
+#define LOG_TAIL_BYTES 2048
+
+/* The script's descriptors. */
 enum {
-    DEFAULT_MEMORY_MIB = 4096,
-    MIB_SHIFT = 20,
-    LOG_TAIL_BYTES = 2048,
-    NUMBER_SIZE = 24
+    LINK_FD = STDERR_FILENO + 1,
+    LIFELINE_FD,
+    LOG_FD,
+    MEMORY_FD,
+    FD_COUNT
 };
 
-/* The script gets these as descriptors 3 and up. */
-enum {
-    LINK,
-    LIFELINE,
-    LOG,
-    MEMORY,
-    PASSED_COUNT
-};
-enum {
-    FIRST_PASSED = 3
-};
-
-static int spawn_script(pid_t *pid, char *const argv[], const int passed[PASSED_COUNT])
+static int32_t run_script(struct lab_machine *machine, const struct lab_options *options, int link,
+                          int lifeline, thaw_error *error)
 {
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int copies[PASSED_COUNT];
-    for (int i = 0; i < PASSED_COUNT; i++) {
-        /* Out of the way first, as one's number may be another's place. */
-        copies[i] = fcntl(passed[i], F_DUPFD_CLOEXEC, FIRST_PASSED + PASSED_COUNT);
-        posix_spawn_file_actions_adddup2(&actions, copies[i], FIRST_PASSED + i);
-    }
-    posix_spawn_file_actions_addclosefrom_np(&actions, FIRST_PASSED + PASSED_COUNT);
-    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
+    AUTO_CLOSE int memory = memfd_create("lab", MFD_CLOEXEC);
+    AUTO_FREE char *support = NULL;
+    if (memory < 0)
+        return fail_system(error, "cannot start");
+    TRY(thaw_support_dir(&support, error));
 
-    /* In a session of its own, it is spared the terminal's signals. */
-    sigset_t signals;
-    posix_spawnattr_t attributes;
-    posix_spawnattr_init(&attributes);
-    sigemptyset(&signals);
-    posix_spawnattr_setsigmask(&attributes, &signals);
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
-
-    int error = posix_spawn(pid, argv[0], &actions, &attributes, argv, environ);
-    posix_spawnattr_destroy(&attributes);
-    posix_spawn_file_actions_destroy(&actions);
-    for (int i = 0; i < PASSED_COUNT; i++)
-        close(copies[i]);
-    return error;
-}
-
-static int run_script(pid_t *pid, const struct lab_options *options, const int passed[PASSED_COUNT])
-{
-    char *support, *script;
-    thaw_error error;
-    if (thaw_support_dir(&support, &error) != 0)
-        return lab_fail("%s", error.message);
-    if (asprintf(&script, "%s/lab/machine.sh", support) < 0)
-        abort();
-    thaw_free(support);
-
-    char memory[NUMBER_SIZE], user[NUMBER_SIZE], cpus[NUMBER_SIZE];
-    unsigned long long mib = options->memory_bytes >> MIB_SHIFT;
-    snprintf(memory, sizeof memory, "%llu", mib ? mib : DEFAULT_MEMORY_MIB);
+    path_t script;
+    char mib[NUMBER_SIZE], user[NUMBER_SIZE], cpus[NUMBER_SIZE];
+    snprintf(mib, sizeof mib, "%llu", (options->memory_bytes ?: DEFAULT_MEMORY) / MIB);
     snprintf(user, sizeof user, "%u", options->switch_user ? options->user : geteuid());
-    snprintf(cpus, sizeof cpus, "%u", options->cpus ? options->cpus : 1);
+    snprintf(cpus, sizeof cpus, "%u", options->cpus ?: 1);
     const char *argv[] = {
-        script,
-        options->arch ? options->arch : LAB_OWN_ARCH,
-        memory,
+        path_format(script, "%s/lab/machine.sh", support),
+        options->arch ?: LAB_OWN_ARCH,
+        mib,
         options->network ? "online" : "offline",
         user,
         cpus,
-        lab_clock_name(options->clock),
+        options->clock ?: LAB_CLOCK_WALL,
         options->kernel,
         NULL,
     };
-
-    int failure = spawn_script(pid, (char *const *)argv, passed);
-    if (failure)
-        lab_fail("cannot run %s: %s", script, strerror(failure));
-    free(script);
-    return failure;
+    struct spawn program = {
+        .path = script,
+        .argv = argv,
+        .environment = environ,
+        .fds = {SPAWN_DEV_NULL, SPAWN_DEV_NULL, SPAWN_INHERIT, [LINK_FD] = link,
+                [LIFELINE_FD] = lifeline, [LOG_FD] = machine->log, [MEMORY_FD] = memory},
+        .fd_count = FD_COUNT,
+        .closes_other_fds = true,
+        .has_own_session = true,
+    };
+    return spawn(&program, &machine->pid, NULL, error);
 }
 
-int lab_machine_start(struct lab_machine *machine, const struct lab_options *options)
+int32_t lab_machine_start(struct lab_machine *machine, const struct lab_options *options, int *link,
+                          thaw_error *error)
 {
-    int link[2] = {-1, -1}, lifeline[2] = {-1, -1};
-    int log = memfd_create("lab-log", MFD_CLOEXEC), memory = memfd_create("lab", MFD_CLOEXEC);
-    bool failed = log < 0 || memory < 0 || fcntl(log, F_SETFL, O_APPEND) != 0 ||
-                  pipe2(lifeline, O_CLOEXEC) != 0 ||
-                  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, link) != 0;
-    if (failed) {
-        lab_fail("cannot start: %s", strerror(errno));
-    } else {
-        int passed[] = {[LINK] = link[1], [LIFELINE] = lifeline[0], [LOG] = log, [MEMORY] = memory};
-        failed = run_script(&machine->pid, options, passed) != 0;
-    }
-    close(link[1]);
-    close(lifeline[0]);
-    close(memory);
-    if (failed) {
-        close(link[0]);
-        close(lifeline[1]);
-        close(log);
-        return -1;
-    }
+    int sockets[2] = {-1, -1}, lifeline[2] = {-1, -1};
+    *machine = (struct lab_machine){.log = memfd_create("lab-log", MFD_CLOEXEC)};
+    bool is_ready = machine->log >= 0 && fcntl(machine->log, F_SETFL, O_APPEND) == 0 &&
+                    pipe2(lifeline, O_CLOEXEC) == 0 &&
+                    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets) == 0;
+    AUTO_CLOSE int their_link = sockets[1], their_lifeline = lifeline[0];
+    *link = sockets[0];
     machine->lifeline = lifeline[1];
-    machine->log = log;
-    return link[0];
+    if (!is_ready)
+        return fail_system(error, "cannot start");
+    return run_script(machine, options, their_link, their_lifeline, error);
 }
 
 static void show_log(int log)
@@ -134,16 +86,15 @@ static void show_log(int log)
         fwrite(tail, 1, length, stderr);
 }
 
-void lab_machine_stop(struct lab_machine *machine, bool ended_early)
+int32_t lab_machine_stop(struct lab_machine *machine, bool ended_early, thaw_error *error)
 {
     int status = 0;
+    AUTO_CLOSE int lifeline = machine->lifeline, log = machine->log;
     kill(-machine->pid, SIGKILL);
     waitpid(machine->pid, &status, 0);
     bool has_explained = WIFEXITED(status) && WEXITSTATUS(status) == LAB_FAILED;
-    if (ended_early && !has_explained) {
-        show_log(machine->log);
-        lab_fail("the emulated machine stopped before the command had ended");
-    }
-    close(machine->lifeline);
-    close(machine->log);
+    if (!ended_early || has_explained)
+        return THAW_OK;
+    show_log(log);
+    return fail(error, THAW_E_SYSTEM, "the emulated machine stopped before the command had ended");
 }

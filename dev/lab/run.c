@@ -4,15 +4,13 @@
 #include <limits.h>
 #include <netinet/in.h>
 #include <signal.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <termios.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "dev/lab/caller.h"
 
 enum {
@@ -38,23 +36,6 @@ struct session {
     size_t watched_count;
 };
 
-int lab_fail(const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    fputs("thaw lab: ", stderr);
-    vfprintf(stderr, format, arguments);
-    fputc('\n', stderr);
-    va_end(arguments);
-    return LAB_FAILED;
-}
-
-static bool is_same_file(int one, int other)
-{
-    struct stat a, b;
-    return !fstat(one, &a) && !fstat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
-}
-
 /* The lab has one terminal. It takes the keyboard only if nothing else in a pipeline needs it. */
 static void choose_stdio(struct session *session)
 {
@@ -66,7 +47,7 @@ static void choose_stdio(struct session *session)
         stdio[session->terminal] = LAB_TERMINAL;
         ioctl(session->terminal, TIOCGWINSZ, &session->job.window);
     }
-    if (is_same_file(STDOUT_FILENO, STDERR_FILENO))
+    if (are_same_file(STDOUT_FILENO, STDERR_FILENO))
         stdio[STDERR_FILENO] = LAB_SAME_AS_STDOUT;
     pid_t foreground = tcgetpgrp(STDIN_FILENO);
     bool in_background = foreground > 0 && foreground != getpgrp();
@@ -183,48 +164,37 @@ static bool listen_on(struct session *session, uint16_t port)
            bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && !listen(fd, SOMAXCONN);
 }
 
-static int run_session(struct session *session, const sigset_t *passed)
+static int32_t run_session(struct session *session, const sigset_t *passed, thaw_error *error)
 {
     const struct lab_options *options = session->options;
     if (!getcwd(session->directory, sizeof session->directory))
-        return lab_fail("cannot name the current directory: %s", strerror(errno));
+        return fail_system(error, "cannot name the current directory");
     if (!watch(session, signalfd(-1, passed, SFD_CLOEXEC | SFD_NONBLOCK)))
-        return lab_fail("cannot watch for signals: %s", strerror(errno));
+        return fail_system(error, "cannot watch for signals");
     for (uint32_t i = 0; i < options->forward_count; i++) {
         if (!listen_on(session, options->forwards[i]))
-            return lab_fail("cannot listen on port %u: %s", options->forwards[i], strerror(errno));
+            return fail_system(error, "cannot listen on port %u", options->forwards[i]);
     }
     choose_stdio(session);
 
     struct lab_machine machine;
-    int fd = lab_machine_start(&machine, options);
-    if (fd < 0)
-        return LAB_FAILED;
-    session->link = (struct link){.fd = fd, .on_message = on_message, .owner = session};
+    session->link = (struct link){.on_message = on_message, .owner = session};
+    TRY(lab_machine_start(&machine, options, &session->link.fd, error));
     relay(session);
     if (session->is_raw)
         tcsetattr(STDIN_FILENO, TCSANOW, &session->cooked);
-    lab_machine_stop(&machine, session->status == RUNNING);
+    int32_t code = lab_machine_stop(&machine, session->status == RUNNING, error);
     link_close(&session->link);
-    return session->status == RUNNING ? LAB_FAILED : session->status;
+    return code;
 }
 
-/* Or the next descriptor to be opened would be taken for it. */
-static void open_missing_stdio(void)
-{
-    int fd;
-    do {
-        fd = open("/dev/null", O_RDWR);
-    } while (fd >= 0 && fd <= STDERR_FILENO);
-    close(fd);
-}
-
-int lab_run(const struct lab_options *options, char *const argv[])
+int32_t lab_run(const struct lab_options *options, char *const argv[], int *status,
+                thaw_error *error)
 {
     static const int signals[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH};
     sigset_t passed, blocked;
     sigemptyset(&passed);
-    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
         struct sigaction action;
         /* nohup must hold for the command too. */
         if (signals[i] != SIGHUP || sigaction(SIGHUP, NULL, &action) ||
@@ -236,8 +206,8 @@ int lab_run(const struct lab_options *options, char *const argv[])
     sigaddset(&blocked, SIGPIPE);
     sigaddset(&blocked, SIGTTIN);
     sigprocmask(SIG_BLOCK, &blocked, NULL);
-    open_missing_stdio();
-    setenv(LAB_CLOCK_VARIABLE, lab_clock_name(options->clock), true);
+    signal(SIGPIPE, SIG_DFL); /* for the pipelines in the machine's scripts */
+    setenv(LAB_CLOCK_VARIABLE, options->clock ?: LAB_CLOCK_WALL, true);
 
     struct session session = {
         .options = options,
@@ -245,8 +215,9 @@ int lab_run(const struct lab_options *options, char *const argv[])
         .status = RUNNING,
         .next_stream = LINK_FIRST_CONNECTION,
     };
-    int status = run_session(&session, &passed);
+    int32_t code = run_session(&session, &passed, error);
     for (size_t i = 0; i < session.watched_count; i++)
         close(session.watched[i].fd);
-    return status;
+    *status = session.status == RUNNING ? LAB_FAILED : session.status;
+    return error_prefix(error, code, "lab");
 }

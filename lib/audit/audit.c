@@ -51,9 +51,9 @@ struct audit_on {
     pthread_cond_t changed;
     struct audit_log log;
     int gateway;
-    struct guest_buffer from_gateway;
+    struct buffer from_gateway;
     int guest;
-    struct guest_buffer from_guest;
+    struct buffer from_guest;
     bool guest_was_missed;
     uint64_t pings, pongs;
     uint64_t flushes_asked, flushes_done;
@@ -76,10 +76,10 @@ static void free_on(struct audit_on *on)
     int *fds[] = {&on->file, &on->wake, &on->readable, &on->loop.epoll, &on->gateway, &on->guest};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close_fd(fds[i]);
-    guest_buffer_free(&on->from_gateway);
-    guest_buffer_free(&on->from_guest);
-    guest_buffer_free(&on->log.file.lines);
-    guest_buffer_free(&on->log.stream.lines);
+    buffer_free(&on->from_gateway);
+    buffer_free(&on->from_guest);
+    buffer_free(&on->log.file.lines);
+    buffer_free(&on->log.stream.lines);
     free(on);
 }
 
@@ -94,14 +94,14 @@ void audit_free(struct audit *audit)
 
 /* ---- The thread. All but write_lines and run are called with the lock held. ---- */
 
-static void close_source(struct audit_on *on, int *fd, struct guest_buffer *input)
+static void close_source(struct audit_on *on, int *fd, struct buffer *input)
 {
     if (*fd >= 0) {
         loop_remove(&on->loop, *fd);
         shutdown(*fd, SHUT_RDWR);
     }
     close_fd(fd);
-    guest_buffer_free(input);
+    buffer_free(input);
 }
 
 static void add_own(struct audit_on *on, struct record *record)
@@ -112,7 +112,7 @@ static void add_own(struct audit_on *on, struct record *record)
 
 static void read_gateway(struct audit_on *on)
 {
-    struct guest_buffer *input = &on->from_gateway;
+    struct buffer *input = &on->from_gateway;
     for (size_t total = 0; on->gateway >= 0 && total < GATEWAY_READ_BYTES; total += RECORD_MAX) {
         char data[RECORD_MAX];
         ssize_t length = recv(on->gateway, data, sizeof data, MSG_DONTWAIT);
@@ -120,14 +120,14 @@ static void read_gateway(struct audit_on *on)
             return;
         bool sound = length > 0;
         if (sound)
-            guest_append(input, data, length);
-        for (uint8_t *end; sound && guest_buffered(input) > 0 &&
-                           (end = memchr(guest_front(input), '\n', guest_buffered(input)));) {
+            buffer_add(input, data, length);
+        for (uint8_t *end; sound && input->length > 0 &&
+                           (end = memchr(input->data, '\n', input->length));) {
             *end = '\0';
-            sound = audit_log_add_gateway_line(&on->log, (char *)guest_front(input));
-            guest_consume(input, end + 1 - guest_front(input));
+            sound = audit_log_add_gateway_line(&on->log, (char *)input->data);
+            buffer_consume(input, end + 1 - input->data);
         }
-        if (!sound || input->failed || guest_buffered(input) > RECORD_MAX)
+        if (!sound || input->failed || input->length > RECORD_MAX)
             close_source(on, &on->gateway, input);
     }
 }
@@ -150,12 +150,12 @@ static void read_guest(struct audit_on *on)
 }
 
 /* One write for many whole lines, so sandboxes can share a file. Returns errno's value, or 0. */
-static int write_lines(int file, struct guest_buffer *lines)
+static int write_lines(int file, struct buffer *lines)
 {
-    while (guest_buffered(lines) > 0) {
-        ssize_t written = write(file, guest_front(lines), guest_buffered(lines));
+    while (lines->length > 0) {
+        ssize_t written = write(file, lines->data, lines->length);
         if (written > 0)
-            guest_consume(lines, written);
+            buffer_consume(lines, written);
         else if (errno != EAGAIN || !io_wait(file, POLLOUT, deadline_after_ms(LAST_WORDS_MS)))
             return errno;
     }
@@ -164,14 +164,14 @@ static int write_lines(int file, struct guest_buffer *lines)
 
 static void write_file(struct audit_on *on)
 {
-    AUTO_BUFFER struct guest_buffer lines = on->log.file.lines;
-    on->log.file.lines = (struct guest_buffer){0};
+    AUTO_BUFFER struct buffer lines = on->log.file.lines;
+    on->log.file.lines = (struct buffer){0};
     pthread_mutex_unlock(&on->lock);
     int cause = write_lines(on->file, &lines);
     pthread_mutex_lock(&on->lock);
     on->write_error = on->write_error ? on->write_error : cause;
-    for (size_t i = 0; i < guest_buffered(&lines); i++)
-        on->log.file.dropped += guest_front(&lines)[i] == '\n';
+    for (size_t i = 0; i < lines.length; i++)
+        on->log.file.dropped += lines.data[i] == '\n';
 }
 
 /* Returns whether this was the last turn. */
@@ -193,7 +193,7 @@ static bool take_turn(struct audit_on *on)
     write_file(on);
     on->flushes_done = flushes;
     on->stopped = last;
-    if (last || guest_buffered(&on->log.stream.lines) > 0)
+    if (last || on->log.stream.lines.length > 0)
         eventfd_write(on->readable, 1);
     pthread_cond_broadcast(&on->changed);
     return last;
@@ -237,7 +237,7 @@ static void announce_end(struct watch *watch, uint32_t events)
     pthread_mutex_unlock(&on->lock);
 }
 
-static int32_t replace_source(struct audit_on *on, int *source, struct guest_buffer *input, int *fd,
+static int32_t replace_source(struct audit_on *on, int *source, struct buffer *input, int *fd,
                               thaw_error *error)
 {
     pthread_mutex_lock(&on->lock);
@@ -337,7 +337,7 @@ static int32_t read_options(thaw_audit_options *own, const thaw_audit_options *o
 {
     TRY(API_READ(own, options, error));
     if (own->flags & ~KNOWN_FLAGS)
-        return fail(error, THAW_E_INVALID, "the audit options have unknown flags");
+        return fail_invalid(error, "the audit options have unknown flags");
     return THAW_OK;
 }
 

@@ -25,7 +25,7 @@ static size_t format_line(const struct audit_log *log, uint32_t source, const ch
 
 static void put(struct audit_sink *sink, const char *line, size_t length)
 {
-    guest_append(&sink->lines, line, length);
+    buffer_add(&sink->lines, line, length);
     sink->dropped += sink->lines.failed;
     sink->used += sink->lines.failed ? 0 : length;
     sink->lines.failed = false;
@@ -104,7 +104,7 @@ bool audit_log_add_gateway_line(struct audit_log *log, const char *line)
     while (line[length] >= ' ' && line[length] <= '~')
         length++;
     if (line[length] || length >= RECORD_MAX ||
-        strncmp(line, RECORD_TYPE_PREFIX, strlen(RECORD_TYPE_PREFIX)) != 0)
+        !starts_with(line, RECORD_TYPE_PREFIX))
         return false;
     audit_log_add(log, THAW_SOURCE_HOST, line);
     return true;
@@ -113,14 +113,14 @@ bool audit_log_add_gateway_line(struct audit_log *log, const char *line)
 bool audit_log_take(struct audit_log *log, struct audit_event_storage *storage,
                     thaw_audit_event *event)
 {
-    struct guest_buffer *lines = &log->stream.lines;
-    if (guest_buffered(lines) == 0)
+    struct buffer *lines = &log->stream.lines;
+    if (lines->length == 0)
         audit_log_admit_drops(log, &log->stream);
-    if (guest_buffered(lines) == 0)
+    if (lines->length == 0)
         return false;
-    size_t length = (uint8_t *)rawmemchr(guest_front(lines), '\n') - guest_front(lines);
-    *(char *)mempcpy(storage->line, guest_front(lines), length) = '\0';
-    guest_consume(lines, length + 1);
+    size_t length = (uint8_t *)rawmemchr(lines->data, '\n') - lines->data;
+    *(char *)mempcpy(storage->line, lines->data, length) = '\0';
+    buffer_consume(lines, length + 1);
     log->stream.used -= length + 1;
 
     /* Both come before any text from elsewhere. */

@@ -14,7 +14,7 @@ struct audit_sink {
     uint64_t limit; /* 0 if it is not in use */
     uint64_t used;
     uint64_t dropped;
-    struct guest_buffer lines;
+    struct buffer lines;
 };
 
 struct audit_log {

@@ -13,7 +13,7 @@ _Static_assert(AGENT_READY_PORT == GUEST_READY_PORT, "both ends agree on the por
 
 int32_t agent_freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, thaw_error *error)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_FREEZE);
     guest_put_number(&request, TAG_SYNC, sync);
     return channel_call(sandbox, &request, deadline, error);
@@ -27,7 +27,7 @@ int32_t agent_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *erro
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
 
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_WAKE);
     guest_put_number(&request, TAG_TIME_NS, (uint64_t)(now.tv_sec * NS_PER_SECOND + now.tv_nsec));
     guest_put_bytes(&request, TAG_ENTROPY, entropy, sizeof entropy);
@@ -39,7 +39,7 @@ int32_t agent_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *erro
 
 int32_t agent_ping(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_PING);
     return channel_call(sandbox, &request, deadline, error);
 }
@@ -67,7 +67,7 @@ int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_
 int32_t agent_rehearse_cell(thaw_sandbox *sandbox, const char *code, deadline_t deadline,
                             thaw_error *error)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     AUTO_CHANNEL struct channel channel = {0};
     guest_begin(&request, GUEST_EVAL);
     if (code)

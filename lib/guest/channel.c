@@ -21,7 +21,7 @@ static int32_t explain(struct channel *channel, thaw_error *error)
     return failure_code(sandbox_explain_break(channel->sandbox, error));
 }
 
-static uint32_t port_for(const struct guest_buffer *request)
+static uint32_t port_for(const struct buffer *request)
 {
     struct guest_frame content = guest_content(request);
     struct guest_frame frame = {0};
@@ -32,7 +32,7 @@ static uint32_t port_for(const struct guest_buffer *request)
 }
 
 int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_use use,
-                     const struct guest_buffer *request, deadline_t deadline, thaw_error *error)
+                     const struct buffer *request, deadline_t deadline, thaw_error *error)
 {
     *channel = (struct channel){.fd = -1};
     if (request->failed)
@@ -43,10 +43,10 @@ int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_u
     return channel_send(channel, request, deadline, error);
 }
 
-int32_t channel_send(struct channel *channel, const struct guest_buffer *frames,
+int32_t channel_send(struct channel *channel, const struct buffer *frames,
                      deadline_t deadline, thaw_error *error)
 {
-    if (!io_send_all(channel->fd, guest_front(frames), guest_buffered(frames), deadline))
+    if (!io_send_all(channel->fd, frames->data, frames->length, deadline))
         return explain(channel, error);
     return THAW_OK;
 }
@@ -58,7 +58,7 @@ void channel_close(struct channel *channel)
     /* A child of the caller that has yet to exec may hold the descriptor too. */
     shutdown(channel->fd, SHUT_RDWR);
     close_fd(&channel->fd);
-    guest_buffer_free(&channel->input);
+    buffer_free(&channel->input);
     sandbox_release(TAKE_POINTER(channel->sandbox));
 }
 
@@ -77,18 +77,11 @@ static int32_t code_for_guest_errno(uint64_t number)
     return number == ETIMEDOUT ? THAW_E_SYSTEM : error_code_for_errno((int)number);
 }
 
-void channel_make_one_line(char *text)
-{
-    text_make_printable(text);
-    for (char *newline = text; (newline = strchr(newline, '\n'));)
-        *newline = '?';
-}
-
 static int32_t pass_on_error(const struct guest_frame *frame, thaw_error *error)
 {
     char message[GUEST_MESSAGE_MAX];
     snprintf(message, sizeof message, "%s", guest_text(frame, TAG_MESSAGE) ?: "the guest failed");
-    channel_make_one_line(message);
+    text_make_one_line(message);
     return fail(error, code_for_guest_errno(guest_number(frame, TAG_ERRNO)), "%s", message);
 }
 
@@ -162,7 +155,7 @@ int32_t channel_expect_silence(struct channel *channel, thaw_error *error)
     return status == THAW_E_TIMEOUT ? THAW_OK : status;
 }
 
-int32_t channel_call(thaw_sandbox *sandbox, const struct guest_buffer *request, deadline_t deadline,
+int32_t channel_call(thaw_sandbox *sandbox, const struct buffer *request, deadline_t deadline,
                      thaw_error *error)
 {
     AUTO_CHANNEL struct channel channel;
@@ -221,12 +214,12 @@ int32_t channel_check_env(const char *const *env, thaw_error *error)
 {
     for (; env && *env; env++) {
         if (**env == '=' || !strchr(*env, '='))
-            return fail(error, THAW_E_INVALID, "an environment entry must be NAME=value: %s", *env);
+            return fail_invalid(error, "an environment entry must be NAME=value: %s", *env);
     }
     return THAW_OK;
 }
 
-static int32_t put_workdir(struct guest_buffer *request, const char *base, const char *workdir,
+static int32_t put_workdir(struct buffer *request, const char *base, const char *workdir,
                            thaw_error *error)
 {
     AUTO_FREE char *joined = NULL;
@@ -239,7 +232,7 @@ static int32_t put_workdir(struct guest_buffer *request, const char *base, const
     return THAW_OK;
 }
 
-int32_t channel_put_setting(struct guest_buffer *request, thaw_sandbox *sandbox, const char *user,
+int32_t channel_put_setting(struct buffer *request, thaw_sandbox *sandbox, const char *user,
                             const char *workdir, const char *const *env, thaw_error *error)
 {
     const struct command_defaults *defaults = sandbox_defaults(sandbox);

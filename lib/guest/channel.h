@@ -12,7 +12,7 @@
 struct channel {
     thaw_sandbox *sandbox; /* NULL unless it is open */
     int fd;
-    struct guest_buffer input;
+    struct buffer input;
     struct guest_frame refusal;
 };
 
@@ -20,7 +20,7 @@ struct channel {
 
 /* Sends `request`, and waits only if it is too long for the socket. Always close the channel. */
 int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_use use,
-                     const struct guest_buffer *request, deadline_t deadline, thaw_error *error);
+                     const struct buffer *request, deadline_t deadline, thaw_error *error);
 void channel_close(struct channel *channel);
 
 /* The frame is good until the next read. A GUEST_ERROR becomes this call's failure. */
@@ -39,10 +39,10 @@ int32_t channel_await_done(struct channel *channel, deadline_t deadline, thaw_er
 int32_t channel_expect_silence(struct channel *channel, thaw_error *error);
 
 /* A whole conversation whose answer is GUEST_OK. */
-int32_t channel_call(thaw_sandbox *sandbox, const struct guest_buffer *request, deadline_t deadline,
+int32_t channel_call(thaw_sandbox *sandbox, const struct buffer *request, deadline_t deadline,
                      thaw_error *error);
 
-int32_t channel_send(struct channel *channel, const struct guest_buffer *frames,
+int32_t channel_send(struct channel *channel, const struct buffer *frames,
                      deadline_t deadline, thaw_error *error);
 
 /* Sends as many GUEST_DATA frames as fit, and waits only while none does. */
@@ -55,11 +55,8 @@ int32_t channel_tell(struct channel *channel, enum guest_type type, deadline_t d
 /* Always fails, with THAW_E_PROTOCOL. */
 int32_t channel_nonsense(thaw_error *error);
 
-/* Makes a guest's text fit for a message. */
-void channel_make_one_line(char *text);
-
 /* Adds the user, directory and environment: the given ones, laid over the sandbox's. */
-int32_t channel_put_setting(struct guest_buffer *request, thaw_sandbox *sandbox, const char *user,
+int32_t channel_put_setting(struct buffer *request, thaw_sandbox *sandbox, const char *user,
                             const char *workdir, const char *const *env, thaw_error *error);
 int32_t channel_check_env(const char *const *env, thaw_error *error);
 

@@ -16,7 +16,7 @@ struct transfer {
     thaw_error *error;
 };
 
-static bool send_frames(struct tree_copy *copy, struct guest_buffer *frames)
+static bool send_frames(struct tree_copy *copy, struct buffer *frames)
 {
     struct transfer *transfer = CONTAINER_OF(copy, struct transfer, copy);
     struct channel *channel = &transfer->call->channel;
@@ -24,7 +24,7 @@ static bool send_frames(struct tree_copy *copy, struct guest_buffer *frames)
     if (transfer->status == THAW_OK)
         transfer->status =
             channel_send(channel, frames, file_call_deadline(transfer->call), transfer->error);
-    guest_consume(frames, guest_buffered(frames));
+    buffer_consume(frames, frames->length);
     return transfer->status == THAW_OK;
 }
 
@@ -51,9 +51,8 @@ static int32_t conclude(struct transfer *transfer, bool copied, const char *acti
         return fail(error, THAW_E_LIMIT, "%s is larger than the limit of %" PRIu64 " bytes",
                     call->path, call->options.max_bytes);
     if (copy->failure == ELOOP && copy->depth == 0 && copy->distrust)
-        return fail(error, THAW_E_INVALID,
-                    "%s is a symbolic link; end it with / to copy into its directory", host_path);
-    channel_make_one_line(copy->path);
+        return fail_invalid(error, "%s is a symbolic link; end it with / to copy into its directory", host_path);
+    text_make_one_line(copy->path);
     errno = copy->failure;
     return fail_errno(error, "cannot %s %s%.1000s", action, host_path, copy->path);
 }
@@ -65,7 +64,7 @@ int32_t thaw_copy_in(thaw_sandbox *sandbox, const char *host_path, const char *g
         .type = GUEST_COPY_IN, .name = "copy_in", .path = guest_path};
     struct stat info;
     if (!host_path)
-        return fail(error, THAW_E_INVALID, "a path on the host is needed");
+        return fail_invalid(error, "a path on the host is needed");
     if (lstat(host_path, &info) < 0)
         return fail_errno(error, "cannot copy %s", host_path);
     /* The guest learns the last name, and no more of the host's paths. */
@@ -85,7 +84,7 @@ int32_t thaw_copy_out(thaw_sandbox *sandbox, const char *guest_path, const char 
     AUTO_FILE_CALL struct file_call call = {
         .type = GUEST_COPY_OUT, .name = "copy_out", .path = guest_path};
     if (!host_path || !*host_path)
-        return fail(error, THAW_E_INVALID, "a path on the host is needed");
+        return fail_invalid(error, "a path on the host is needed");
     TRY(file_call_start(&call, sandbox, options, error));
     if (!call.options.max_bytes)
         call.options.max_bytes = DEFAULT_MAX_BYTES;

@@ -17,18 +17,18 @@ _Static_assert((int)GUEST_CELL_CRASHED == THAW_CELL_CRASHED, "the wire uses the 
 struct thaw_eval {
     struct channel channel;
     struct overtime overtime;
-    struct guest_buffer form; /* the parts of what the next frame describes */
+    struct buffer form; /* the parts of what the next frame describes */
     uint64_t output_left;
     bool over_limit;
     thaw_eval_event ending;
     char cause[CAUSE_SIZE];
 };
 
-static int32_t build_request(struct guest_buffer *request, thaw_sandbox *sandbox,
+static int32_t build_request(struct buffer *request, thaw_sandbox *sandbox,
                              const thaw_eval_options *options, thaw_error *error)
 {
     if (!options->code)
-        return fail(error, THAW_E_INVALID, "a cell needs code to run");
+        return fail_invalid(error, "a cell needs code to run");
     TRY(channel_check_env(options->env, error));
     guest_begin(request, GUEST_EVAL);
     guest_put_text(request, TAG_CODE, options->code);
@@ -42,7 +42,7 @@ int32_t thaw_eval_start(thaw_sandbox *sandbox, const thaw_eval_options *options,
                         thaw_error *error)
 {
     thaw_eval_options own;
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     TRY(API_READ(&own, options, error));
     TRY(build_request(&request, sandbox, &own, error));
     audit_call(sandbox, "eval", own.code, NULL);
@@ -63,7 +63,7 @@ int32_t thaw_eval_start(thaw_sandbox *sandbox, const thaw_eval_options *options,
 static void set_ending(thaw_eval *eval, uint32_t end, uint32_t cell, const char *cause)
 {
     snprintf(eval->cause, sizeof eval->cause, "%s", cause ?: "");
-    channel_make_one_line(eval->cause);
+    text_make_one_line(eval->cause);
     eval->ending = (thaw_eval_event){
         .type = THAW_EVAL_ENDED,
         .end = end,
@@ -77,12 +77,9 @@ static void set_ending(thaw_eval *eval, uint32_t end, uint32_t cell, const char 
 static int32_t take_form(thaw_eval *eval, const struct guest_frame *frame, thaw_eval_event *event,
                          thaw_error *error)
 {
-    guest_append(&eval->form, "", 1);
-    if (eval->form.failed)
-        return fail_no_memory(error);
-    event->data = guest_front(&eval->form);
-    event->length = guest_buffered(&eval->form) - 1;
-    guest_consume(&eval->form, event->length + 1);
+    event->data = (const uint8_t *)buffer_text(&eval->form);
+    event->length = eval->form.length;
+    buffer_consume(&eval->form, event->length);
     if (frame->type == GUEST_EXCEPTION) {
         event->type = THAW_EVAL_EXCEPTION;
         event->name = guest_text(frame, TAG_NAME);
@@ -102,9 +99,9 @@ static int32_t take_frame(thaw_eval *eval, const struct guest_frame *frame, thaw
     uint64_t end;
     switch (frame->type) {
     case GUEST_DATA:
-        if (guest_buffered(&eval->form) + frame->length > FORM_SIZE_MAX)
+        if (eval->form.length + frame->length > FORM_SIZE_MAX)
             return channel_nonsense(error);
-        guest_append(&eval->form, frame->data, frame->length);
+        buffer_add(&eval->form, frame->data, frame->length);
         return eval->form.failed ? fail_no_memory(error) : THAW_OK;
     case GUEST_STDOUT:
     case GUEST_STDERR:
@@ -182,14 +179,14 @@ void thaw_eval_close(thaw_eval *eval)
     if (!eval)
         return;
     channel_close(&eval->channel);
-    guest_buffer_free(&eval->form);
+    buffer_free(&eval->form);
     free(eval);
 }
 
 int32_t thaw_eval_forget(thaw_sandbox *sandbox, const char *context, int64_t timeout_ms,
                          thaw_error *error)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     audit_call(sandbox, "eval_forget", context, NULL);
     guest_begin(&request, GUEST_FORGET);
     guest_put_text(&request, TAG_CONTEXT, context);

@@ -63,7 +63,7 @@ int32_t thaw_file_read(thaw_file *file, void *buffer, uint64_t capacity, int64_t
                        uint64_t *length, thaw_error *error)
 {
     if (file->writing || capacity == 0)
-        return fail(error, THAW_E_INVALID, "reading needs room, and a file from thaw_file_open");
+        return fail_invalid(error, "reading needs room, and a file from thaw_file_open");
     if (file->unread.length == 0 && !file->at_end) {
         struct guest_frame frame;
         TRY(channel_read(&file->channel, deadline_after_ms(timeout_ms), &frame, error));
@@ -88,7 +88,7 @@ int32_t thaw_file_write(thaw_file *file, const void *data, uint64_t length, int6
                         uint64_t *written, thaw_error *error)
 {
     if (!file->writing || file->at_end)
-        return fail(error, THAW_E_INVALID, "the file is not open for writing");
+        return fail_invalid(error, "the file is not open for writing");
     TRY(channel_expect_silence(&file->channel, error));
     return channel_write(&file->channel, data, length, deadline_after_ms(timeout_ms), written,
                          error);
@@ -98,7 +98,7 @@ int32_t thaw_file_finish(thaw_file *file, int64_t timeout_ms, thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
     if (!file->writing)
-        return fail(error, THAW_E_INVALID, "the file is not open for writing");
+        return fail_invalid(error, "the file is not open for writing");
     if (!file->at_end)
         TRY(channel_tell(&file->channel, GUEST_END_OF_DATA, deadline, error));
     file->at_end = true;

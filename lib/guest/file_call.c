@@ -24,14 +24,14 @@ int32_t file_call_start(struct file_call *call, thaw_sandbox *sandbox,
 {
     TRY(API_READ(&call->options, options, error));
     if (!call->path || !*call->path)
-        return fail(error, THAW_E_INVALID, "a path in the guest is needed");
+        return fail_invalid(error, "a path in the guest is needed");
     if (call->options.flags & ~(uint32_t)KNOWN_FLAGS)
-        return fail(error, THAW_E_INVALID, "unknown THAW_FILE_ flags: %#x", call->options.flags);
+        return fail_invalid(error, "unknown THAW_FILE_ flags: %#x", call->options.flags);
     if (call->options.mode & ~(uint32_t)ALLPERMS)
-        return fail(error, THAW_E_INVALID, "%#o is not a file mode", call->options.mode);
+        return fail_invalid(error, "%#o is not a file mode", call->options.mode);
     audit_call(sandbox, call->name, call->path, NULL);
     const struct command_defaults *defaults = sandbox_defaults(sandbox);
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, call->type);
     guest_put_text(&request, TAG_PATH, call->path);
     guest_put_text(&request, TAG_TARGET, call->target);
@@ -117,7 +117,7 @@ int32_t thaw_file_move(thaw_sandbox *sandbox, const char *from, const char *to,
                        const thaw_file_options *options, thaw_error *error)
 {
     if (!to || !*to)
-        return fail(error, THAW_E_INVALID, "a move needs a path to move to");
+        return fail_invalid(error, "a move needs a path to move to");
     AUTO_FILE_CALL struct file_call call = {
         .type = GUEST_MOVE, .name = "file_move", .path = from, .target = to};
     return file_call_complete(&call, sandbox, options, error);
@@ -130,7 +130,7 @@ int32_t thaw_file_remove(thaw_sandbox *sandbox, const char *path, const thaw_fil
     char trimmed[PATH_MAX] = "";
     const char *objection = path && *path ? tree_path_to_remove(path, trimmed) : NULL;
     if (objection)
-        return fail(error, THAW_E_INVALID, "cannot remove %.200s: %s", path, objection);
+        return fail_invalid(error, "cannot remove %.200s: %s", path, objection);
     AUTO_FILE_CALL struct file_call call = {
         .type = GUEST_REMOVE, .name = "file_remove", .path = path ? trimmed : NULL};
     return file_call_complete(&call, sandbox, options, error);

@@ -34,15 +34,15 @@ struct thaw_process {
     char reason[REASON_SIZE];
 };
 
-static int32_t build_request(struct guest_buffer *request, thaw_sandbox *sandbox,
+static int32_t build_request(struct buffer *request, thaw_sandbox *sandbox,
                              const thaw_exec_options *options, thaw_error *error)
 {
     if (!options->argv || !options->argv[0])
-        return fail(error, THAW_E_INVALID, "a command needs a program to run");
+        return fail_invalid(error, "a command needs a program to run");
     if (options->flags & ~(uint32_t)KNOWN_FLAGS)
-        return fail(error, THAW_E_INVALID, "unknown THAW_EXEC_ flags: %#x", options->flags);
+        return fail_invalid(error, "unknown THAW_EXEC_ flags: %#x", options->flags);
     if (options->rows > UINT16_MAX || options->columns > UINT16_MAX)
-        return fail(error, THAW_E_INVALID, "a terminal has at most 65535 rows and columns");
+        return fail_invalid(error, "a terminal has at most 65535 rows and columns");
     guest_begin(request, GUEST_EXEC);
     guest_put_number(request, TAG_FLAGS, options->flags);
     guest_put_number(request, TAG_TIMEOUT_MS, options->timeout_ms);
@@ -54,7 +54,7 @@ static int32_t build_request(struct guest_buffer *request, thaw_sandbox *sandbox
                                error);
 }
 
-static int32_t open_process(thaw_sandbox *sandbox, const struct guest_buffer *request,
+static int32_t open_process(thaw_sandbox *sandbox, const struct buffer *request,
                             const thaw_exec_options *options, thaw_process **opened,
                             thaw_error *error)
 {
@@ -79,7 +79,7 @@ int32_t thaw_process_start(thaw_sandbox *sandbox, const thaw_exec_options *optio
                            thaw_process **process, thaw_error *error)
 {
     thaw_exec_options own;
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     TRY(API_READ(&own, options, error));
     if (!own.max_output_bytes)
         own.max_output_bytes = sandbox_defaults(sandbox)->max_output_bytes;
@@ -104,7 +104,7 @@ int32_t thaw_process_attach(thaw_sandbox *sandbox, uint32_t pid, int64_t timeout
         .flags = THAW_EXEC_BACKGROUND | THAW_EXEC_STDIN,
         .max_output_bytes = sandbox_defaults(sandbox)->max_output_bytes,
     };
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_ATTACH);
     guest_put_number(&request, TAG_PID, pid);
     audit_call(sandbox, "attach", NULL, NULL);
@@ -164,7 +164,7 @@ static int32_t take_ending(thaw_process *process, const struct guest_frame *fram
         signal = SIGKILL;
     set_ending(process, (uint32_t)end, (int32_t)code, (int32_t)signal);
     int length = snprintf(process->reason, REASON_SIZE, "%s", guest_text(frame, TAG_MESSAGE) ?: "");
-    channel_make_one_line(process->reason);
+    text_make_one_line(process->reason);
     process->ending.length = (uint64_t)MIN(length, REASON_SIZE - 1);
     return THAW_OK;
 }
@@ -237,7 +237,7 @@ int32_t thaw_process_write(thaw_process *process, const void *data, uint64_t len
                            int64_t timeout_ms, uint64_t *written, thaw_error *error)
 {
     if (!process->input_open)
-        return fail(error, THAW_E_INVALID, "the command's stdin is not open");
+        return fail_invalid(error, "the command's stdin is not open");
     deadline_t deadline = write_deadline(process, timeout_ms);
     int32_t status = channel_write(&process->channel, data, length, deadline, written, error);
     return explain_write(process, status, error);
@@ -268,7 +268,7 @@ void thaw_process_close(thaw_process *process)
     if (!process)
         return;
     if (process->background && process->seen > 0) {
-        AUTO_BUFFER struct guest_buffer receipt = {0};
+        AUTO_BUFFER struct buffer receipt = {0};
         guest_begin(&receipt, GUEST_SEEN);
         guest_put_number(&receipt, TAG_LENGTH, process->seen);
         guest_flush(process->channel.fd, &receipt);

@@ -11,8 +11,8 @@ int32_t thaw_process_signal(thaw_sandbox *sandbox, uint32_t pid, int32_t signal,
                             thaw_error *error)
 {
     if (signal < 0 || signal >= NSIG)
-        return fail(error, THAW_E_INVALID, "there is no signal %d", signal);
-    AUTO_BUFFER struct guest_buffer request = {0};
+        return fail_invalid(error, "there is no signal %d", signal);
+    AUTO_BUFFER struct buffer request = {0};
     audit_call(sandbox, "signal", NULL, NULL);
     guest_begin(&request, GUEST_SIGNAL);
     guest_put_number(&request, TAG_PID, pid);
@@ -24,8 +24,8 @@ int32_t thaw_process_resize(thaw_sandbox *sandbox, uint32_t pid, uint32_t rows, 
                             int64_t timeout_ms, thaw_error *error)
 {
     if (rows > UINT16_MAX || columns > UINT16_MAX)
-        return fail(error, THAW_E_INVALID, "a terminal has at most 65535 rows and columns");
-    AUTO_BUFFER struct guest_buffer request = {0};
+        return fail_invalid(error, "a terminal has at most 65535 rows and columns");
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_RESIZE);
     guest_put_number(&request, TAG_PID, pid);
     guest_put_number(&request, TAG_ROWS, rows);
@@ -59,7 +59,7 @@ int32_t thaw_process_list(thaw_sandbox *sandbox, thaw_process_fn visit, void *co
                           int64_t timeout_ms, thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     AUTO_CHANNEL struct channel channel;
     guest_begin(&request, GUEST_LIST_COMMANDS);
     TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));

@@ -13,8 +13,8 @@ struct run {
     const uint8_t *input;
     uint64_t input_left;
     bool feeding;
-    struct guest_buffer out;
-    struct guest_buffer err;
+    struct buffer out;
+    struct buffer err;
 };
 
 /* A broken stream is left for the next read to explain. */
@@ -50,23 +50,25 @@ static int32_t gather(struct run *run, thaw_run_result *callers, thaw_error *err
     thaw_process_event event = {.size = sizeof event};
     while (event.type != THAW_PROCESS_ENDED && !run->out.failed && !run->err.failed) {
         TRY(next_event(run, &event, error));
-        guest_append(event.type == THAW_PROCESS_STDOUT ? &run->out : &run->err, event.data,
+        buffer_add(event.type == THAW_PROCESS_STDOUT ? &run->out : &run->err, event.data,
                      event.length);
     }
-    guest_append(&run->out, "", 1);
-    guest_append(&run->err, "", 1);
-    if (run->out.failed || run->err.failed)
-        return fail_no_memory(error);
     thaw_run_result result = {
         .end = event.end,
         .status = event.status,
         .signal = event.signal,
-        .out = (char *)run->out.data,
-        .out_length = guest_buffered(&run->out) - 1,
-        .err = (char *)run->err.data,
-        .err_length = guest_buffered(&run->err) - 1,
+        .out_length = run->out.length,
+        .err_length = run->err.length,
     };
-    return API_WRITE(callers, &result, error);
+    result.out = buffer_take_text(&run->out);
+    result.err = buffer_take_text(&run->err);
+    int32_t status =
+        result.out && result.err ? API_WRITE(callers, &result, error) : fail_no_memory(error);
+    if (status != THAW_OK) {
+        free(result.out);
+        free(result.err);
+    }
+    return status;
 }
 
 int32_t thaw_sandbox_run(thaw_sandbox *sandbox, const thaw_exec_options *options, const void *input,
@@ -88,9 +90,7 @@ int32_t thaw_sandbox_run(thaw_sandbox *sandbox, const thaw_exec_options *options
     TRY(thaw_process_start(sandbox, &own, &run.process, error));
     int32_t status = gather(&run, result, error);
     thaw_process_close(run.process);
-    if (status != THAW_OK) {
-        guest_buffer_free(&run.out);
-        guest_buffer_free(&run.err);
-    }
+    buffer_free(&run.out);
+    buffer_free(&run.err);
     return status;
 }

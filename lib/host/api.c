@@ -12,7 +12,7 @@ static int32_t read_size(const void *callers, uint32_t *size, thaw_error *error)
     if (callers)
         memcpy(size, callers, sizeof *size);
     if (*size < sizeof *size || *size > STRUCT_SIZE_MAX)
-        return fail(error, THAW_E_INVALID, "a struct's size field must be set to its sizeof");
+        return fail_invalid(error, "a struct's size field must be set to its sizeof");
     return THAW_OK;
 }
 

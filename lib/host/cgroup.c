@@ -58,7 +58,7 @@ static void collect_leftovers(const char *parent)
     path_t path;
     char **names = list_directory(AT_FDCWD, parent);
     for (size_t i = 0; names && names[i]; i++) {
-        if (strncmp(names[i], PREFIX, strlen(PREFIX)) != 0)
+        if (!starts_with(names[i], PREFIX))
             continue;
         char *end;
         long long made_at = strtoll(names[i] + strlen(PREFIX), &end, 0);

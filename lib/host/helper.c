@@ -4,10 +4,17 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "wire/monitor.h"
 #include "base/files.h"
 #include "base/spawn.h"
 #include "lib/host/close_on_fork.h"
 #include "lib/host/threads.h"
+
+#ifdef __SANITIZE_THREAD__
+#define HELPER_STDERR SPAWN_INHERIT /* the sanitizer's reports must be seen */
+#else
+#define HELPER_STDERR SPAWN_DEV_NULL
+#endif
 
 static void remove_cgroup(struct helper *helper)
 {
@@ -27,13 +34,15 @@ static int32_t start(struct helper *helper, const char *support, const char *nam
     AUTO_CLOSE int theirs = pair[1];
     close_on_fork(ours);
     close_on_fork(theirs);
-    struct helper_program program = {
+    struct spawn program = {
         .path = path_format(path, "%s/%s", support, name),
-        .name = name,
-        .control = theirs,
+        .argv = (const char *const[]){name, NULL},
+        .fds = {SPAWN_DEV_NULL, SPAWN_DEV_NULL, HELPER_STDERR, [HELPER_CONTROL_FD] = theirs},
+        .fd_count = HELPER_CONTROL_FD + 1,
+        .has_own_session = true,
         .cgroup = helper->cgroup,
     };
-    TRY(helper_exec(&program, &helper->pid, &helper->pidfd, error));
+    TRY(spawn(&program, &helper->pid, &helper->pidfd, error));
     close_on_fork(helper->pidfd);
     helper->control = take_fd(&ours);
     return THAW_OK;

@@ -1,17 +1,36 @@
 #include "lib/host/lock.h"
 
+#include <sys/file.h>
+#include <poll.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "lib/host/close_on_fork.h"
 #include "base/files.h"
 #include "base/string_list.h"
 
 #define LOCKS_LINE_MAX 256
-#define NUMBER_SIZE sizeof "18446744073709551615"
-#define DECIMAL 10
+#define LOCK_RETRY_MS_MAX 16
 #define ELLIPSIS "..."
+
+bool lock_file(int fd, deadline_t deadline)
+{
+    close_on_fork(fd);
+    /* A blocking flock has no timeout, short of a signal. */
+    for (int wait_ms = 1; flock(fd, LOCK_EX | LOCK_NB) != 0;) {
+        if (errno != EWOULDBLOCK)
+            return false;
+        if (deadline_left_ms(deadline) == 0) {
+            errno = ETIMEDOUT;
+            return false;
+        }
+        poll(NULL, 0, wait_ms);
+        wait_ms = MIN(2 * wait_ms, LOCK_RETRY_MS_MAX);
+    }
+    return true;
+}
 
 static bool has_open(pid_t pid, int fd)
 {

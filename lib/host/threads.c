@@ -45,6 +45,5 @@ int32_t check_not_forked(pid_t owner, thaw_error *error)
 {
     if (owner == getpid())
         return THAW_OK;
-    return fail(error, THAW_E_INVALID,
-                "this handle belongs to the process that this one forked from");
+    return fail_invalid(error, "this handle belongs to the process that this one forked from");
 }

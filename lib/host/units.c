@@ -114,13 +114,13 @@ static int32_t refuse(const char *text, const char *problem, thaw_error *error)
     /* A comma is a decimal point to some and a thousands separator to others. */
     const char *hint = strchr(text, ',') ? " (use '.' for decimals, and no separators)" : "";
     int length = (int)MIN(strcspn(text, "\r\n"), 64);
-    return fail(error, THAW_E_INVALID, "'%.*s' %s%s", length, text, problem, hint);
+    return fail_invalid(error, "'%.*s' %s%s", length, text, problem, hint);
 }
 
 int32_t thaw_parse_size(const char *text, uint64_t *bytes, thaw_error *error)
 {
     if (!text || !bytes)
-        return fail(error, THAW_E_INVALID, "thaw_parse_size needs a text and a result");
+        return fail_invalid(error, "thaw_parse_size needs a text and a result");
     const char *rest = text;
     struct term term;
     if (!read_term(&rest, size_units, &term) || *rest)
@@ -136,7 +136,7 @@ int32_t thaw_parse_size(const char *text, uint64_t *bytes, thaw_error *error)
 int32_t thaw_parse_duration(const char *text, uint64_t *milliseconds, thaw_error *error)
 {
     if (!text || !milliseconds)
-        return fail(error, THAW_E_INVALID, "thaw_parse_duration needs a text and a result");
+        return fail_invalid(error, "thaw_parse_duration needs a text and a result");
     const char *rest = text;
     uint64_t previous_factor = 0;
     wide total = 0;

@@ -35,18 +35,18 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
         &defaults, &(thaw_sandbox_options){.size = sizeof defaults, .env = options->env}, error));
     TRY(sandbox_read_options(machine, options->setup_sandbox, error));
     if (is_empty(options->setup) || is_empty(options->start) || is_empty(options->ready))
-        return fail(error, THAW_E_INVALID, "a command may not be empty");
+        return fail_invalid(error, "a command may not be empty");
     if (!options->start && (options->ready || options->ready_port || options->ready_timeout_ms))
-        return fail(error, THAW_E_INVALID, "there is no start command to be ready");
+        return fail_invalid(error, "there is no start command to be ready");
     if (options->ready_port > UINT16_MAX)
-        return fail(error, THAW_E_INVALID, "%u is not a port", options->ready_port);
+        return fail_invalid(error, "%u is not a port", options->ready_port);
     if (options->max_bytes > HIGHEST_MAX_BYTES)
-        return fail(error, THAW_E_INVALID, "the size limit may be %llu GiB at most",
+        return fail_invalid(error, "the size limit may be %llu GiB at most",
                     HIGHEST_MAX_BYTES / GIB);
     if (options->workdir && options->workdir[0] != '/')
-        return fail(error, THAW_E_INVALID, "the working directory must start with '/'");
+        return fail_invalid(error, "the working directory must start with '/'");
     if (machine->from || (machine->flags & THAW_SANDBOX_OWN_AGENT))
-        return fail(error, THAW_E_INVALID, "the setup's sandbox is always the image's, as it is");
+        return fail_invalid(error, "the setup's sandbox is always the image's, as it is");
     return THAW_OK;
 }
 
@@ -67,7 +67,7 @@ static int32_t load_stored(struct addition *addition, const char *name, thaw_err
     struct image_import *import = &addition->import;
     TRY(store_load(import->store, name, import->deadline, &addition->image, error));
     if (addition->image->manifest.machine)
-        return fail(error, THAW_E_INVALID, "it is a snapshot or a sandbox, and not an image");
+        return fail_invalid(error, "it is a snapshot or a sandbox, and not an image");
     return strings_add_all(&import->metadata, snapshot_metadata(addition->image))
                ? THAW_OK
                : fail_no_memory(error);
@@ -130,7 +130,7 @@ static int32_t set_up(struct addition *addition, struct shelf *shelf, thaw_error
     AUTO_RELEASE struct snapshot *booted = NULL;
     TRY(snapshot_copy(addition->image, CONST_STRINGS(addition->import.metadata), shelf, &booted,
                       error));
-    metadata_drop(booted->manifest.metadata, KEY_START_PREFIX);
+    strings_drop(booted->manifest.metadata, KEY_START_PREFIX);
 
     store_progress(store, "booting for the setup");
     deadline_t deadline = deadline_from_option(options->timeout_ms, START_TIMEOUT_MS);

@@ -48,7 +48,7 @@ bool image_directory_is_layout(int directory)
 static int32_t classify_directory(int directory, uint32_t *kind, thaw_error *error)
 {
     if (has_entry(directory, "manifest.json") && has_entry(directory, "version"))
-        return fail(error, THAW_E_INVALID, "it is in skopeo's own format, so put dir: before it");
+        return fail_invalid(error, "it is in skopeo's own format, so put dir: before it");
     *kind = image_directory_is_layout(directory) ? IMAGE_FROM_LAYOUT : IMAGE_FROM_TREE;
     return THAW_OK;
 }
@@ -62,7 +62,7 @@ static int32_t open_source(const struct image_source *source, int *fd, uint32_t 
     if (*fd < 0 || fstat(*fd, &status) != 0)
         return fail_errno(error, "cannot open it");
     if (isatty(*fd))
-        return fail(error, THAW_E_INVALID, "it is a terminal, and not an archive");
+        return fail_invalid(error, "it is a terminal, and not an archive");
     *kind = IMAGE_FROM_ARCHIVE;
     return S_ISDIR(status.st_mode) ? classify_directory(*fd, kind, error) : THAW_OK;
 }
@@ -100,7 +100,7 @@ static int32_t keep_setting(char ***metadata, const struct image_report *report,
         return fail(error, THAW_E_LIMIT, "it sets more than %d variables",
                     METADATA_ENTRIES_MAX / 2);
     if (report->type == IMAGE_ENV)
-        is_kept = metadata_select(&variable, (const char *const[]){report->text, NULL}, "",
+        is_kept = strings_select(&variable, (const char *const[]){report->text, NULL}, "",
                                   KEY_ENV_PREFIX) &&
                   strings_merge(metadata, CONST_STRINGS(variable));
     else
@@ -108,14 +108,6 @@ static int32_t keep_setting(char ***metadata, const struct image_report *report,
                               report->text);
     strings_free(variable);
     return is_kept ? THAW_OK : fail_no_memory(error);
-}
-
-static const char *one_printable_line(char *text)
-{
-    text_make_printable(text);
-    for (char *at = text; (at = strchr(at, '\n'));)
-        *at = '?';
-    return text;
 }
 
 static int32_t explain_end(struct conversion *conversion, thaw_error *error)
@@ -155,9 +147,9 @@ static int32_t serve(struct conversion *conversion, thaw_error *error)
         if (report->type == IMAGE_ENDED && report->code == THAW_OK)
             return THAW_OK;
         if (report->type == IMAGE_ENDED)
-            return fail(error, report->code, "%s", one_printable_line(report->text));
+            return fail(error, report->code, "%s", text_make_one_line(report->text));
         if (report->type == IMAGE_PROGRESS)
-            store_progress(conversion->import->store, "%s", one_printable_line(report->text));
+            store_progress(conversion->import->store, "%s", text_make_one_line(report->text));
         else if (report->type == IMAGE_OPEN)
             TRY(lend_file(conversion, report->text, error));
         else

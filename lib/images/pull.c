@@ -2,13 +2,12 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/spawn.h"
 #include "base/io.h"
 #include "base/string_list.h"
 #include "lib/images/source.h"
@@ -18,29 +17,24 @@
 #define COMPLAINT_SIZE 1024
 #define MESSAGE_FIELD "msg=\""
 
-static int spawn_skopeo(pid_t *pid, const char *reference, const char *layout, int log)
+static int32_t start_skopeo(const char *reference, const char *layout, int log, pid_t *pid,
+                            int *pidfd, thaw_error *error)
 {
     path_t destination;
-    const char *arguments[] = {"skopeo",
-                               "copy",
-                               "--quiet",
-                               "--remove-signatures",
-                               "--dest-oci-accept-uncompressed-layers",
-                               reference,
-                               path_format(destination, "oci:%s:pulled", layout),
-                               NULL};
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    int failure = posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
-    if (!failure)
-        failure = posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
-    if (!failure)
-        failure =
-            posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    if (!failure)
-        failure = posix_spawnp(pid, arguments[0], &actions, NULL, (char **)arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    return failure;
+    AUTO_FREE char *path = find_program("skopeo");
+    if (!path)
+        return fail(error, THAW_E_UNSUPPORTED,
+                    "pulling needs skopeo; install it, or give a file from 'docker save'");
+    const char *argv[] = {"skopeo",
+                          "copy",
+                          "--quiet",
+                          "--remove-signatures",
+                          "--dest-oci-accept-uncompressed-layers",
+                          reference,
+                          path_format(destination, "oci:%s:pulled", layout),
+                          NULL};
+    struct spawn skopeo = {.path = path, .argv = argv, .environment = environ, .fds = {SPAWN_DEV_NULL, log, log}, .fd_count = STDERR_FILENO + 1};
+    return spawn(&skopeo, pid, pidfd, error);
 }
 
 static uint64_t tree_size(const char *path)
@@ -59,12 +53,9 @@ static uint64_t tree_size(const char *path)
     return size;
 }
 
-static int32_t watch(const struct image_import *import, pid_t pid, const char *layout,
+static int32_t watch(const struct image_import *import, int pidfd, const char *layout,
                      thaw_error *error)
 {
-    AUTO_CLOSE int pidfd = (int)syscall(SYS_pidfd_open, pid, 0);
-    if (pidfd < 0)
-        return fail_errno(error, "cannot watch skopeo");
     for (uint64_t checks = 1; !io_wait(pidfd, POLLIN, deadline_after_ms(CHECK_INTERVAL_MS));
          checks++) {
         uint64_t size = tree_size(layout);
@@ -100,18 +91,14 @@ static int32_t download(const struct image_import *import, const char *reference
                         const char *layout, thaw_error *error)
 {
     pid_t pid = -1;
+    AUTO_CLOSE int pidfd = -1;
     AUTO_CLOSE int log = memfd_create("skopeo", MFD_CLOEXEC);
     if (log < 0)
         return fail_errno(error, "cannot start skopeo");
-    errno = spawn_skopeo(&pid, reference, layout, log);
-    if (errno == ENOENT)
-        return fail(error, THAW_E_UNSUPPORTED,
-                    "pulling needs skopeo; install it, or give a file from 'docker save'");
-    if (errno != 0)
-        return fail_errno(error, "cannot start skopeo");
+    TRY(start_skopeo(reference, layout, log, &pid, &pidfd, error));
 
     store_progress(import->store, "pulling %s", reference);
-    int32_t status = watch(import, pid, layout, error);
+    int32_t status = watch(import, pidfd, layout, error);
     if (status != THAW_OK)
         kill(pid, SIGKILL);
     /* Where the caller reaps all its children, the layout alone tells how it went. */

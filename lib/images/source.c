@@ -137,7 +137,7 @@ int32_t image_source_parse(const thaw_store *store, const char *text, struct ima
                            thaw_error *error)
 {
     if (!text || !*text)
-        return fail(error, THAW_E_INVALID, "the source may not be empty");
+        return fail_invalid(error, "the source may not be empty");
     const char *name = after_prefix(text, (const char *const[]){STORED_PREFIX, NULL});
     const char *path = after_prefix(text, local_prefixes);
     source->tag = "";
@@ -148,14 +148,12 @@ int32_t image_source_parse(const thaw_store *store, const char *text, struct ima
     if (after_prefix(text, skopeo_prefixes))
         return settle_on_skopeo(source, "", text);
     if (is_stored(store, text) && may_exist(text))
-        return fail(error, THAW_E_INVALID,
-                    "that is both a path and a stored name; write ./%s or " STORED_PREFIX "%s",
+        return fail_invalid(error, "that is both a path and a stored name; write ./%s or " STORED_PREFIX "%s",
                     text, text);
     if (is_stored(store, text))
         return settle(source, SOURCE_STORED, "", text);
     if (after_prefix(text, (const char *const[]){"http://", "https://", NULL}))
-        return fail(error, THAW_E_INVALID,
-                    "it is a URL; write a registry's image as HOST/NAME:TAG, or download the "
+        return fail_invalid(error, "it is a URL; write a registry's image as HOST/NAME:TAG, or download the "
                     "archive first");
     bool may_pull = !path && is_reference(text);
     if (find_path(path ? path : text, source) &&

@@ -31,7 +31,7 @@ static int32_t open_input(const char *path, const char *what, int access, int *f
     if (opened < 0 || fstat(opened, &status) != 0)
         return fail_errno(error, "cannot open the %s %s", what, path);
     if (!S_ISREG(status.st_mode) && !S_ISBLK(status.st_mode))
-        return fail(error, THAW_E_INVALID, "the %s %s is not a file", what, path);
+        return fail_invalid(error, "the %s %s is not a file", what, path);
     *fd = take_fd(&opened);
     return THAW_OK;
 }
@@ -62,7 +62,7 @@ static int32_t add_disk(struct manifest *manifest, const thaw_disk *given, thaw_
     int fd = -1;
     TRY(API_READ(&disk, given, error));
     if (!disk.path || disk.mode > THAW_DISK_WRITE_THROUGH)
-        return fail(error, THAW_E_INVALID, "a disk needs a path and a known mode");
+        return fail_invalid(error, "a disk needs a path and a known mode");
     if (manifest->volume_count == VOLUMES_MAX)
         return fail(error, THAW_E_LIMIT, "a sandbox has %d disks at most, its root included",
                     DISKS_MAX);
@@ -94,7 +94,7 @@ static int32_t describe_machine(struct manifest *manifest, const struct snapshot
     const char *const *stored = source ? snapshot_metadata(source) : NULL;
     bool is_whole =
         defaults_load(&defaults, stored, &(thaw_sandbox_options){0}) &&
-        metadata_select(&manifest->metadata, stored, KEY_START_PREFIX, KEY_START_PREFIX) &&
+        strings_select(&manifest->metadata, stored, KEY_START_PREFIX, KEY_START_PREFIX) &&
         defaults_save(&defaults, &manifest->metadata) &&
         strings_set(&manifest->metadata, KEY_OWN_AGENT, has_own_agent ? "1" : NULL);
     defaults_free(&defaults);
@@ -166,8 +166,7 @@ int32_t sandbox_reboot(thaw_store *store, const char *name, const struct snapsho
     if (strings_get(snapshot_metadata(stored), KEY_OWN_AGENT))
         own.flags |= THAW_SANDBOX_OWN_AGENT;
     if ((own.flags & THAW_SANDBOX_OWN_AGENT) && !own.kernel)
-        return fail(error, THAW_E_INVALID,
-                    "'%s' runs an agent of its own, so give its kernel again to boot it", name);
+        return fail_invalid(error, "'%s' runs an agent of its own, so give its kernel again to boot it", name);
     TRY(sandbox_choose_shape(&own, stored, &shape, error));
     return boot(store, stored, &shape, &own, limits, deadline, sandbox, error);
 }

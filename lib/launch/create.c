@@ -26,13 +26,12 @@ int32_t sandbox_choose_shape(const thaw_sandbox_options *options, const struct s
     shape->disk_bytes = options->disk_bytes ? options->disk_bytes : usual.disk_bytes;
 
     if (shape->disk_bytes < root_size)
-        return fail(error, THAW_E_INVALID, "the disk is too small: its contents need %llu MiB",
+        return fail_invalid(error, "the disk is too small: its contents need %llu MiB",
                     round_up(root_size, MIB) / MIB);
     bool is_usual = shape->cpus == usual.cpus && shape->memory_bytes == usual.memory_bytes &&
                     shape->disk_bytes == usual.disk_bytes;
     if (manifest && manifest->machine && !is_usual && !(options->flags & THAW_SANDBOX_COLD))
-        return fail(error, THAW_E_INVALID,
-                    "'%s' has %u vCPU%s, %llu MiB of memory and %llu MiB of disk; only a cold boot "
+        return fail_invalid(error, "'%s' has %u vCPU%s, %llu MiB of memory and %llu MiB of disk; only a cold boot "
                     "can change that",
                     options->from, usual.cpus, usual.cpus == 1 ? "" : "s", usual.memory_bytes / MIB,
                     usual.disk_bytes / MIB);
@@ -130,7 +129,7 @@ static int32_t resume_saved(thaw_store *store, const char *name, struct snapshot
     bool is_cold = options->flags & THAW_SANDBOX_COLD;
     TRY(is_cold ? sandbox_reboot(store, name, state, options, &limits, deadline, started, error)
                 : restore_named(store, name, state, &limits, deadline, started, error));
-    if (!metadata_select(&(*started)->labels, snapshot_metadata(state), KEY_LABEL_PREFIX, ""))
+    if (!strings_select(&(*started)->labels, snapshot_metadata(state), KEY_LABEL_PREFIX, ""))
         return fail_no_memory(error);
     bool is_new_life = is_cold || strings_get(settings, SETTING_IS_COPY);
     return sandbox_hand_over(*started, options, settings,
@@ -144,7 +143,7 @@ int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbo
     TRY(sandbox_read_options(&own, options, error));
     bool is_cold = own.flags & THAW_SANDBOX_COLD;
     if (own.from || (!is_cold && (own.flags || own.cpus || own.memory_bytes || own.disk_bytes)))
-        return fail(error, THAW_E_INVALID, "a sandbox keeps the machine that it was created with");
+        return fail_invalid(error, "a sandbox keeps the machine that it was created with");
     deadline_t deadline = deadline_from_option(own.timeout_ms, START_TIMEOUT_MS);
 
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
@@ -154,7 +153,7 @@ int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbo
 
     thaw_sandbox *started = NULL;
     char **settings = NULL;
-    int32_t status = metadata_select(&settings, snapshot_metadata(state), KEY_SETTING_PREFIX, "")
+    int32_t status = strings_select(&settings, snapshot_metadata(state), KEY_SETTING_PREFIX, "")
                          ? resume_saved(store, name, state, &own, CONST_STRINGS(settings), deadline,
                                         &started, error)
                          : fail_no_memory(error);

@@ -20,8 +20,6 @@
 #define IDLE_RATIO 10
 #define LINE_SIZE 400
 #define TABLE_SIZE (64 * KIB)
-#define DECIMAL 10
-#define HEXADECIMAL 16
 
 /* A command whose output becomes progress, a line at a time. */
 struct followed {
@@ -81,7 +79,7 @@ static int32_t follow(struct followed *command, deadline_t until, thaw_error *er
     }
     if (!command->has_ended || command->status == 0)
         return THAW_OK;
-    return fail(error, THAW_E_INVALID, "the %s command failed with status %d%s%s", command->role,
+    return fail_invalid(error, "the %s command failed with status %d%s%s", command->role,
                 command->status, *command->last_line ? ": " : "", command->last_line);
 }
 
@@ -139,7 +137,7 @@ static bool load_words(char ***words, const char *prefix, const char *const *met
 
 static bool save_number(char ***metadata, const char *key, uint64_t number)
 {
-    char text[sizeof "18446744073709551615"];
+    char text[NUMBER_SIZE];
     snprintf(text, sizeof text, "%" PRIu64, number);
     return number == 0 || strings_set(metadata, key, text);
 }
@@ -154,7 +152,7 @@ bool image_save_start(char ***metadata, const thaw_image_options *options)
 {
     if (!options->start)
         return true;
-    metadata_drop(*metadata, KEY_START_PREFIX);
+    strings_drop(*metadata, KEY_START_PREFIX);
     return save_words(metadata, KEY_COMMAND, options->start) &&
            save_words(metadata, KEY_READY, options->ready) &&
            save_number(metadata, KEY_PORT, options->ready_port) &&
@@ -207,7 +205,7 @@ static bool lists_listener(const char *table, uint64_t port)
         char *rest;
         uint64_t found = strtoull(at + 1, &rest, HEXADECIMAL);
         rest += strspn(rest, " 0");
-        if (strncmp(rest, ":0000 0A", strlen(":0000 0A")) == 0 && (port == 0 || found == port))
+        if (starts_with(rest, ":0000 0A") && (port == 0 || found == port))
             return true;
     }
     return false;
@@ -254,7 +252,7 @@ static int32_t passes_check(struct startup *startup, bool *answer, thaw_error *e
     thaw_free(result.err);
     *answer = result.status == 0;
     if (result.end == THAW_END_NOT_FOUND || result.end == THAW_END_CANNOT_RUN)
-        return fail(error, THAW_E_INVALID, "the ready command cannot be run");
+        return fail_invalid(error, "the ready command cannot be run");
     return THAW_OK;
 }
 

@@ -13,7 +13,6 @@
 #define DISK_MIN MIB
 #define CPU_PERCENT_MAX (100 * CPUS_MAX)
 #define OWN_KERNEL_ARGS_ROOM 256
-#define DECIMAL 10
 
 static const struct {
     const char *key;
@@ -31,23 +30,21 @@ static const struct {
 static int32_t check_machine(thaw_sandbox_options *options, thaw_error *error)
 {
     if (options->cpus > CPUS_MAX)
-        return fail(error, THAW_E_INVALID, "a sandbox has 1 to %d vCPUs, and not %u", CPUS_MAX,
+        return fail_invalid(error, "a sandbox has 1 to %d vCPUs, and not %u", CPUS_MAX,
                     options->cpus);
     if (options->memory_bytes &&
         (options->memory_bytes < MEMORY_MIN || options->memory_bytes > MEMORY_MAX))
-        return fail(error, THAW_E_INVALID,
-                    "memory must be from 64 MiB to 64 GiB, and not %" PRIu64 " bytes",
+        return fail_invalid(error, "memory must be from 64 MiB to 64 GiB, and not %" PRIu64 " bytes",
                     options->memory_bytes);
     if (options->disk_bytes && (options->disk_bytes < DISK_MIN || options->disk_bytes > DISK_MAX))
-        return fail(error, THAW_E_INVALID,
-                    "the disk must be from 1 MiB to 1 TiB, and not %" PRIu64 " bytes",
+        return fail_invalid(error, "the disk must be from 1 MiB to 1 TiB, and not %" PRIu64 " bytes",
                     options->disk_bytes);
     if (options->kernel_args &&
         strlen(options->kernel_args) >= KERNEL_ARGS_MAX - OWN_KERNEL_ARGS_ROOM)
-        return fail(error, THAW_E_INVALID, "the kernel's arguments must be under %d bytes",
+        return fail_invalid(error, "the kernel's arguments must be under %d bytes",
                     KERNEL_ARGS_MAX - OWN_KERNEL_ARGS_ROOM);
     if ((options->flags & THAW_SANDBOX_OWN_AGENT) && !options->kernel)
-        return fail(error, THAW_E_INVALID, "a guest with its own agent needs its own kernel");
+        return fail_invalid(error, "a guest with its own agent needs its own kernel");
     options->memory_bytes = round_up(options->memory_bytes, MEMORY_UNIT);
     options->disk_bytes = round_up(options->disk_bytes, MIB);
     if (options->kernel || options->initrd || options->kernel_args ||
@@ -67,10 +64,10 @@ int32_t sandbox_read_options(thaw_sandbox_options *own, const thaw_sandbox_optio
     TRY(check_machine(own, error));
     for (size_t i = 0; own->env && own->env[i]; i++) {
         if (own->env[i][0] == '=' || !strchr(own->env[i], '='))
-            return fail(error, THAW_E_INVALID, "'%s' is not NAME=value", own->env[i]);
+            return fail_invalid(error, "'%s' is not NAME=value", own->env[i]);
     }
     if (own->cpu_percent > CPU_PERCENT_MAX)
-        return fail(error, THAW_E_INVALID, "a CPU limit is from 1 to %d percent", CPU_PERCENT_MAX);
+        return fail_invalid(error, "a CPU limit is from 1 to %d percent", CPU_PERCENT_MAX);
     if (own->cpu_percent > 0)
         TRY(cgroup_check(error));
     if (own->network)
@@ -101,7 +98,7 @@ bool limits_save(const struct limits *limits, char ***settings)
 {
     for (size_t i = 0; i < COUNT_OF(limit_fields); i++) {
         uint64_t limit = *(const uint64_t *)((const char *)limits + limit_fields[i].offset);
-        char text[sizeof "18446744073709551615"];
+        char text[NUMBER_SIZE];
         snprintf(text, sizeof text, "%" PRIu64, limit);
         if (limit > 0 && !strings_set(settings, limit_fields[i].key, text))
             return false;
@@ -122,7 +119,7 @@ static bool choose(char **chosen, const char *given, const char *stored)
 bool defaults_load(struct command_defaults *defaults, const char *const *metadata,
                    const thaw_sandbox_options *options)
 {
-    return metadata_select(&defaults->env, metadata, KEY_ENV_PREFIX, "") &&
+    return strings_select(&defaults->env, metadata, KEY_ENV_PREFIX, "") &&
            strings_merge(&defaults->env, options->env) &&
            choose(&defaults->workdir, options->workdir, strings_get(metadata, KEY_WORKDIR)) &&
            choose(&defaults->user, options->user, strings_get(metadata, KEY_USER));
@@ -130,8 +127,8 @@ bool defaults_load(struct command_defaults *defaults, const char *const *metadat
 
 bool defaults_save(const struct command_defaults *defaults, char ***metadata)
 {
-    metadata_drop(*metadata, KEY_ENV_PREFIX);
-    return metadata_select(metadata, CONST_STRINGS(defaults->env), "", KEY_ENV_PREFIX) &&
+    strings_drop(*metadata, KEY_ENV_PREFIX);
+    return strings_select(metadata, CONST_STRINGS(defaults->env), "", KEY_ENV_PREFIX) &&
            strings_set(metadata, KEY_WORKDIR, defaults->workdir) &&
            strings_set(metadata, KEY_USER, defaults->user);
 }

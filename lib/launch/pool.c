@@ -160,11 +160,11 @@ int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options,
     thaw_sandbox_options own;
     TRY(sandbox_read_options(&own, options, error));
     if (count == 0 || count > POOL_SIZE_MAX)
-        return fail(error, THAW_E_INVALID, "a pool holds 1 to %d sandboxes", POOL_SIZE_MAX);
+        return fail_invalid(error, "a pool holds 1 to %d sandboxes", POOL_SIZE_MAX);
     if (own.flags)
-        return fail(error, THAW_E_INVALID, "a pool restores, so it needs an image or a snapshot");
+        return fail_invalid(error, "a pool restores, so it needs an image or a snapshot");
     if (own.network || own.audit)
-        return fail(error, THAW_E_INVALID, "give the network and the log when a sandbox is taken");
+        return fail_invalid(error, "give the network and the log when a sandbox is taken");
 
     thaw_pool *made = calloc(1, sizeof *made + count * sizeof made->ready[0]);
     if (!made)
@@ -256,8 +256,8 @@ int32_t thaw_pool_wait(thaw_pool *pool, int64_t timeout_ms, thaw_error *error)
     while (status == THAW_OK && pool->ready_count < pool->size) {
         if (pthread_cond_timedwait(&pool->changed, &pool->lock, &until) == ETIMEDOUT)
             status = fail(error, THAW_E_TIMEOUT, "the pool did not fill in time");
-        else if (pool->failure.code != THAW_OK)
-            status = fail(error, pool->failure.code, "%s", pool->failure.message);
+        else if ((status = pool->failure.code) != THAW_OK && error)
+            *error = pool->failure;
     }
     pthread_mutex_unlock(&pool->lock);
     return status;

@@ -2,6 +2,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "base/string_list.h"
+#include "lib/host/lock.h"
 #include "lib/launch/boot.h"
 
 /* Keeps two reboots of one snapshot from removing each other's new layers. */
@@ -24,7 +26,7 @@ static int32_t replace_state(thaw_sandbox *booted, const struct entry *entry,
 {
     AUTO_RELEASE struct snapshot *made = NULL;
     struct host_shelf layers = directory_shelf(entry->directory);
-    if (!metadata_select(&booted->labels, snapshot_metadata(stored), KEY_LABEL_PREFIX, ""))
+    if (!strings_select(&booted->labels, snapshot_metadata(stored), KEY_LABEL_PREFIX, ""))
         return fail_no_memory(error);
     TRY(sandbox_hand_over(booted, options, NULL, AGENT_WAKE_CLONE, deadline, error));
     TRY(sandbox_capture(booted, CAPTURE_SNAPSHOT, &layers.shelf, deadline, &made, error));
@@ -61,9 +63,9 @@ int32_t thaw_store_reboot(thaw_store *store, const char *name, const thaw_sandbo
     TRY(sandbox_read_options(&own, options, error));
     TRY(thaw_store_stat(store, name, &entry, error));
     if (own.from)
-        return fail(error, THAW_E_INVALID, "'%s' can be rebooted only from its own disks", name);
+        return fail_invalid(error, "'%s' can be rebooted only from its own disks", name);
     if (entry.kind == THAW_KIND_IMAGE)
-        return fail(error, THAW_E_INVALID, "'%s' is an image, and has no memory to replace", name);
+        return fail_invalid(error, "'%s' is an image, and has no memory to replace", name);
     own.flags |= THAW_SANDBOX_COLD;
     deadline_t deadline = deadline_from_option(own.timeout_ms, START_TIMEOUT_MS);
     return entry.kind == THAW_KIND_SANDBOX ? reboot_sandbox(store, name, &own, deadline, error)

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "lib/host/lock.h"
 #include "base/string_list.h"
 #include "lib/guest/agent.h"
 #include "lib/launch/prefetch_profile.h"

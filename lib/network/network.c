@@ -252,7 +252,7 @@ static int32_t tell_guest(struct network *network, bool abort_connections, struc
         return THAW_OK;
     if (!strings_set(&network->state, KEY_CARD, card))
         return fail_no_memory(error);
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
     guest_put_number(&request, TAG_ABORT, abort_connections);
     guest_put_text(&request, TAG_CERTIFICATE, network->certificate);
@@ -281,7 +281,7 @@ static int32_t go_offline(struct network *network, const char *const *state,
     LOCK(network);
     network->is_offline = true;
     bool is_whole = copy_state(&network->state, state) &&
-                    metadata_select(&network->kept, settings, KEY_PREFIX, KEY_PREFIX);
+                    strings_select(&network->kept, settings, KEY_PREFIX, KEY_PREFIX);
     return is_whole ? THAW_OK : fail_no_memory(error);
 }
 
@@ -407,7 +407,7 @@ int32_t thaw_network_set(thaw_sandbox *sandbox, const thaw_network_options *opti
     AUTO_CHANNEL struct channel channel = {0};
     TRY(plan_from_options(&plan, options, error));
     if (plan.is_optional)
-        return fail(error, THAW_E_INVALID, "THAW_NETWORK_OPTIONAL is only for opening a sandbox");
+        return fail_invalid(error, "THAW_NETWORK_OPTIONAL is only for opening a sandbox");
     audit_call(sandbox, "network_set", NULL, NULL);
     /* So that a snapshot sees the guest and its state on the same side of the change. */
     TRY(sandbox_begin(sandbox, deadline, error));

@@ -13,7 +13,6 @@
 
 #define KNOWN_FLAGS (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD | THAW_NETWORK_OPTIONAL)
 #define SETTING_PREFIX "network.rule."
-#define NUMBER_SIZE sizeof "18446744073709551615"
 /* Leaves the gateway's message room for its header. */
 #define PLAN_BYTES_MAX (GATEWAY_MESSAGE_MAX - KIB)
 
@@ -77,21 +76,20 @@ static int32_t check_tap(const struct plan *plan, thaw_error *error)
     const char *router = plan_get(plan, "router"), *dns = plan_get(plan, "dns");
     uint32_t address = 0, mask = 0, other, other_mask;
     if (name && plan_get(plan, "tap_fd"))
-        return fail(error, THAW_E_INVALID, "give a TAP device by name or by descriptor, not both");
+        return fail_invalid(error, "give a TAP device by name or by descriptor, not both");
     if (name && (!name[0] || strlen(name) >= IF_NAMESIZE))
-        return fail(error, THAW_E_INVALID, "a TAP device's name has 1 to %d characters",
+        return fail_invalid(error, "a TAP device's name has 1 to %d characters",
                     IF_NAMESIZE - 1);
     if (own && (!strchr(own, '/') || !parse_ipv4(own, &address, &mask)))
-        return fail(error, THAW_E_INVALID, "the guest's address '%s' is not like 192.0.2.2/24",
+        return fail_invalid(error, "the guest's address '%s' is not like 192.0.2.2/24",
                     own);
     if (router && (!own || strchr(router, '/') || !parse_ipv4(router, &other, &other_mask) ||
                    (other ^ address) & mask))
-        return fail(error, THAW_E_INVALID,
-                    "the router '%s' is not an address in the network of the guest's address",
+        return fail_invalid(error, "the router '%s' is not an address in the network of the guest's address",
                     router);
     struct in6_addr server;
     if (dns && !net_address_parse(dns, &server))
-        return fail(error, THAW_E_INVALID, "the name server '%s' is not an address", dns);
+        return fail_invalid(error, "the name server '%s' is not an address", dns);
     return THAW_OK;
 }
 
@@ -113,15 +111,13 @@ static int32_t check(struct plan *plan, thaw_error *error)
     if (plan_get(plan, "tap") || plan_get(plan, "tap_fd")) {
         plan->backend = BACKEND_TAP;
         if (speaks_of_gateway)
-            return fail(error, THAW_E_INVALID,
-                        "rules, secrets and published ports are the gateway's, and cannot be "
+            return fail_invalid(error, "rules, secrets and published ports are the gateway's, and cannot be "
                         "enforced on a TAP device");
         return check_tap(plan, error);
     }
     plan->backend = needs_gateway ? BACKEND_GATEWAY : BACKEND_NONE;
     if (plan_get(plan, "address") || plan_get(plan, "router") || plan_get(plan, "dns"))
-        return fail(error, THAW_E_INVALID,
-                    "an address, a router or a name server needs a TAP device");
+        return fail_invalid(error, "an address, a router or a name server needs a TAP device");
     return THAW_OK;
 }
 
@@ -130,7 +126,7 @@ static int32_t add_secret(struct plan *plan, const thaw_secret *given, thaw_erro
     thaw_secret secret;
     TRY(API_READ(&secret, given, error));
     if (secret.flags & ~THAW_SECRET_WHOLE_HEADER)
-        return fail(error, THAW_E_INVALID, "a secret has unknown flags");
+        return fail_invalid(error, "a secret has unknown flags");
     const char *name = secret.name ? secret.name : "";
     bool added = add(plan, "secret", name) && add(plan, "host", secret.host) &&
                  add(plan, "header", secret.header) &&
@@ -152,7 +148,7 @@ static int32_t add_ca_file(struct plan *plan, const char *path, thaw_error *erro
         found = strstr(line, "-----BEGIN ") && strstr(line, " CERTIFICATE-----");
     fclose(file);
     if (!found)
-        return fail(error, THAW_E_INVALID, "%s holds no certificate in PEM", path);
+        return fail_invalid(error, "%s holds no certificate in PEM", path);
     return add(plan, "ca_file", absolute) ? THAW_OK : fail_no_memory(error);
 }
 
@@ -161,9 +157,9 @@ int32_t plan_from_options(struct plan *plan, const thaw_network_options *options
     thaw_network_options own;
     TRY(API_READ(&own, options, error));
     if (own.flags & ~KNOWN_FLAGS)
-        return fail(error, THAW_E_INVALID, "the network options have unknown flags");
+        return fail_invalid(error, "the network options have unknown flags");
     if (own.flags & THAW_NETWORK_TAP_FD && own.tap_fd < 0)
-        return fail(error, THAW_E_INVALID, "the TAP device's descriptor is negative");
+        return fail_invalid(error, "the TAP device's descriptor is negative");
     if (!add_all(plan, "allow", own.allow) || !add_all(plan, "deny", own.deny) ||
         !add_all(plan, "publish", own.publish) || !add(plan, "resolver", own.resolver) ||
         !add_number(plan, "observe", own.flags & THAW_NETWORK_OBSERVE, 1) ||
@@ -178,8 +174,7 @@ int32_t plan_from_options(struct plan *plan, const thaw_network_options *options
         TRY(add_secret(plan, *own.secrets, error));
     plan->is_optional = own.flags & THAW_NETWORK_OPTIONAL;
     if (plan->is_optional && plan->entries)
-        return fail(error, THAW_E_INVALID,
-                    "THAW_NETWORK_OPTIONAL goes with no other network option");
+        return fail_invalid(error, "THAW_NETWORK_OPTIONAL goes with no other network option");
     return check(plan, error);
 }
 
@@ -280,7 +275,7 @@ bool plan_make_env(const struct plan *plan, char ***env)
     return made;
 }
 
-void plan_describe_card(const struct plan *plan, struct guest_buffer *request)
+void plan_describe_card(const struct plan *plan, struct buffer *request)
 {
     bool to_gateway = plan->backend == BACKEND_GATEWAY;
     const char *own = to_gateway ? GATEWAY_GUEST_ADDRESS : plan_get(plan, "address");

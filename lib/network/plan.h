@@ -43,6 +43,6 @@ bool plan_list_dropped(const struct plan *plan, const char *const *settings, cha
 bool plan_make_env(const struct plan *plan, char ***env);
 
 /* Adds eth0's settings to a GUEST_NETWORK request. */
-void plan_describe_card(const struct plan *plan, struct guest_buffer *request);
+void plan_describe_card(const struct plan *plan, struct buffer *request);
 
 #endif

@@ -42,7 +42,7 @@ int32_t tap_open(const char *name, int *fd, thaw_error *error)
     deadline_t deadline = deadline_after_ms(BUSY_WAIT_MS);
     while (ioctl(tap, TUNSETIFF, &request) < 0) {
         if (errno == EINVAL)
-            return fail(error, THAW_E_INVALID, "'%s' is not a TAP device with one queue", name);
+            return fail_invalid(error, "'%s' is not a TAP device with one queue", name);
         if (errno != EBUSY || deadline_left_ms(deadline) == 0)
             return fail_errno(error, "cannot use the TAP device '%s'", name);
         poll(NULL, 0, BUSY_STEP_MS);
@@ -55,7 +55,6 @@ int32_t tap_adopt(int given, int *fd, thaw_error *error)
     struct ifreq request = {0};
     AUTO_CLOSE int tap = fcntl(given, F_DUPFD_CLOEXEC, 0);
     if (tap < 0 || ioctl(tap, TUNGETIFF, &request) < 0 || (request.ifr_flags & FLAGS) != FLAGS)
-        return fail(error, THAW_E_INVALID,
-                    "descriptor %d is not a TAP device with IFF_NO_PI and IFF_VNET_HDR", given);
+        return fail_invalid(error, "descriptor %d is not a TAP device with IFF_NO_PI and IFF_VNET_HDR", given);
     return prepare(&tap, fd, error);
 }

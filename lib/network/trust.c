@@ -52,9 +52,8 @@ static thaw_file_options as_root(const struct extension *extension, uint32_t fla
                                .timeout_ms = MAX(deadline_left_ms(extension->deadline), 1)};
 }
 
-/* Ends `text` with a NUL. */
 static int32_t read_file(const struct extension *extension, const char *path,
-                         struct guest_buffer *text, thaw_error *error)
+                         struct buffer *text, thaw_error *error)
 {
     AUTO_CLOSE_FILE thaw_file *file = NULL;
     thaw_file_options options = as_root(extension, 0);
@@ -64,11 +63,10 @@ static int32_t read_file(const struct extension *extension, const char *path,
     do {
         TRY(thaw_file_read(file, piece, sizeof piece, deadline_left_ms(extension->deadline),
                            &length, error));
-        guest_append(text, piece, length);
-        if (guest_buffered(text) > CA_FILE_MAX)
+        buffer_add(text, piece, length);
+        if (text->length > CA_FILE_MAX)
             return fail(error, THAW_E_LIMIT, "it is larger than %llu MiB", CA_FILE_MAX / MIB);
     } while (length > 0 && !text->failed);
-    guest_append(text, "", 1);
     return text->failed ? fail_no_memory(error) : THAW_OK;
 }
 
@@ -89,51 +87,40 @@ static int32_t replace_file(const struct extension *extension, const char *path,
     return thaw_file_move(extension->sandbox, draft, path, &options, error);
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 /* Everyone may read the copy, and the original may also hold a private key. */
-static void append_certificates(struct guest_buffer *copy, const char *pem)
+static void append_certificates(struct buffer *copy, const char *pem)
 {
     const char *begin, *end;
     while ((begin = strstr(pem, PEM_BEGIN)) && (end = strstr(begin, PEM_END))) {
         pem = end + strcspn(end, "\r\n");
         if (starts_with(begin, PEM_BEGIN "CERTIFICATE-") ||
             starts_with(begin, PEM_BEGIN "TRUSTED CERTIFICATE-")) {
-            guest_append(copy, begin, pem - begin);
-            guest_append(copy, "\n", 1);
+            buffer_add(copy, begin, pem - begin);
+            buffer_add(copy, "\n", 1);
         }
     }
-}
-
-static const char *text_in(const struct guest_buffer *buffer)
-{
-    return (const char *)guest_front(buffer);
 }
 
 /* Makes the file `extended` hold the certificates of the file `own`, and the gateway's. */
 static int32_t extend(const struct extension *extension, const char *own, const char *extended,
                       thaw_error *error)
 {
-    AUTO_BUFFER struct guest_buffer original = {0};
-    AUTO_BUFFER struct guest_buffer wanted = {0};
-    AUTO_BUFFER struct guest_buffer present = {0};
+    AUTO_BUFFER struct buffer original = {0};
+    AUTO_BUFFER struct buffer wanted = {0};
+    AUTO_BUFFER struct buffer present = {0};
     if (extension->sandbox->is_paused)
-        return fail(error, THAW_E_INVALID, "the sandbox is paused");
+        return fail_invalid(error, "the sandbox is paused");
     TRY(read_file(extension, own, &original, error));
-    append_certificates(&wanted, text_in(&original));
-    if (guest_buffered(&wanted) == 0 && !wanted.failed)
-        return fail(error, THAW_E_INVALID, "it holds no certificate in PEM");
-    guest_append(&wanted, extension->gateway_certificate,
-                 strlen(extension->gateway_certificate) + 1);
+    append_certificates(&wanted, buffer_text(&original));
+    if (wanted.length == 0 && !wanted.failed)
+        return fail_invalid(error, "it holds no certificate in PEM");
+    buffer_add_text(&wanted, extension->gateway_certificate);
     if (wanted.failed)
         return fail_no_memory(error);
     if (read_file(extension, extended, &present, NULL) == THAW_OK &&
-        strcmp(text_in(&present), text_in(&wanted)) == 0)
+        strcmp(buffer_text(&present), buffer_text(&wanted)) == 0)
         return THAW_OK;
-    return replace_file(extension, extended, text_in(&wanted), error);
+    return replace_file(extension, extended, buffer_text(&wanted), error);
 }
 
 /* The CA file that the variable's client reads in a sandbox with no secret, or NULL. */

@@ -8,8 +8,6 @@
 
 #define LABEL_MAX (64 * KIB)
 #define REPORT_TIMEOUT_MS 10000
-#define STATUS_FILE_MAX 4096
-#define DECIMAL 10
 
 int32_t thaw_sandbox_fd(const thaw_sandbox *sandbox)
 {
@@ -57,12 +55,9 @@ static uint64_t cpu_ns_of(pid_t pid)
 
 static uint64_t private_memory_of(pid_t pid)
 {
-    static const char key[] = "RssAnon:";
     path_t path;
-    char status[STATUS_FILE_MAX];
-    read_text(path_format(path, "/proc/%d/status", pid), status, sizeof status);
-    const char *line = strstr(status, key);
-    return line ? strtoull(line + strlen(key), NULL, DECIMAL) * KIB : 0;
+    double kib = read_number(path_format(path, "/proc/%d/status", pid), "RssAnon");
+    return (uint64_t)MAX(kib, 0) * KIB;
 }
 
 int32_t thaw_sandbox_usage(thaw_sandbox *sandbox, thaw_usage *usage, thaw_error *error)

@@ -132,10 +132,14 @@ int32_t monitor_fail_with_console(struct monitor *monitor, int32_t code, const c
     if (!*shown)
         return fail(error, code, "%s", reason);
     const char *panic = strstr(reason, "crashed") ? strstr(console, "Kernel panic") : NULL;
-    if (!panic)
-        return fail(error, code, "%s; its console ended with:\n%s", reason, shown);
-    return fail(error, code, "the guest crashed (%.*s); its console ended with:\n%s",
-                (int)MIN(strcspn(panic, "\n"), END_MESSAGE_MAX), panic, shown);
+    if (panic)
+        error_set(error, code, "the guest crashed (%.*s)",
+                  (int)MIN(strcspn(panic, "\n"), END_MESSAGE_MAX), panic);
+    else
+        error_set(error, code, "%s", reason);
+    error_append(error, "; its console ended with:\n");
+    error_append(error, shown);
+    return failure_code(code);
 }
 
 int32_t monitor_check(struct monitor *monitor, thaw_error *error)

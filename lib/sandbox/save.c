@@ -53,17 +53,17 @@ static int32_t gather_metadata(thaw_sandbox *sandbox, enum capture capture, char
 {
     char **settings = NULL;
     bool is_whole = strings_add_all(metadata, snapshot_metadata(sandbox->base));
-    metadata_drop(*metadata, KEY_SETTING_PREFIX);
-    metadata_drop(*metadata, KEY_LABEL_PREFIX);
+    strings_drop(*metadata, KEY_SETTING_PREFIX);
+    strings_drop(*metadata, KEY_LABEL_PREFIX);
     int32_t status = network_save(sandbox->network, metadata, &settings, deadline, error);
 
     pthread_mutex_lock(&sandbox->lists);
-    is_whole &= metadata_select(metadata, CONST_STRINGS(sandbox->labels), "", KEY_LABEL_PREFIX);
+    is_whole &= strings_select(metadata, CONST_STRINGS(sandbox->labels), "", KEY_LABEL_PREFIX);
     pthread_mutex_unlock(&sandbox->lists);
     is_whole &= defaults_save(&sandbox->defaults, metadata);
     if (capture == CAPTURE_SANDBOX)
         is_whole &= limits_save(&sandbox->limits, &settings) &&
-                    metadata_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
+                    strings_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
     strings_free(settings);
     return status == THAW_OK && !is_whole ? fail_no_memory(error) : status;
 }
@@ -177,11 +177,11 @@ int32_t thaw_sandbox_snapshot(thaw_sandbox *sandbox, const char *name, int64_t t
 static int32_t check_own_name(const thaw_sandbox *sandbox, const char *name, thaw_error *error)
 {
     if (!sandbox->name[0] && !name)
-        return fail(error, THAW_E_INVALID, "the sandbox needs a name before it can be saved");
+        return fail_invalid(error, "the sandbox needs a name before it can be saved");
     if (!sandbox->name[0])
         return store_check_new_name(sandbox->store, name, error);
     if (name && strcmp(name, sandbox->name) != 0)
-        return fail(error, THAW_E_INVALID, "the sandbox is already named '%s'", sandbox->name);
+        return fail_invalid(error, "the sandbox is already named '%s'", sandbox->name);
     return THAW_OK;
 }
 
@@ -261,7 +261,7 @@ int32_t thaw_sandbox_fork(thaw_sandbox *sandbox, uint32_t count, thaw_sandbox **
     AUTO_RELEASE struct snapshot *snapshot = NULL;
     struct host_shelf layers = scratch_shelf(sandbox->store);
     if (count == 0)
-        return fail(error, THAW_E_INVALID, "a fork makes at least one copy");
+        return fail_invalid(error, "a fork makes at least one copy");
     audit_call(sandbox, "fork", NULL, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status =
@@ -285,8 +285,7 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
     TRY(check_is_self_contained(sandbox, error));
     if (!manifest_same_machine(&target->manifest, &sandbox->base->manifest) ||
         has_own_agent != sandbox->has_own_agent)
-        return fail(error, THAW_E_INVALID,
-                    "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
+        return fail_invalid(error, "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
     if (!sandbox->is_paused)
         audit_settle(sandbox->audit);
     TRY(sandbox_reserve_wake(sandbox, error));
@@ -310,8 +309,7 @@ int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t 
     if (snapshot)
         TRY(store_load(sandbox->store, snapshot, deadline, &named, error));
     else if (!sandbox->origin)
-        return fail(error, THAW_E_INVALID,
-                    "this sandbox was booted, so a reset needs a snapshot's name");
+        return fail_invalid(error, "this sandbox was booted, so a reset needs a snapshot's name");
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status = roll_back(sandbox, named ? named : sandbox->origin, deadline, error);
     sandbox_end(sandbox);

@@ -44,7 +44,7 @@ int32_t sandbox_explain_break(thaw_sandbox *sandbox, thaw_error *error)
 static int32_t check_port(const thaw_sandbox *sandbox, uint32_t port, thaw_error *error)
 {
     if (!sandbox->has_own_agent && port < THAW_VSOCK_FIRST_FREE_PORT)
-        return fail(error, THAW_E_INVALID, "vsock ports below %d are thaw's own",
+        return fail_invalid(error, "vsock ports below %d are thaw's own",
                     THAW_VSOCK_FIRST_FREE_PORT);
     return THAW_OK;
 }
@@ -161,7 +161,7 @@ int32_t thaw_vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **
     TRY(sandbox_check_owner(sandbox, error));
     TRY(check_port(sandbox, port, error));
     if (port >= FIRST_DYNAMIC_PORT)
-        return fail(error, THAW_E_INVALID, "a listener's port must be below %u",
+        return fail_invalid(error, "a listener's port must be below %u",
                     FIRST_DYNAMIC_PORT);
     return vsock_listen(sandbox, port, listener, error);
 }

@@ -42,13 +42,13 @@ static bool drop_ports_and_tap(char ***metadata)
         if (!strings_add(&plan.entries, rule))
             return false;
     }
-    metadata_drop(*metadata, KEY_RULE_PREFIX);
+    strings_drop(*metadata, KEY_RULE_PREFIX);
     if (plan_get(&plan, "tap"))
         return true;
     char **settings = NULL;
-    metadata_drop(plan.entries, "publish=");
+    strings_drop(plan.entries, "publish=");
     bool is_whole = plan_store(&plan, &settings) &&
-                    metadata_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
+                    strings_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
     strings_free(settings);
     return is_whole;
 }
@@ -68,7 +68,7 @@ static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *
     /* Nobody else has this snapshot, so its metadata can be edited in place. */
     char ***metadata = &source->manifest.metadata;
     if (!is_fork)
-        metadata_drop(*metadata, KEY_SETTING_PREFIX);
+        strings_drop(*metadata, KEY_SETTING_PREFIX);
     else if (!drop_ports_and_tap(metadata) ||
              !strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1"))
         return fail_no_memory(error);
@@ -97,9 +97,9 @@ static bool keep_own_metadata(const struct entry *entry, char ***metadata)
     bool is_whole = true;
     snapshot_peek(entry->directory, STATE_FILE, &present, NULL);
     for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        metadata_drop(*metadata, prefixes[i]);
+        strings_drop(*metadata, prefixes[i]);
         is_whole &=
-            metadata_select(metadata, CONST_STRINGS(present.metadata), prefixes[i], prefixes[i]);
+            strings_select(metadata, CONST_STRINGS(present.metadata), prefixes[i], prefixes[i]);
     }
     manifest_close(&present);
     return is_whole && strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1");
@@ -168,7 +168,7 @@ int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *sna
         TRY(error_prefix(error, damage_open_origin(&entry, &target, error),
                          "cannot use the state in which '%s' was made", sandbox));
     if (target->manifest.cpus == 0)
-        return fail(error, THAW_E_INVALID, "'%s' is an image, and a reset needs a snapshot",
+        return fail_invalid(error, "'%s' is an image, and a reset needs a snapshot",
                     snapshot);
     if (!keep_own_metadata(&entry, &target->manifest.metadata))
         return fail_no_memory(error);

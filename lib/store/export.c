@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "base/string_list.h"
 #include "lib/store/store.h"
 #include "snapshot/export.h"
 
@@ -39,7 +40,7 @@ static int32_t write_export(const struct manifest *manifest, const char *path, t
 static int32_t reduce_to_image(struct manifest *manifest, thaw_error *error)
 {
     if (manifest->volume_count <= FIRST_DISK_VOLUME)
-        return fail(error, THAW_E_INVALID, "it has no disk");
+        return fail_invalid(error, "it has no disk");
     volume_close(&manifest->volumes[MEMORY_VOLUME]);
     manifest->cpus = 0;
     return THAW_OK;
@@ -51,12 +52,12 @@ static int32_t export_name(thaw_store *store, const char *name, const char *path
     AUTO_RELEASE struct snapshot *snapshot = NULL;
     struct stat status;
     if (!path || !*path || (stat(path, &status) == 0 && !S_ISREG(status.st_mode)))
-        return fail(error, THAW_E_INVALID, "an export must go to a regular file");
+        return fail_invalid(error, "an export must go to a regular file");
     TRY((with_memory ? store_load : store_load_disks)(store, name, deadline_after_ms(timeout_ms),
                                                       &snapshot, error));
     /* Nobody else has this snapshot, so it can be edited in place. */
     struct manifest *manifest = &snapshot->manifest;
-    metadata_drop(manifest->metadata, KEY_SETTING_PREFIX);
+    strings_drop(manifest->metadata, KEY_SETTING_PREFIX);
     if (!with_memory)
         TRY(error_prefix(error, reduce_to_image(manifest, error), "cannot export '%s'", name));
     store_progress(store, "exporting '%s'", name);
@@ -86,7 +87,7 @@ static int32_t read_export(const char *path, struct shelf *shelf, struct snapsho
     TRY(export_read(&snapshot->manifest, fd, shelf, error));
     if (manifest_lacks_memory(&snapshot->manifest))
         return fail(error, THAW_E_CORRUPT, "it holds memory, but no machine");
-    metadata_drop(snapshot->manifest.metadata, KEY_SETTING_PREFIX);
+    strings_drop(snapshot->manifest.metadata, KEY_SETTING_PREFIX);
     return snapshot_seal(snapshot, error);
 }
 
@@ -97,7 +98,7 @@ int32_t thaw_store_import(thaw_store *store, const char *path, const char *name,
     if (!snapshot)
         return fail_no_memory(error);
     if (!path)
-        return fail(error, THAW_E_INVALID, "an import needs a file");
+        return fail_invalid(error, "an import needs a file");
     TRY(store_check_new_name(store, name, error));
     TRY(staging_open(store, &staging, error));
     TRY(error_prefix(error, read_export(path, &staging.layers.shelf, snapshot, error),

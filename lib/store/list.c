@@ -4,13 +4,13 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "lib/host/lock.h"
 #include "base/string_list.h"
 #include "lib/host/api.h"
 #include "lib/launch/template.h"
 #include "lib/store/damage.h"
 
 #define STAT_BLOCK_SIZE 512
-#define DECIMAL 10
 
 static uint64_t stored_bytes(int directory)
 {

@@ -57,10 +57,7 @@ void snapshot_release(struct snapshot *snapshot)
 /* An id alone would not do, since whoever wrote a file chose it. */
 static bool is_same(const struct snapshot *one, const struct snapshot *other)
 {
-    struct stat its, others;
-    return one->manifest.id == other->manifest.id && fstat(one->state, &its) == 0 &&
-           fstat(other->state, &others) == 0 && its.st_dev == others.st_dev &&
-           its.st_ino == others.st_ino;
+    return one->manifest.id == other->manifest.id && are_same_file(one->state, other->state);
 }
 
 void snapshot_share(struct shared_snapshots *list, struct snapshot **snapshot)
@@ -84,11 +81,11 @@ void snapshot_share(struct shared_snapshots *list, struct snapshot **snapshot)
 
 static int32_t write_manifest(const struct manifest *manifest, int fd, thaw_error *error)
 {
-    struct encoder file = {0};
+    struct buffer file = {0};
     int32_t status = manifest_encode(manifest, &file, error);
     if (status == THAW_OK && (fd < 0 || !io_write_at(fd, file.data, file.length, 0)))
         status = fail_errno(error, "cannot write a state file");
-    free(file.data);
+    buffer_free(&file);
     return status;
 }
 
@@ -261,38 +258,3 @@ int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata
 }
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
-bool metadata_select(char ***list, const char *const *metadata, const char *prefix,
-                     const char *new_prefix)
-{
-    for (size_t i = 0; metadata && metadata[i]; i++) {
-        if (!starts_with(metadata[i], prefix))
-            continue;
-        const char *rest = metadata[i] + strlen(prefix);
-        AUTO_FREE char *entry = malloc(strlen(new_prefix) + strlen(rest) + 1);
-        if (!entry)
-            return false;
-        stpcpy(stpcpy(entry, new_prefix), rest);
-        if (!strings_add(list, entry))
-            return false;
-    }
-    return true;
-}
-/* NOLINTEND(clang-analyzer-unix.Malloc) */
-
-void metadata_drop(char **list, const char *prefix)
-{
-    size_t kept = 0;
-    for (size_t i = 0; list && list[i]; i++) {
-        char *entry = TAKE_POINTER(list[i]);
-        if (starts_with(entry, prefix))
-            free(entry);
-        else
-            list[kept++] = entry;
-    }
-}

@@ -88,10 +88,4 @@ int32_t snapshot_write(const struct snapshot *snapshot, int directory, const cha
 int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata,
                       struct shelf *shelf, struct snapshot **copy, thaw_error *error);
 
-/* Adds to `list` the entries that start with `prefix`, with `new_prefix` in its place. */
-bool metadata_select(char ***list, const char *const *metadata, const char *prefix,
-                     const char *new_prefix);
-/* Removes the entries that start with `prefix`. */
-void metadata_drop(char **list, const char *prefix);
-
 #endif

@@ -1,4 +1,5 @@
 /* Adds directories to the store, and removes them, all at once. */
+#include "lib/host/lock.h"
 #include "lib/store/store.h"
 
 #include <fcntl.h>

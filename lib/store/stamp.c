@@ -10,7 +10,6 @@
 
 #define RECORD_PREFIX "install-"
 #define READ_SIZE (32 * KIB)
-#define HEXADECIMAL 16
 
 /* Stored as "VERSION STAMP FOLDER", in the file "install-KIND-" and a checksum of the folder. */
 struct record {
@@ -57,7 +56,7 @@ static int32_t add_contents(const char *path, uint32_t *stamp, thaw_error *error
 static void spare(char **keys, const char *kind, uint32_t stamp)
 {
     path_t prefix;
-    metadata_drop(keys, path_format(prefix, "%s-%08x-", kind, stamp));
+    strings_drop(keys, path_format(prefix, "%s-%08x-", kind, stamp));
 }
 
 /* The keys are listed first: an install writes its record before it makes any. */
@@ -72,7 +71,7 @@ static void discard_outdated(const thaw_store *store, const char *folder, const 
     spare(keys, kind, own_stamp);
     for (size_t i = 0; files && files[i]; i++) {
         struct record record;
-        if (strncmp(files[i], prefix, strlen(prefix)) != 0 ||
+        if (!starts_with(files[i], prefix) ||
             !read_record(path_format(path, "%s/%s", folder, files[i]), &record))
             continue;
         if (access(record.support, F_OK) != 0 && errno == ENOENT)
@@ -81,7 +80,7 @@ static void discard_outdated(const thaw_store *store, const char *folder, const 
             spare(keys, kind, record.stamp);
     }
     for (size_t i = 0; files && keys && keys[i]; i++) {
-        if (strncmp(keys[i], kind, strlen(kind)) == 0)
+        if (starts_with(keys[i], kind))
             store_discard(store, path_format(path, "%s/%s", folder, keys[i]), NULL);
     }
     strings_free(keys);

@@ -39,9 +39,9 @@ static int32_t choose_path(path_t path, const char *given, thaw_error *error)
     else if (!chosen && setting("HOME"))
         path_format(path, "%s/.local/share/thaw", setting("HOME"));
     else
-        return fail(error, THAW_E_INVALID, "the store has no place: set THAW_HOME to a folder");
+        return fail_invalid(error, "the store has no place: set THAW_HOME to a folder");
     if (!path[0] || strlen(path) > PATH_MAX / 2)
-        return fail(error, THAW_E_INVALID, "the store's path is too long");
+        return fail_invalid(error, "the store's path is too long");
     return THAW_OK;
 }
 
@@ -124,17 +124,16 @@ int32_t store_check_name(const char *name, thaw_error *error)
 {
     char shown[THAW_NAME_MAX + 1];
     if (!name || !*name)
-        return fail(error, THAW_E_INVALID, "a name may not be empty");
+        return fail_invalid(error, "a name may not be empty");
     snprintf(shown, sizeof shown, "%.*s", (int)strcspn(name, "\n"), name);
     text_make_printable(shown);
     if (strchr(name, '/'))
-        return fail(error, THAW_E_INVALID, "'%s' is a path, and not a name", shown);
+        return fail_invalid(error, "'%s' is a path, and not a name", shown);
     if (strlen(name) > THAW_NAME_MAX)
-        return fail(error, THAW_E_INVALID, "the name '%s...' is too long: %d characters at most",
+        return fail_invalid(error, "the name '%s...' is too long: %d characters at most",
                     shown, THAW_NAME_MAX);
     if (!strchr(FIRST_CHARACTERS, name[0]) || name[strspn(name, FIRST_CHARACTERS "._-")] != '\0')
-        return fail(error, THAW_E_INVALID,
-                    "'%s' is not a name: use letters, digits, '.', '_' and '-', and start with a "
+        return fail_invalid(error, "'%s' is not a name: use letters, digits, '.', '_' and '-', and start with a "
                     "letter or a digit",
                     shown);
     return THAW_OK;
@@ -212,7 +211,7 @@ int32_t entry_take_sandbox(const thaw_store *store, const char *name, deadline_t
     if (!is_default)
         TRY(entry_take(store, name, deadline, entry, error));
     if (is_default || entry->lock < 0)
-        return fail(error, THAW_E_INVALID, "'%s' is an image or a snapshot, and not a sandbox",
+        return fail_invalid(error, "'%s' is an image or a snapshot, and not a sandbox",
                     name);
     return THAW_OK;
 }

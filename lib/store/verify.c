@@ -22,7 +22,7 @@ struct sound_layer {
 
 struct verifier {
     thaw_store *store;
-    struct encoder sound_layers; /* an array of them */
+    struct buffer sound_layers; /* an array of them */
     uint32_t name_number;
     thaw_verification result; /* of the name at hand */
 };
@@ -51,7 +51,7 @@ static int32_t verify_layer(struct verifier *verifier, int directory, struct lay
         if (status == THAW_OK || status == THAW_E_CORRUPT)
             layer_mark_damaged(layer, status == THAW_E_CORRUPT);
         TRY(status);
-        encode_raw(&verifier->sound_layers, &found, sizeof found);
+        buffer_add(&verifier->sound_layers, &found, sizeof found);
     }
     struct sound_layer *sound = find_sound(verifier, &found);
     if (!sound)
@@ -189,7 +189,7 @@ int32_t thaw_store_verify(thaw_store *store, const char *const *names, thaw_veri
         if (!names && (status == THAW_E_NOT_FOUND || status == THAW_E_INVALID))
             status = THAW_OK;
     }
-    free(verifier.sound_layers.data);
+    buffer_free(&verifier.sound_layers);
     strings_free(all_names);
     if (status == THAW_OK && damaged.damage != THAW_DAMAGE_NONE)
         return fail(error, THAW_E_CORRUPT, "'%s': %s", damaged.name, damaged.problem);

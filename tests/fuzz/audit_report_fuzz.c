@@ -35,6 +35,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (audit_log_add_gateway_line(&log, line) && !audit_log_take(&log, &storage, &event))
         abort();
     free(line);
-    guest_buffer_free(&log.stream.lines);
+    buffer_free(&log.stream.lines);
     return 0;
 }

@@ -123,7 +123,7 @@ static void use_stream(struct script *script)
 /* Whatever the guest has done, its state must load. Once damaged, it may be refused. */
 static void save_and_load(struct script *script)
 {
-    struct encoder saved = {0};
+    struct buffer saved = {0};
     device_pause(driver.device);
     device_save(driver.device, &saved);
     uint8_t damages = NEXT(uint8_t, script) % 4;
@@ -134,7 +134,7 @@ static void save_and_load(struct script *script)
     struct decoder state = {.data = saved.data, .length = saved.length};
     REQUIRE(device_load(driver.device, &state, NULL) == THAW_OK || damages > 0);
     device_resume(driver.device);
-    free(saved.data);
+    buffer_free(&saved);
 }
 
 static void ignore_byte(struct serial *serial, uint8_t byte)

@@ -1,6 +1,7 @@
 /* A frame from the guest: its headers, its checksum's offsets, and the DNS query in it. */
 #include <string.h>
 
+#include "base/memory.h"
 #include "base/net_checksum.h"
 #include "base/util.h"
 #include "gateway/dns_message.h"

@@ -24,11 +24,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     require(scratch_tree_make(folder) && chdir(folder) == 0);
     require(mknod("victim", S_IFREG | 0600, 0) == 0);
 
-    guest_append(&guest.script, data, size);
+    buffer_add(&guest.script, data, size);
     /* The second copy meets whatever the first has planted. */
     thaw_copy_out(&guest, "/tree", "out", &options, NULL);
     thaw_copy_out(&guest, "/tree/.", "out", &options, NULL);
-    guest_buffer_free(&guest.script);
+    buffer_free(&guest.script);
 
     scratch_tree_remove("out");
     require(stat("victim", &victim) == 0 && victim.st_size == 0);

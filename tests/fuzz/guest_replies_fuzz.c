@@ -100,12 +100,12 @@ static void use_files(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    guest_append(&guest.script, data, size);
+    buffer_add(&guest.script, data, size);
     run_commands();
     run_cell();
     use_files();
     agent_warm_up(&guest, DEADLINE_NEVER, &error);
-    guest_buffer_free(&guest.script);
+    buffer_free(&guest.script);
     if (guest.references != 0)
         abort();
     return 0;

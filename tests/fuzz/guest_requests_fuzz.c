@@ -52,7 +52,7 @@ static noreturn void act_as_cat(void)
 /* A cell can write anything to the link, so guest-init must not trust it. */
 static noreturn void act_as_worker(void)
 {
-    struct guest_buffer input = {0};
+    struct buffer input = {0};
     struct guest_frame cell, reply;
     signal(SIGINT, SIG_IGN);
     for (enum guest_read result = GUEST_READ_WAIT; result != GUEST_READ_CLOSED;) {
@@ -102,7 +102,7 @@ static int connect_to(const struct sockaddr_un *address)
 
 static void send_frame(int fd, const struct guest_frame *frame)
 {
-    AUTO_BUFFER struct guest_buffer buffer = {0};
+    AUTO_BUFFER struct buffer buffer = {0};
     guest_begin(&buffer, frame->type);
     guest_put_plain(&buffer, frame->data, frame->length);
     /* No input could guess a pid. One that it gives itself comes first, and wins. */
@@ -232,7 +232,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 /* Adds `row` to `output` with one of its frames changed, or that frame's fields if `depth` allows.
  */
 static void mutate_row(struct guest_frame row, int depth, unsigned *seed,
-                       struct guest_buffer *output)
+                       struct buffer *output)
 {
     struct guest_frame frame;
     unsigned count = 0;
@@ -240,13 +240,13 @@ static void mutate_row(struct guest_frame row, int depth, unsigned *seed,
         count++;
     unsigned chosen = count ? (unsigned)rand_r(seed) % count : 0;
     for (unsigned i = 0; guest_split(&row, &frame); i++) {
-        AUTO_BUFFER struct guest_buffer content = {0};
+        AUTO_BUFFER struct buffer content = {0};
         if (i == chosen && depth > 0 && frame.type >= GUEST_OK) {
             mutate_row(frame, depth - 1, seed, &content);
         } else if (i == chosen) {
             AUTO_FREE uint8_t *bytes = malloc(frame.length + GROWTH);
             memcpy(bytes, frame.data, frame.length);
-            guest_append(&content, bytes,
+            buffer_add(&content, bytes,
                          LLVMFuzzerMutate(bytes, frame.length, frame.length + GROWTH));
         }
         if (i == chosen)
@@ -259,13 +259,13 @@ static void mutate_row(struct guest_frame row, int depth, unsigned *seed,
 /* Half of the mutations keep the lengths right, which those of plain bytes seldom do. */
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t max_size, unsigned seed)
 {
-    AUTO_BUFFER struct guest_buffer mutated = {0};
+    AUTO_BUFFER struct buffer mutated = {0};
     if (rand_r(&seed) % 2)
         mutate_row((struct guest_frame){.length = (uint32_t)size, .data = data}, 1, &seed,
                    &mutated);
-    size_t length = guest_buffered(&mutated);
+    size_t length = mutated.length;
     if (length == 0 || length > max_size)
         return LLVMFuzzerMutate(data, size, max_size);
-    memcpy(data, guest_front(&mutated), length);
+    memcpy(data, mutated.data, length);
     return length;
 }

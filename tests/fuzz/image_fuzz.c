@@ -34,7 +34,7 @@ static void check_report(enum image_report_type type, const char *text)
 
 static int open_member(const char *path)
 {
-    AUTO_FREE char *copy = must_have(strdup(layout_text));
+    AUTO_FREE char *copy = allocated(strdup(layout_text));
     for (char *rest = copy; rest;) {
         const char *name = strsep(&rest, "|"), *content = strsep(&rest, "|");
         if (content && strcmp(name, path) == 0)
@@ -81,7 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size == 0)
         return 0;
-    AUTO_FREE char *text = must_have(strndup((const char *)data + 1, size - 1));
+    AUTO_FREE char *text = allocated(strndup((const char *)data + 1, size - 1));
     struct job job = {
         .request = {.kind = data[0] == 'L' ? IMAGE_FROM_LAYOUT : IMAGE_FROM_ARCHIVE,
                     .max_bytes = 4 * MIB},

@@ -23,10 +23,10 @@ static void add_fd(struct message *message, int fd)
     message->fds[message->fd_count++] = fd;
 }
 
-static void add_state(struct message *message, const struct encoder *machine)
+static void add_state(struct message *message, const struct buffer *machine)
 {
     struct manifest manifest = {.cpus = CPUS, .volume_count = FIRST_DISK_VOLUME + 1};
-    struct encoder file = {0};
+    struct buffer file = {0};
     REQUIRE_OK(volume_grow(&manifest.volumes[MEMORY_VOLUME], MEMORY_MIN, error));
     REQUIRE_OK(volume_grow(&manifest.volumes[FIRST_DISK_VOLUME], MIB, error));
     manifest.machine = machine->data;
@@ -34,11 +34,11 @@ static void add_state(struct message *message, const struct encoder *machine)
     REQUIRE_OK(manifest_encode(&manifest, &file, error));
     add_fd(message, file_holding(file.data, file.length));
     manifest_close(&manifest);
-    free(file.data);
+    buffer_free(&file);
 }
 
 /* Either overwrites a byte, or lengthens the field whose length stands at that place. */
-static void damage(struct encoder *state, struct script *script)
+static void damage(struct buffer *state, struct script *script)
 {
     size_t place = NEXT(uint16_t, script) % (state->length - sizeof(uint32_t));
     uint8_t value = NEXT(uint8_t, script);
@@ -50,7 +50,7 @@ static void damage(struct encoder *state, struct script *script)
     size_t field = place + sizeof(uint32_t);
     size_t rest = state->length - field;
     state->data[place] += inserted.length;
-    encode_raw(state, inserted.data, inserted.length);
+    buffer_add(state, inserted.data, inserted.length);
     memmove(state->data + field + inserted.length, state->data + field, rest);
     memcpy(state->data + field, inserted.data, inserted.length);
 }
@@ -58,7 +58,7 @@ static void damage(struct encoder *state, struct script *script)
 static void add_damaged_state(struct message *message, struct script *script)
 {
     struct vm *vm = &fuzzed.machine.vm;
-    struct encoder state = {0};
+    struct buffer state = {0};
     REQUIRE_OK(arch_save(vm, &state, error));
     serial_save(&vm->serial, &state);
     for (uint32_t i = 0; i < vm->device_count; i++)
@@ -114,7 +114,7 @@ static void create(void)
     /* An empty page map says that no page has changed. */
     REQUIRE_OK(
         machine_create(&fuzzed.machine, &request, -1, file_holding("", 0), &fuzzed.loop, error));
-    add_state(&first, &(struct encoder){0});
+    add_state(&first, &(struct buffer){0});
     add_fd(&first, file_holding("", 0));
     REQUIRE_OK(obey(&fuzzed, &first, error));
 }

@@ -21,11 +21,11 @@ static void require(bool condition)
 
 static json_t *read_frames(const uint8_t *data, size_t size, size_t piece)
 {
-    AUTO_BYTES struct byte_buffer input = {0};
+    AUTO_BUFFER struct buffer input = {0};
     json_t *messages = json_array(), *message;
     thaw_error error;
     for (size_t at = 0; at < size; at += piece) {
-        byte_buffer_add(&input, data + at, MIN(piece, size - at));
+        buffer_add(&input, data + at, MIN(piece, size - at));
         size_t used = 0;
         do {
             message = NULL;
@@ -34,7 +34,7 @@ static json_t *read_frames(const uint8_t *data, size_t size, size_t piece)
             check_fields(message, fields, &error);
             json_array_append_new(messages, message);
         } while (message);
-        drop_front(&input, used);
+        buffer_consume(&input, used);
     }
     return messages;
 }
@@ -59,13 +59,13 @@ static void try_json_text(const char *text, size_t length)
     json_outline_add(&outline, text, length);
     json_auto_t *value = json_text_load(text, length, NULL);
     if (json_is_object(value) || json_is_array(value)) {
-        AUTO_BYTES struct byte_buffer line = {0};
+        AUTO_BUFFER struct buffer line = {0};
         json_text_add_line(&line, value, 0);
-        json_auto_t *again = json_text_load(line.bytes, line.length, NULL);
-        json_auto_t *top = json_text_load(outline.text.bytes, outline.text.length, NULL);
+        json_auto_t *again = json_text_load(buffer_text(&line), line.length, NULL);
+        json_auto_t *top = json_text_load(buffer_text(&outline.text), outline.text.length, NULL);
         require(json_equal(value, again) && (top || length > JSON_OUTLINE_MAX));
     }
-    byte_buffer_clear(&outline.text);
+    buffer_free(&outline.text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -76,11 +76,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     thaw_error error;
     json_auto_t *encoded = json_base64(data, size);
-    AUTO_BYTES struct byte_buffer bytes = {0};
+    AUTO_BUFFER struct buffer bytes = {0};
     require(decode_base64(json_string_value(encoded), &bytes, &error) == THAW_OK);
-    require(bytes.length == size && memcmp(bytes.bytes, data, size) == 0);
+    require(bytes.length == size && memcmp(buffer_text(&bytes), data, size) == 0);
 
-    AUTO_TEXT char *text = allocated(strndup(bytes.bytes, size));
+    AUTO_TEXT char *text = allocated(strndup(buffer_text(&bytes), size));
     json_auto_t *metadata = json_pack("{s:s, s:s}", "a b", "c", "", "");
     int64_t ms;
     decode_base64(text, &bytes, &error);

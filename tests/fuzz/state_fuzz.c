@@ -7,13 +7,13 @@
 
 static void check_round_trip(const struct manifest *manifest)
 {
-    struct encoder file = {0};
+    struct buffer file = {0};
     struct manifest again = {0};
     REQUIRE_OK(manifest_encode(manifest, &file, error));
     REQUIRE_OK(manifest_decode(&again, file.data, file.length, error));
     REQUIRE(manifest_same_machine(manifest, &again));
     manifest_close(&again);
-    free(file.data);
+    buffer_free(&file);
 }
 
 static void use_volume(struct volume *volume, uint32_t extents_max)

@@ -169,7 +169,7 @@ bool driver_must_reset(struct driver *driver)
 void driver_restore(struct driver *driver)
 {
     const struct device_type *type = driver->device->type;
-    struct encoder saved = {0};
+    struct buffer saved = {0};
     device_pause(driver->device);
     device_save(driver->device, &saved);
     device_destroy(driver->device);
@@ -178,6 +178,6 @@ void driver_restore(struct driver *driver)
     REQUIRE_OK(device_create(type, &driver->host, 0, &driver->loop, &driver->device, error));
     REQUIRE_OK(device_load(driver->device, &state, error));
     REQUIRE(state.length == 0);
-    free(saved.data);
+    buffer_free(&saved);
     device_resume(driver->device);
 }

@@ -108,5 +108,5 @@ static inline void destroy_machine(struct machine *machine)
     free(machine->base);
     close(machine->vm.fd);
     close(machine->disk_loop.epoll);
-    free(machine->working_sets.data);
+    buffer_free(&machine->working_sets);
 }

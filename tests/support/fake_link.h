@@ -19,7 +19,7 @@ struct thaw_sandbox {
     /* Streams lead to these listeners if they are set... */
     struct sockaddr_un control, requests;
     /* ...and otherwise to `peer`, which says `script` and then hangs up or falls silent. */
-    struct guest_buffer script;
+    struct buffer script;
     bool hang_up;
     int peer;
     int64_t answer_ms; /* in place of GUEST_ANSWER_TIMEOUT_MS, unless it is 0 */
@@ -44,7 +44,7 @@ static int open_scripted(thaw_sandbox *sandbox)
     if (sandbox->peer > 0)
         close(sandbox->peer);
     sandbox->peer = ends[1];
-    struct guest_buffer unsent = sandbox->script;
+    struct buffer unsent = sandbox->script;
     guest_flush(sandbox->peer, &unsent);
     if (sandbox->hang_up)
         shutdown(sandbox->peer, SHUT_WR);

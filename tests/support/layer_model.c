@@ -99,6 +99,6 @@ struct volume commit_and_check(const struct volume *base, struct tape *changes,
     history->commits++;
     history->changed_bytes += changed_blocks * VOLUME_BLOCK;
     history->written_bytes += layers.shelf.written_bytes;
-    free(changes->bytes.data);
+    buffer_free(&changes->bytes);
     return next;
 }

@@ -42,7 +42,7 @@ struct test_shelf test_shelf(void)
 static int32_t put(struct sink *sink, const void *data, size_t length, thaw_error *error)
 {
     (void)error;
-    encode_raw(&CONTAINER_OF(sink, struct tape, sink)->bytes, data, length);
+    buffer_add(&CONTAINER_OF(sink, struct tape, sink)->bytes, data, length);
     return THAW_OK;
 }
 
@@ -77,7 +77,7 @@ void commit_tape(struct volume *volume, struct tape *tape)
         volume_commit(&next, volume, &tape->source, MEMORY_EXTENTS_MAX, &layers.shelf, error));
     volume_close(volume);
     *volume = next;
-    free(tape->bytes.data);
+    buffer_free(&tape->bytes);
     *tape = blank_tape();
 }
 

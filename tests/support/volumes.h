@@ -17,7 +17,7 @@ struct test_shelf test_shelf(void);
 struct tape {
     struct sink sink;
     struct source source;
-    struct encoder bytes;
+    struct buffer bytes;
     size_t position;
 };
 

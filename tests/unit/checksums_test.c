@@ -64,7 +64,7 @@ static void merge_with_a_change(void)
     REQUIRE(next.layer_count == 1 && next.layers[0].id != first_layer->id);
     volume_close(disk);
     *disk = next;
-    free(tape.bytes.data);
+    buffer_free(&tape.bytes);
 }
 
 START_TEST(a_sound_layer_stays_sound_through_a_merge)

@@ -129,7 +129,7 @@ START_TEST(merging_rewrites_a_block_only_a_few_times)
         REQUIRE_OK(
             volume_commit(&next, &base, &changes.source, DISK_EXTENTS_MAX, &layers.shelf, error));
         written_blocks += layers.shelf.written_bytes / VOLUME_BLOCK;
-        free(changes.bytes.data);
+        buffer_free(&changes.bytes);
         rebase(next);
     }
     ck_assert_uint_le(written_blocks, 1000 * 10); /* log2 of the count */
@@ -163,7 +163,7 @@ START_TEST(scattered_discards_are_saved_in_one_pass)
     REQUIRE_OK(disk_put_changes(&disk, &changes.sink, error));
     ck_assert_uint_eq(changes.bytes.length,
                       (discards + 2) * sizeof(struct run_header) + VOLUME_BLOCK);
-    free(changes.bytes.data);
+    buffer_free(&changes.bytes);
 }
 END_TEST
 

@@ -90,13 +90,13 @@ END_TEST
 /* An export of the image's manifest as it stands, and then of these runs. */
 static int32_t import_crafted(const struct run_header *runs, size_t count, thaw_error *error)
 {
-    struct encoder state = {0}, contents = {0};
+    struct buffer state = {0}, contents = {0};
     TRY(manifest_encode(&image, &state, error));
     encode_bytes(&contents, state.data, state.length);
-    encode_raw(&contents, runs, count * sizeof *runs);
+    buffer_add(&contents, runs, count * sizeof *runs);
     int fd = export_holding(contents.data, contents.length);
-    free(state.data);
-    free(contents.data);
+    buffer_free(&state);
+    buffer_free(&contents);
     return import(fd, error);
 }
 

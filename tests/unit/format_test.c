@@ -94,7 +94,7 @@ static void load_probe(void)
 {
     static struct loop loop;
     struct create_request request = {.cpus = 1, .memory_bytes = MEMORY_MIN, .disk_count = 1};
-    struct encoder state = {0};
+    struct buffer state = {0};
     REQUIRE(loop_open(&loop));
     REQUIRE_OK(machine_create(&machine, &request, -1, -1, &loop, error));
     REQUIRE_OK(manifest_encode(&probe, &state, error));
@@ -103,7 +103,7 @@ static void load_probe(void)
                  dup(probe.volumes[FIRST_DISK_VOLUME].layers[0].fd), file_holding("", 0)};
     watch_kvm = note_registers;
     REQUIRE_OK(machine_load(&machine, fds, COUNT_OF(fds), true, error));
-    free(state.data);
+    buffer_free(&state);
 }
 
 START_TEST(an_exported_snapshot_loads_whole)

@@ -252,7 +252,7 @@ END_TEST
 
 static int32_t ask(uint32_t type, uint32_t tag)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, type);
     guest_put_number(&request, tag, 1);
     return channel_call(&guest, &request, deadline_after_ms(WATCHDOG_MS), &error);

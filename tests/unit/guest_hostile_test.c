@@ -52,7 +52,7 @@ static int32_t run(thaw_exec_options options, thaw_run_result *result)
     int32_t status = thaw_sandbox_run(&guest, &options, NULL, 0, result, &error);
     thaw_free(result->out);
     thaw_free(result->err);
-    guest_buffer_free(&guest.script);
+    buffer_free(&guest.script);
     ck_assert_int_eq(guest.references, 0);
     return status;
 }
@@ -60,7 +60,7 @@ static int32_t run(thaw_exec_options options, thaw_run_result *result)
 START_TEST(nonsense_fails_the_call)
 {
     thaw_run_result result;
-    guest_append(&guest.script, "GET / HTTP/1.1\r\n", 16);
+    buffer_add(&guest.script, "GET / HTTP/1.1\r\n", 16);
     ck_assert_int_eq(run((thaw_exec_options){0}, &result), THAW_E_PROTOCOL);
     say_plain(GUEST_STDOUT, "before the start");
     ck_assert_int_eq(run((thaw_exec_options){0}, &result), THAW_E_PROTOCOL);
@@ -103,13 +103,13 @@ enum manner {
 START_TEST(overtime_ends_whatever_the_guest_does)
 {
     static const char block[GUEST_CHUNK_SIZE];
-    AUTO_BUFFER struct guest_buffer frames = {0};
+    AUTO_BUFFER struct buffer frames = {0};
     AUTO_CHANNEL struct channel channel;
     struct overtime overtime;
     struct guest_frame frame;
     guest_begin(&frames, GUEST_EXEC);
     ck_assert_int_eq(channel_open(&channel, &guest, LINK_CALL, &frames, 0, &error), THAW_OK);
-    guest_buffer_free(&frames);
+    buffer_free(&frames);
     overtime_start(&overtime, 1, _i == FLOOD ? WATCHDOG_SECONDS * MS_PER_SECOND : 50);
     while (!overtime.exhausted) {
         if (overtime_read(&overtime, &channel, 0, &frame, &error) == THAW_OK)
@@ -128,7 +128,7 @@ END_TEST
 
 START_TEST(a_slow_reader_loses_nothing_to_overtime)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     AUTO_CHANNEL struct channel channel;
     struct overtime overtime;
     struct guest_frame frame;

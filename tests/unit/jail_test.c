@@ -223,7 +223,7 @@ START_TEST(a_layer_that_others_share_cannot_be_changed)
     struct cell cell = {user_for(_i), .layers = THAW_JAIL_ALL};
     ck_assert_int_eq(try_in(cell, change_shared_layer), FAILED);
     ck_assert(block_is(&shared, 0, 'a'));
-    free(changes.bytes.data);
+    buffer_free(&changes.bytes);
     volume_close(&blank);
 }
 END_TEST

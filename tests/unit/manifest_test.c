@@ -16,7 +16,7 @@ STATE_LAYOUT(lamp, LAMP_FIELDS);
 static struct manifest manifest;
 static struct volume *const memory = &manifest.volumes[MEMORY_VOLUME];
 static struct volume *const disk = &manifest.volumes[FIRST_DISK_VOLUME];
-static struct encoder file;
+static struct buffer file;
 
 static void set_up(void)
 {
@@ -34,7 +34,7 @@ static void set_up(void)
 static void tear_down(void)
 {
     manifest_close(&manifest);
-    free(file.data);
+    buffer_free(&file);
 }
 
 static int32_t decode_lamp(struct lamp *lamp, size_t length, thaw_error *error)
@@ -105,7 +105,7 @@ static int32_t decode(size_t length, thaw_error *error)
 START_TEST(a_manifest_comes_back_whole)
 {
     struct manifest decoded = {0};
-    struct encoder again = {0};
+    struct buffer again = {0};
     encode();
     REQUIRE_OK(manifest_decode(&decoded, file.data, file.length, error));
     REQUIRE_OK(manifest_encode(&decoded, &again, error));
@@ -117,7 +117,7 @@ START_TEST(a_manifest_comes_back_whole)
     decoded.volumes[FIRST_DISK_VOLUME].size -= SECTOR_SIZE;
     ck_assert(!manifest_same_machine(&decoded, &manifest));
     manifest_close(&decoded);
-    free(again.data);
+    buffer_free(&again);
 }
 END_TEST
 

@@ -20,8 +20,6 @@
 #define ECHO(id, content) "{" RPC "'id':" id ",'result':{'content':" content ",'isError':false}}"
 #define REFUSAL(id, code) "{" RPC "'id':" id ",'error':{'code':" code ","
 
-struct invocation cli;
-
 static FILE *requests, *responses;
 
 static void start_server(void)

@@ -188,7 +188,7 @@ START_TEST(a_page_that_was_copied_but_not_changed_is_not_saved)
     REQUIRE_OK(changes.source.get(&changes.source, &run, sizeof run, error));
     ck_assert(run.first * VOLUME_BLOCK == 2 * page && run.count * VOLUME_BLOCK == page);
     ck_assert_uint_eq(changes.bytes.length, 2 * sizeof run + page);
-    free(changes.bytes.data);
+    buffer_free(&changes.bytes);
 }
 END_TEST
 
@@ -203,7 +203,7 @@ START_TEST(exactly_the_written_pages_are_found)
 
     refuses_scan = _i;
     REQUIRE_OK(memory_put_changes(&memory, &changes.sink, error));
-    free(changes.bytes.data);
+    buffer_free(&changes.bytes);
     for (uint32_t block = 0; block < BLOCKS; block++)
         REQUIRE(bitmap_has(&memory.private_blocks, block) ==
                 (block * VOLUME_BLOCK / page % 2 == 0));

@@ -159,12 +159,12 @@ END_TEST
 
 static void load_fails(struct driver *into, size_t cut, const char *words)
 {
-    struct encoder saved = {0};
+    struct buffer saved = {0};
     device_save(driver.device, &saved);
     struct decoder state = {.data = saved.data, .length = saved.length - cut};
     REQUIRE_FAILURE(device_load(into->device, &state, error), THAW_E_CORRUPT, words);
     ck_assert_uint_eq(driver_read(into, VIRTIO_MMIO_STATUS), 0);
-    free(saved.data);
+    buffer_free(&saved);
 }
 
 START_TEST(an_impossible_state_is_refused)

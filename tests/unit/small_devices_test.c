@@ -198,14 +198,14 @@ END_TEST
 
 START_TEST(serial_keeps_a_pending_interrupt_across_a_save)
 {
-    struct encoder saved = {0};
+    struct buffer saved = {0};
     put(UART_IER, UART_IER_THRI);
     put(UART_TX, 'a');
     ck_assert_int_eq(serial_interrupts, 1);
     serial_save(&serial, &saved);
     serial.state = (struct serial_state){0};
     REQUIRE_OK(serial_load(&serial, &(struct decoder){saved.data, saved.length, false}, error));
-    free(saved.data);
+    buffer_free(&saved);
     ck_assert_int_eq(get(UART_IIR), UART_IIR_THRI);
     ck_assert_int_eq(get(UART_IIR), UART_IIR_NO_INT);
     put(UART_TX, 'b');

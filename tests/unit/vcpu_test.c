@@ -76,7 +76,7 @@ START_TEST(another_tsc_rate_needs_a_host_that_scales)
 {
     fake_kvm_is_old = _i;
     struct vm *vm = new_vm();
-    struct encoder state = {0};
+    struct buffer state = {0};
     REQUIRE_OK(cpuid_for_host(vm->kvm, &vm->arch->cpuid, error));
     vm->arch->tsc_khz = 2 * TSC_KHZ;
     REQUIRE_OK(arch_save(vm, &state, error));
@@ -86,7 +86,7 @@ START_TEST(another_tsc_rate_needs_a_host_that_scales)
         REQUIRE_FAILURE(arch_load(vm, &saved, true, error), THAW_E_INCOMPATIBLE, "scaled");
     else
         REQUIRE_OK(arch_load(vm, &saved, true, error));
-    free(state.data);
+    buffer_free(&state);
 }
 END_TEST
 

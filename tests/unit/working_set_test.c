@@ -38,7 +38,7 @@ static void tear_down(void)
 
 START_TEST(either_record_may_be_missing_and_descendants_only_read)
 {
-    struct encoder state = {0};
+    struct buffer state = {0};
     working_set_save_inherited(WORKING_SET_CELL, RUNS(7, 2, true), &state);
     struct decoder rest = {.data = state.data, .length = state.length};
     ck_assert_uint_eq(working_set_load(WORKING_SET_START, &rest).length, 0);
@@ -47,7 +47,7 @@ START_TEST(either_record_may_be_missing_and_descendants_only_read)
     ck_assert_uint_eq(loaded.length, expected.length);
     ck_assert_mem_eq(loaded.data, expected.data, expected.length);
     ck_assert(rest.length == 0 && !rest.failed);
-    free(state.data);
+    buffer_free(&state);
 }
 END_TEST
 

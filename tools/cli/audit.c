@@ -8,18 +8,22 @@
 #define ITEMS_SHOWN 25
 #define ITEM_WIDTH 160
 
-static const char *baseline_path;
-static bool shows_all;
+struct audit_state {
+    const char *baseline_path;
+    bool shows_all;
+};
+#define OWN(member) struct audit_state, member
 
 static json_int_t figure(const json_t *object, const char *key)
 {
     return json_integer_value(json_object_get(object, key));
 }
 
-static void print_item(const char *key, const json_t *item)
+static void print_item(struct invocation *cli, const char *key, const json_t *item)
 {
+    struct audit_state *own = cli->own;
     /* One line each, so that a guest's text cannot pass for a line of ours. */
-    char *text = allocated(shows_all ? strdup(key) : strndup(key, ITEM_WIDTH));
+    char *text = allocated(own->shows_all ? strdup(key) : strndup(key, ITEM_WIDTH));
     for (char *c = text; (c = strpbrk(c, "\n\t"));)
         *c = ' ';
     printf("  %6lld  ", figure(item, "count"));
@@ -36,24 +40,26 @@ static void print_item(const char *key, const json_t *item)
 static bool is_system_file(const char *path)
 {
     static const char *const trees[] = {"/usr/", "/lib/", "/lib64/", "/bin/", "/sbin/"};
-    for (size_t i = 0; i < sizeof trees / sizeof trees[0]; i++) {
+    for (size_t i = 0; i < COUNT_OF(trees); i++) {
         if (strncmp(path, trees[i], strlen(trees[i])) == 0)
             return true;
     }
     return false;
 }
 
-static void print_section(const struct profile_section *section, json_t *items)
+static void print_section(struct invocation *cli, const struct profile_section *section,
+                          json_t *items)
 {
+    struct audit_state *own = cli->own;
     const char *key;
     json_t *item;
     size_t shown = 0;
-    bool hides_system = !baseline_path && strcmp(section->key, "files_opened") == 0;
+    bool hides_system = !own->baseline_path && strcmp(section->key, "files_opened") == 0;
     printf("\n%s%s\n", section->title, section->from_guest ? " (as the guest reports)" : "");
     json_object_foreach (items, key, item) {
-        if (!shows_all && (shown == ITEMS_SHOWN || (hides_system && is_system_file(key))))
+        if (!own->shows_all && (shown == ITEMS_SHOWN || (hides_system && is_system_file(key))))
             continue;
-        print_item(key, item);
+        print_item(cli, key, item);
         shown++;
     }
     if (shown < json_object_size(items))
@@ -67,8 +73,9 @@ static void print_proposal(const char *title, char *options, const char *otherwi
     free(options);
 }
 
-static void print_profile(json_t *profile)
+static void print_profile(struct invocation *cli, json_t *profile)
 {
+    struct audit_state *own = cli->own;
     json_int_t sandboxes = figure(profile, "sandboxes");
     long long events = figure(profile, "events");
     printf("%lld event%s of %lld sandbox%s\n", events, events == 1 ? "" : "s", sandboxes,
@@ -77,43 +84,44 @@ static void print_profile(json_t *profile)
         printf("Incomplete: at least %lld events were dropped.\n", figure(profile, "dropped"));
     if (figure(profile, "guest_silent"))
         printf("Incomplete: the guest stopped reporting its processes and files.\n");
-    if (baseline_path)
-        printf("Only what is new since %s is listed.\n", baseline_path);
+    if (own->baseline_path)
+        printf("Only what is new since %s is listed.\n", own->baseline_path);
 
     bool any = false;
     for (const struct profile_section *section = profile_sections; section->title; section++) {
         json_t *items = json_object_get(profile, section->key);
         if (json_object_size(items) > 0)
-            print_section(section, items);
+            print_section(cli, section, items);
         any |= json_object_size(items) > 0;
     }
-    if (baseline_path && !any)
+    if (own->baseline_path && !any)
         printf("\nNothing is new.\n");
-    print_proposal(baseline_path ? "To add to the baseline's allow list"
-                                 : "The allow list that would have sufficed",
-                   profile_allow_options(profile), baseline_path ? NULL : "(none)");
+    print_proposal(own->baseline_path ? "To add to the baseline's allow list"
+                                      : "The allow list that would have sufficed",
+                   profile_allow_options(profile), own->baseline_path ? NULL : "(none)");
     print_proposal("What was denied would also need", profile_denied_options(profile), NULL);
 }
 
-static int32_t audit(thaw_error *error)
+static int32_t audit(struct invocation *cli, thaw_error *error)
 {
+    struct audit_state *own = cli->own;
     json_t *profile, *baseline;
-    CLI_TRY(profile_read(cli.operands.words[0], &profile, error));
-    json_decref(cli.result);
-    cli.result = profile;
-    if (baseline_path) {
-        CLI_TRY(profile_read(baseline_path, &baseline, error));
+    TRY(profile_read(cli, cli->operands.words[0], &profile, error));
+    json_decref(cli->result);
+    cli->result = profile;
+    if (own->baseline_path) {
+        TRY(profile_read(cli, own->baseline_path, &baseline, error));
         profile_subtract(profile, baseline);
         json_decref(baseline);
     }
-    if (!cli.json)
-        print_profile(profile);
+    if (!cli->json)
+        print_profile(cli, profile);
     return THAW_OK;
 }
 
 static const struct flag audit_options[] = {
-    {"--against", "BASELINE", "list only what this earlier log lacks", AS_TEXT(baseline_path)},
-    {"--all", NULL, "list everything, and cut no line", AS_SWITCH(shows_all)},
+    {"--against", "BASELINE", "list only what this earlier log lacks", AS_TEXT(OWN(baseline_path))},
+    {"--all", NULL, "list everything, and cut no line", AS_SWITCH(OWN(shows_all))},
     {0},
 };
 
@@ -129,5 +137,6 @@ const struct command audit_entry = {
     .options = {audit_options, json_option},
     .min_operands = 1,
     .max_operands = 1,
+    OWN_STATE(struct audit_state, 0),
     .run = audit,
 };

@@ -7,19 +7,24 @@
 #include "tools/common/signals.h"
 #include "tools/common/text.h"
 
-static uint32_t pid;
-static uint32_t signal_number = SIGTERM;
+struct target {
+    uint32_t pid;
+    uint32_t signal_number;
+    uint32_t flags; /* THAW_EXEC_ */
+};
+#define OWN(member) struct target, member
 
 static void list_process(void *context, const thaw_process_info *info)
 {
+    struct invocation *cli = context;
     json_t *argv = json_array();
     for (size_t i = 0; info->argv && info->argv[i]; i++)
         json_array_append_new(argv, json_from_text(info->argv[i]));
-    json_array_append_new(context,
+    json_array_append_new(cli->result,
                           json_pack("{s:I, s:b, s:b, s:o, s:o}", "pid", (json_int_t)info->pid,
                                     "running", info->running, "tty", info->flags & THAW_EXEC_PTY,
                                     "argv", argv, "workdir", json_from_text(info->workdir)));
-    if (cli.json)
+    if (cli->json)
         return;
     printf("%-8u%-8s", info->pid, info->running ? "running" : "ended");
     for (size_t i = 0; info->argv && info->argv[i]; i++) {
@@ -29,12 +34,13 @@ static void list_process(void *context, const thaw_process_info *info)
     putchar('\n');
 }
 
-static int32_t ps(thaw_error *error)
+static int32_t ps(struct invocation *cli, thaw_error *error)
 {
-    CLI_TRY(resume_sandbox(error));
-    if (!cli.json)
+    TRY(open_sandbox(cli, error));
+    if (!cli->json)
         printf("%-8s%-8s %s\n", "PID", "STATE", "COMMAND");
-    return thaw_process_list(cli.sandbox, list_process, result_as_list(), GUEST_TIMEOUT_MS, error);
+    result_as_list(cli);
+    return thaw_process_list(cli->sandbox, list_process, cli, GUEST_TIMEOUT_MS, error);
 }
 
 const struct command ps_entry = {
@@ -53,29 +59,31 @@ const struct command ps_entry = {
     .run = ps,
 };
 
-static int32_t read_pid(thaw_error *error)
+static int32_t read_pid(struct invocation *cli, thaw_error *error)
 {
-    if (parse_count(cli.operands.words[1], 1, INT32_MAX, &pid, error) != THAW_OK)
-        return cli_refuse(error, "'%s' is not a pid; 'thaw ps %s' lists them",
-                          cli.operands.words[1], cli.name);
+    struct target *own = cli->own;
+    if (parse_count(cli->operands.words[1], 1, INT32_MAX, &own->pid, error) != THAW_OK)
+        return fail_invalid(error, "'%s' is not a pid; 'thaw ps %s' lists them",
+                            cli->operands.words[1], cli->name);
     return THAW_OK;
 }
 
 static void find_flags(void *context, const thaw_process_info *info)
 {
-    if (info->pid == pid)
-        *(uint32_t *)context |= info->flags;
+    struct target *own = context;
+    if (info->pid == own->pid)
+        own->flags |= info->flags;
 }
 
-static int32_t attach(thaw_error *error)
+static int32_t attach(struct invocation *cli, thaw_error *error)
 {
-    uint32_t flags = THAW_EXEC_BACKGROUND;
+    struct target *own = cli->own;
     thaw_process *process;
-    CLI_TRY(resume_sandbox(error));
-    CLI_TRY(thaw_process_list(cli.sandbox, find_flags, &flags, GUEST_TIMEOUT_MS, error));
-    CLI_TRY(thaw_process_attach(cli.sandbox, pid, GUEST_TIMEOUT_MS, &process, error));
-    CLI_TRY(catch_signals(error));
-    return relay_process(process, pid, flags, error);
+    TRY(open_sandbox(cli, error));
+    TRY(thaw_process_list(cli->sandbox, find_flags, own, GUEST_TIMEOUT_MS, error));
+    TRY(thaw_process_attach(cli->sandbox, own->pid, GUEST_TIMEOUT_MS, &process, error));
+    TRY(catch_signals(error));
+    return relay_process(cli, process, own->pid, own->flags | THAW_EXEC_BACKGROUND, error);
 }
 
 const struct command attach_entry = {
@@ -92,33 +100,37 @@ const struct command attach_entry = {
     .max_operands = 2,
     .vm = NAMED_SANDBOX,
     .check = read_pid,
+    OWN_STATE(struct target, 0),
     .run = attach,
 };
 
-static int32_t set_signal(const struct flag *flag, const char *text, thaw_error *error)
+static int32_t set_signal(const struct given_option *given, thaw_error *error)
 {
+    const char *text = given->text;
     const char *bare = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
     for (int number = 1; number < SIGRTMIN; number++) {
         if (sigabbrev_np(number) && strcasecmp(bare, sigabbrev_np(number)) == 0) {
-            *(uint32_t *)flag->target = (uint32_t)number;
+            *(uint32_t *)given->target = (uint32_t)number;
             return THAW_OK;
         }
     }
-    if (parse_count(text, 1, (uint32_t)SIGRTMAX, flag->target, error) != THAW_OK)
-        return cli_refuse(error, "'%s' is not a signal, such as TERM, KILL or 9", text);
+    if (parse_count(text, 1, (uint32_t)SIGRTMAX, given->target, error) != THAW_OK)
+        return fail_invalid(error, "'%s' is not a signal, such as TERM, KILL or 9", text);
     return THAW_OK;
 }
 
 static const struct flag signal_option[] = {
-    {"-s, --signal", "SIGNAL", "a name or a number (default TERM)", .set = set_signal,
-     .target = &signal_number},
+    {"-s, --signal", "SIGNAL", "a name or a number (default TERM)",
+     AS_CUSTOM(set_signal, OWN(signal_number))},
     {0},
 };
 
-static int32_t send_signal(thaw_error *error)
+static int32_t send_signal(struct invocation *cli, thaw_error *error)
 {
-    CLI_TRY(resume_sandbox(error));
-    return thaw_process_signal(cli.sandbox, pid, (int32_t)signal_number, GUEST_TIMEOUT_MS, error);
+    struct target *own = cli->own;
+    TRY(open_sandbox(cli, error));
+    return thaw_process_signal(cli->sandbox, own->pid, (int32_t)own->signal_number,
+                               GUEST_TIMEOUT_MS, error);
 }
 
 const struct command kill_entry = {
@@ -134,5 +146,6 @@ const struct command kill_entry = {
     .max_operands = 2,
     .vm = NAMED_SANDBOX,
     .check = read_pid,
+    OWN_STATE(struct target, .signal_number = SIGTERM),
     .run = send_signal,
 };

@@ -1,5 +1,5 @@
 /* Every command, in the order of the help. Each is defined beside the code that carries it out. */
-#include "tools/common/command.h"
+#include "tools/cli/cli.h"
 
 #define EACH_COMMAND(X)                                                                            \
     X(run)                                                                                         \
@@ -37,12 +37,6 @@
     X(serve)                                                                                       \
     X(doctor)                                                                                      \
     X(lab)
-
-static const struct command lab_entry = {
-    .name = "lab",
-    .summary = "run a command on an emulated machine that has KVM",
-    .main = lab_main,
-};
 
 #define DECLARE(name) extern const struct command name##_entry;
 #define LIST(name) &name##_entry,

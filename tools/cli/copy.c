@@ -8,13 +8,17 @@
 
 #include "tools/common/command.h"
 
-static const char *host_path, *guest_path;
-static bool copying_in;
-static thaw_file_options options = {.size = sizeof options};
+struct copy_state {
+    const char *host_path;
+    const char *guest_path;
+    bool copying_in;
+    thaw_file_options options;
+};
+#define OWN(member) struct copy_state, member
 
 static const struct flag size_option[] = {
     {"--max-size", "SIZE", "the most to copy out (default 64G)",
-     AS_SIZE(options.max_bytes, 1, UINT64_MAX)},
+     AS_SIZE(OWN(options.max_bytes), 1, UINT64_MAX)},
     {0},
 };
 
@@ -25,73 +29,80 @@ static const char *guest_part(const char *operand)
     return length && operand[length] == ':' ? operand + length + 1 : NULL;
 }
 
-static int32_t check_host_path(thaw_error *error)
+static int32_t check_host_path(struct invocation *cli, thaw_error *error)
 {
+    struct copy_state *own = cli->own;
     struct stat file;
-    if (lstat(host_path, &file) == 0)
+    if (lstat(own->host_path, &file) == 0)
         return THAW_OK;
-    if (copying_in)
-        return cli_fail_errno(error, "cannot read %s", host_path);
+    if (own->copying_in)
+        return fail_system(error, "cannot read %s", own->host_path);
     char parent[PATH_MAX];
-    snprintf(parent, sizeof parent, "%s", host_path);
+    snprintf(parent, sizeof parent, "%s", own->host_path);
     if (access(dirname(parent), W_OK | X_OK) != 0)
-        return cli_fail_errno(error, "cannot write %s", host_path);
+        return fail_system(error, "cannot write %s", own->host_path);
     return THAW_OK;
 }
 
-static uint32_t damage_of(const char *name)
+static uint32_t damage_of(struct invocation *cli, const char *name)
 {
     thaw_entry entry = {.size = sizeof entry};
-    thaw_store_stat(cli.store, name, &entry, NULL);
+    thaw_store_stat(cli->store, name, &entry, NULL);
     return entry.damage;
 }
 
-static int32_t check_copy(thaw_error *error)
+static int32_t check_copy(struct invocation *cli, thaw_error *error)
 {
-    const char *source = cli.operands.words[0], *destination = cli.operands.words[1];
-    copying_in = guest_part(destination);
-    if (copying_in == (guest_part(source) != NULL))
-        return cli_refuse(error, "exactly one side must be SANDBOX:PATH%s",
-                          copying_in ? "; write ./a:b for a host file with a colon" : "");
-    const char *remote = copying_in ? destination : source;
-    host_path = copying_in ? source : destination;
-    guest_path = *guest_part(remote) ? guest_part(remote) : ".";
-    cli.name = allocated(strndup(remote, strcspn(remote, ":")));
-    if (!*host_path)
-        return cli_refuse(error, "the path on the host is empty");
-    if (!copying_in && damage_of(cli.name) == THAW_DAMAGE_MEMORY)
-        cli.machine.flags |= THAW_SANDBOX_COLD;
-    return check_host_path(error);
+    struct copy_state *own = cli->own;
+    const char *source = cli->operands.words[0], *destination = cli->operands.words[1];
+    own->copying_in = guest_part(destination);
+    if (own->copying_in == (guest_part(source) != NULL))
+        return fail_invalid(error, "exactly one side must be SANDBOX:PATH%s",
+                            own->copying_in ? "; write ./a:b for a host file with a colon" : "");
+    const char *remote = own->copying_in ? destination : source;
+    own->host_path = own->copying_in ? source : destination;
+    own->guest_path = *guest_part(remote) ? guest_part(remote) : ".";
+    cli->name = allocated(strndup(remote, strcspn(remote, ":")));
+    if (!*own->host_path)
+        return fail_invalid(error, "the path on the host is empty");
+    if (!own->copying_in && damage_of(cli, cli->name) == THAW_DAMAGE_MEMORY)
+        cli->machine.flags |= THAW_SANDBOX_COLD;
+    return check_host_path(cli, error);
 }
 
 /* Saves nothing, since another host may still be able to restore the memory. */
-static int32_t boot_from_disk(thaw_error *error)
+static int32_t boot_from_disk(struct invocation *cli, thaw_error *error)
 {
     notice(
+        cli,
         "the memory of '%s' cannot be restored, so this reads its disk; see 'thaw reboot --help'",
-        cli.name);
-    cli.machine.flags |= THAW_SANDBOX_COLD;
-    int32_t code = resume_sandbox(error);
-    cli.name = NULL;
+        cli->name);
+    cli->machine.flags |= THAW_SANDBOX_COLD;
+    int32_t code = open_sandbox(cli, error);
+    cli->name = NULL;
     return code;
 }
 
-static int32_t reach_files(thaw_error *error)
+static int32_t reach_files(struct invocation *cli, thaw_error *error)
 {
-    if (cli.machine.flags & THAW_SANDBOX_COLD)
-        return boot_from_disk(error);
-    int32_t code = resume_sandbox(error);
-    if (code != THAW_OK && !copying_in && !cli.sandbox && damage_of(cli.name) == THAW_DAMAGE_HOST)
-        return boot_from_disk(error);
+    struct copy_state *own = cli->own;
+    if (cli->machine.flags & THAW_SANDBOX_COLD)
+        return boot_from_disk(cli, error);
+    int32_t code = open_sandbox(cli, error);
+    if (code != THAW_OK && !own->copying_in && !cli->sandbox &&
+        damage_of(cli, cli->name) == THAW_DAMAGE_HOST)
+        return boot_from_disk(cli, error);
     return code;
 }
 
-static int32_t copy(thaw_error *error)
+static int32_t copy(struct invocation *cli, thaw_error *error)
 {
-    options.user = cli.user;
-    CLI_TRY(reach_files(error));
-    return copying_in ? thaw_copy_in(cli.sandbox, host_path, guest_path, &options, error)
-                      : thaw_copy_out(cli.sandbox, guest_path, host_path, &options, error);
+    struct copy_state *own = cli->own;
+    own->options.user = cli->user;
+    TRY(reach_files(cli, error));
+    return own->copying_in
+               ? thaw_copy_in(cli->sandbox, own->host_path, own->guest_path, &own->options, error)
+               : thaw_copy_out(cli->sandbox, own->guest_path, own->host_path, &own->options, error);
 }
 
 const struct command cp_entry = {
@@ -110,5 +121,6 @@ const struct command cp_entry = {
     .max_operands = 2,
     .vm = NAMED_SANDBOX,
     .check = check_copy,
+    OWN_STATE(struct copy_state, .options.size = sizeof(thaw_file_options)),
     .run = copy,
 };

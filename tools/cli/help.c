@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "tools/common/command.h"
+#include "tools/cli/cli.h"
 
 enum {
     NAME_COLUMNS = 12,

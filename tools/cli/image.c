@@ -4,32 +4,33 @@
 
 #include "tools/common/network.h"
 
-#define MIB (1ULL << 20)
-#define GIB (1ULL << 30)
 #define MAX_CPUS 32
 
-static thaw_image_options image = {.size = sizeof image};
+struct image_state {
+    thaw_image_options image;
+};
+#define OWN(member) struct image_state, member
 
 /* As in a Dockerfile: a JSON array of strings is run as it stands, and other text by the shell. */
-static int32_t set_command(const struct flag *flag, const char *text, thaw_error *error)
+static int32_t set_command(const struct given_option *given, thaw_error *error)
 {
-    const char *const **argv = flag->target;
+    const char *const **argv = given->target;
     struct word_list words = {0};
-    json_auto_t *array = json_loads(text, 0, NULL);
+    json_auto_t *array = json_loads(given->text, 0, NULL);
     if (*argv)
-        return cli_refuse(error, "give it once, and join commands with &&");
+        return fail_invalid(error, "give it once, and join commands with &&");
     for (size_t i = 0; i < json_array_size(array); i++) {
         const char *word = json_string_value(json_array_get(array, i));
         if (!word)
-            return cli_refuse(error, "the array may hold only strings");
+            return fail_invalid(error, "the array may hold only strings");
         word_list_add(&words, allocated(strdup(word)));
     }
     if (words.count == 0 && json_is_array(array))
-        return cli_refuse(error, "the command is empty");
+        return fail_invalid(error, "the command is empty");
     if (words.count == 0) {
         word_list_add(&words, "/bin/sh");
         word_list_add(&words, "-c");
-        word_list_add(&words, text);
+        word_list_add(&words, given->text);
     }
     *argv = words.words;
     return THAW_OK;
@@ -37,29 +38,29 @@ static int32_t set_command(const struct flag *flag, const char *text, thaw_error
 
 static const struct flag image_options[] = {
     {"--setup", "CMD", "run this once, as root, and keep the files that it leaves",
-     .set = set_command, .target = &image.setup},
-    {"--start", "CMD", "have this running in every sandbox of the image", .set = set_command,
-     .target = &image.start},
-    {"--ready", "CMD", "the start is over once this succeeds", .set = set_command,
-     .target = &image.ready},
+     AS_CUSTOM(set_command, OWN(image.setup))},
+    {"--start", "CMD", "have this running in every sandbox of the image",
+     AS_CUSTOM(set_command, OWN(image.start))},
+    {"--ready", "CMD", "the start is over once this succeeds",
+     AS_CUSTOM(set_command, OWN(image.ready))},
     {"--ready-port", "PORT", "the start is over once this TCP port listens",
-     AS_COUNT(image.ready_port, 1, UINT16_MAX)},
+     AS_COUNT(OWN(image.ready_port), 1, UINT16_MAX)},
     {"--ready-timeout", "TIME", "how long the start may take (default 1m)",
-     AS_DURATION(image.ready_timeout_ms)},
+     AS_DURATION(OWN(image.ready_timeout_ms))},
     {"--max-size", "SIZE", "the most that SOURCE may unpack to (default 32G)",
-     AS_SIZE(image.max_bytes, 1, 512 * GIB)},
+     AS_SIZE(OWN(image.max_bytes), 1, 512 * GIB)},
     {"--timeout", "TIME", "give up after this long (default no limit)",
-     AS_DURATION(image.timeout_ms)},
+     AS_DURATION(OWN(image.timeout_ms))},
     {0},
 };
 
 static const struct flag setup_options[] = {
     {"--cpus", "N", "virtual CPUs for the setup (default 1)",
-     AS_COUNT(cli.machine.cpus, 1, MAX_CPUS)},
+     AS_COUNT(SHARED(machine.cpus), 1, MAX_CPUS)},
     {"-m, --memory", "SIZE", "memory for the setup (default 512M)",
-     AS_SIZE(cli.machine.memory_bytes, 64 * MIB, 64 * GIB)},
+     AS_SIZE(SHARED(machine.memory_bytes), 64 * MIB, 64 * GIB)},
     {"--disk", "SIZE", "the setup's disk, and so the image's size (default 4G)",
-     AS_SIZE(cli.machine.disk_bytes, MIB, 1024 * GIB)},
+     AS_SIZE(SHARED(machine.disk_bytes), MIB, 1024 * GIB)},
     {0},
 };
 
@@ -71,33 +72,37 @@ static bool is_at_hand(const char *source)
     /* "nginx:1.27" may be pulled even beside a folder "nginx". */
     bool is_plain_path = source[0] == '.' || source[0] == '/' || !strchr(source, ':');
     bool found = !strpbrk(source, ":/") || (is_plain_path && access(first, F_OK) == 0);
-    for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+    for (size_t i = 0; i < COUNT_OF(prefixes); i++)
         found |= strcmp(first, prefixes[i]) == 0;
     free(first);
     return found;
 }
 
-static int32_t check_image(thaw_error *error)
+static int32_t check_image(struct invocation *cli, thaw_error *error)
 {
-    CLI_TRY(check_name_is_free(cli.operands.words[0], error));
-    if (!image.setup)
-        CLI_TRY(check_network(error));
-    if (!image.setup && (cli.machine.cpus || cli.machine.memory_bytes || cli.machine.disk_bytes ||
-                         cli.machine.network || cli.machine.audit))
-        return cli_refuse(error, "the machine and its network are only for --setup; a sandbox "
-                                 "gets its own from 'thaw run' or 'thaw create'");
-    cli.vm = image.setup ? NEW_SANDBOX : NO_VM;
-    cli.lab.network |= !is_at_hand(cli.operands.words[1]);
+    struct image_state *own = cli->own;
+    TRY(check_name_is_free(cli, cli->operands.words[0], error));
+    if (!own->image.setup)
+        TRY(check_network(cli, error));
+    if (!own->image.setup &&
+        (cli->machine.cpus || cli->machine.memory_bytes || cli->machine.disk_bytes ||
+         cli->machine.network || cli->machine.audit))
+        return fail_invalid(error, "the machine and its network are only for --setup; a sandbox "
+                                   "gets its own from 'thaw run' or 'thaw create'");
+    cli->vm = own->image.setup ? NEW_SANDBOX : NO_VM;
+    cli->lab.network |= !is_at_hand(cli->operands.words[1]);
     return THAW_OK;
 }
 
-static int32_t add_image(thaw_error *error)
+static int32_t add_image(struct invocation *cli, thaw_error *error)
 {
-    image.env = cli.env.words;
-    image.workdir = cli.workdir;
-    image.user = cli.user;
-    image.setup_sandbox = &cli.machine;
-    return thaw_image_add(cli.store, cli.operands.words[0], cli.operands.words[1], &image, error);
+    struct image_state *own = cli->own;
+    own->image.env = cli->env.words;
+    own->image.workdir = cli->workdir;
+    own->image.user = cli->user;
+    own->image.setup_sandbox = &cli->machine;
+    return thaw_image_add(cli->store, cli->operands.words[0], cli->operands.words[1], &own->image,
+                          error);
 }
 
 const struct command image_add_entry = {
@@ -119,5 +124,6 @@ const struct command image_add_entry = {
     .min_operands = 2,
     .max_operands = 2,
     .check = check_image,
+    OWN_STATE(struct image_state, .image.size = sizeof(thaw_image_options)),
     .run = add_image,
 };

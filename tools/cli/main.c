@@ -5,10 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/common/command.h"
+#include "tools/cli/cli.h"
+#include "tools/common/host.h"
 #include "tools/common/text.h"
-
-struct invocation cli = {.machine.size = sizeof cli.machine, .wait_ms = THAW_FOREVER};
 
 /* Otherwise the first files that we open would be taken for stdin, stdout or stderr. */
 static void occupy_standard_descriptors(void)
@@ -25,8 +24,8 @@ static bool is_help(const char *word)
     return word && (!strcmp(word, "help") || !strcmp(word, "--help") || !strcmp(word, "-h"));
 }
 
-/* Sets cli.command, and moves `words` to the last word of its name. */
-static int32_t find_command(char ***words, thaw_error *error)
+/* Sets cli->command, and moves `words` to the last word of its name. */
+static int32_t find_command(struct invocation *cli, char ***words, thaw_error *error)
 {
     const char *first = (*words)[0], *second = (*words)[1];
     char choices[256] = "";
@@ -36,7 +35,7 @@ static int32_t find_command(char ***words, thaw_error *error)
         if (strlen(first) != length || strncmp(name, first, length) != 0)
             continue;
         if (!name[length] || (second && strcmp(name + length + 1, second) == 0)) {
-            cli.command = commands[i];
+            cli->command = commands[i];
             *words += name[length] != '\0';
             return THAW_OK;
         }
@@ -46,57 +45,51 @@ static int32_t find_command(char ***words, thaw_error *error)
     if (*choices && is_help(second))
         return THAW_OK;
     if (*choices)
-        return cli_refuse(error, "'thaw %s' needs one of:%s", first, choices);
-    return cli_refuse(error, "unknown %s '%s'; see 'thaw --help'",
-                      first[0] == '-' ? "option" : "command", first);
+        return fail_invalid(error, "'thaw %s' needs one of:%s", first, choices);
+    return fail_invalid(error, "unknown %s '%s'; see 'thaw --help'",
+                        first[0] == '-' ? "option" : "command", first);
 }
 
 static void show_progress(void *context, const char *message)
 {
-    (void)context;
-    notice("%s", message);
+    struct invocation *cli = context;
+    notice(cli, "%s", message);
 }
 
-static int32_t carry_out(const struct command *command, char **argv, thaw_error *error)
+static int32_t carry_out(struct invocation *cli, char **argv, thaw_error *error)
 {
-    thaw_store_options options = {.size = sizeof options, .progress = show_progress};
+    const struct command *command = cli->command;
+    thaw_store_options options = {
+        .size = sizeof options, .progress = show_progress, .progress_context = cli};
     if (!command->without_store)
-        CLI_TRY(thaw_store_open(&options, &cli.store, error));
-    cli.vm = command->vm;
-    if (cli.vm == NAMED_SANDBOX)
-        cli.name = cli.operands.words[0];
+        TRY(thaw_store_open(&options, &cli->store, error));
+    cli->vm = command->vm;
+    if (cli->vm == NAMED_SANDBOX)
+        cli->name = cli->operands.words[0];
     if (command->check)
-        CLI_TRY(command->check(error));
-    if (cli.vm != NO_VM) {
+        TRY(command->check(cli, error));
+    if (cli->vm != NO_VM) {
         bool in_lab;
-        CLI_TRY(check_sandbox(error));
-        CLI_TRY(choose_lab(&in_lab, error));
+        TRY(check_sandbox(cli, error));
+        TRY(choose_lab(&in_lab, error));
         if (in_lab)
-            return rerun_in_lab(argv, error);
+            return rerun_in_lab(cli, argv, error);
     }
 
     /* A reader that goes away must not cost a named sandbox its work. */
     signal(SIGPIPE, SIG_IGN);
-    cli.result = allocated(json_object());
-    CLI_TRY(finish_sandbox(command->run(error), error));
-    if (cli.json && cli.result)
-        print_json(cli.result);
+    cli->result = allocated(json_object());
+    TRY(finish_sandbox(cli, command->run(cli, error), error));
+    if (cli->json && cli->result)
+        print_json(cli->result);
     return THAW_OK;
 }
 
-static void hand_over(const struct command *command, char **words)
-{
-    int count = 0;
-    while (words[count])
-        count++;
-    cli.status = command->main(count, words);
-}
-
-static int32_t dispatch(char **argv, thaw_error *error)
+static int32_t dispatch(struct invocation *cli, char **argv, thaw_error *error)
 {
     char **words = argv + 1;
     if (!*words)
-        return cli_refuse(error, "no command given; see 'thaw --help'");
+        return fail_invalid(error, "no command given; see 'thaw --help'");
     if (strcmp(*words, "--version") == 0) {
         printf("thaw %s\n", thaw_version());
         return THAW_OK;
@@ -105,17 +98,18 @@ static int32_t dispatch(char **argv, thaw_error *error)
     bool wants_help = is_help(*words);
     words += wants_help;
     if (*words && !is_help(*words))
-        CLI_TRY(find_command(&words, error));
-    const struct command *command = cli.command;
+        TRY(find_command(cli, &words, error));
+    const struct command *command = cli->command;
     if (!command) {
         print_overview();
-    } else if (command->main) {
-        hand_over(command, wants_help ? (char *[]){*words, "--help", NULL} : words);
     } else {
+        if (command->own_size > 0)
+            cli->own =
+                memcpy(allocate(command->own_size), command->own_defaults, command->own_size);
         if (!wants_help)
-            CLI_TRY(parse_arguments(words + 1, &wants_help, error));
+            TRY(parse_arguments(cli, words + 1, &wants_help, error));
         if (!wants_help)
-            return carry_out(command, argv, error);
+            return carry_out(cli, argv, error);
         print_help(command);
     }
     return THAW_OK;
@@ -123,23 +117,27 @@ static int32_t dispatch(char **argv, thaw_error *error)
 
 int main(int argc, char **argv)
 {
+    memory_exit_on_failure(STATUS_THAW_FAILED);
     occupy_standard_descriptors();
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     if (argc < 1)
         return STATUS_THAW_FAILED;
 
+    static struct invocation invocation = {
+        .known = commands, .machine.size = sizeof(thaw_sandbox_options), .wait_ms = THAW_FOREVER};
+    struct invocation *cli = &invocation;
     thaw_error error = {0};
-    int32_t code = dispatch(argv, &error);
-    if (code != THAW_OK && cli.json)
+    int32_t code = dispatch(cli, argv, &error);
+    if (code != THAW_OK && cli->json)
         print_json(json_pack("{s:{s:s, s:o}}", "error", "code", thaw_error_name(code), "message",
                              json_from_text(error.message)));
     if ((fflush(stdout) != 0 || ferror(stdout)) && code == THAW_OK) {
         if (errno == EPIPE)
             return STATUS_SIGNALED + SIGPIPE;
-        code = cli_fail_errno(&error, "cannot write to stdout");
+        code = fail_system(&error, "cannot write to stdout");
     }
     if (code == THAW_OK)
-        return cli.status;
+        return cli->status;
     report_failure(&error);
     return STATUS_THAW_FAILED;
 }

@@ -3,34 +3,34 @@
 
 static const struct flag start_timeout_option[] = {
     {"--timeout", "TIME", "fail if the boot takes longer (default 10m)",
-     AS_DURATION(cli.machine.timeout_ms)},
+     AS_DURATION(SHARED(machine.timeout_ms))},
     {0},
 };
 
-static int32_t check_reboot(thaw_error *error)
+static int32_t check_reboot(struct invocation *cli, thaw_error *error)
 {
     thaw_entry entry = {.size = sizeof entry};
-    CLI_TRY(thaw_store_stat(cli.store, cli.name, &entry, error));
+    TRY(thaw_store_stat(cli->store, cli->name, &entry, error));
     if (entry.kind == THAW_KIND_IMAGE)
-        return cli_refuse(error, "'%s' is an image; only a sandbox or a snapshot can be rebooted",
-                          cli.name);
-    cli.machine.flags |= THAW_SANDBOX_COLD;
-    cli.machine.max_output_bytes = cli.max_output_bytes;
+        return fail_invalid(error, "'%s' is an image; only a sandbox or a snapshot can be rebooted",
+                            cli->name);
+    cli->machine.flags |= THAW_SANDBOX_COLD;
+    cli->machine.max_output_bytes = cli->max_output_bytes;
     if (entry.kind == THAW_KIND_SNAPSHOT) {
         /* So that the checks before a move to the lab try a boot from it. */
-        cli.vm = NEW_SANDBOX;
-        cli.machine.from = cli.name;
-        cli.name = NULL;
+        cli->vm = NEW_SANDBOX;
+        cli->machine.from = cli->name;
+        cli->name = NULL;
     }
     return THAW_OK;
 }
 
-static int32_t reboot_name(thaw_error *error)
+static int32_t reboot_name(struct invocation *cli, thaw_error *error)
 {
-    if (cli.vm == NAMED_SANDBOX)
-        return resume_sandbox(error);
-    cli.machine.from = NULL;
-    return thaw_store_reboot(cli.store, cli.operands.words[0], &cli.machine, error);
+    if (cli->vm == NAMED_SANDBOX)
+        return open_sandbox(cli, error);
+    cli->machine.from = NULL;
+    return thaw_store_reboot(cli->store, cli->operands.words[0], &cli->machine, error);
 }
 
 const struct command reboot_entry = {

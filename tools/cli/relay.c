@@ -54,7 +54,8 @@ static void pass_on_size(const struct relay *relay)
     if (relay->on_terminal && relay->pid)
         get_terminal_size(&rows, &columns);
     if (rows)
-        thaw_process_resize(cli.sandbox, relay->pid, rows, columns, SIGNAL_TIMEOUT_MS, NULL);
+        thaw_process_resize(relay->output.cli->sandbox, relay->pid, rows, columns,
+                            SIGNAL_TIMEOUT_MS, NULL);
 }
 
 static void pass_on_signal(void *context, int number)
@@ -65,7 +66,7 @@ static void pass_on_signal(void *context, int number)
     else if (relay->background)
         relay->output.abandoned = number;
     else if (relay->pid) /* It is delivered whether or not its answer is awaited. */
-        thaw_process_signal(cli.sandbox, relay->pid, number, 0, NULL);
+        thaw_process_signal(relay->output.cli->sandbox, relay->pid, number, 0, NULL);
     else
         relay->early_signal = number;
 }
@@ -146,7 +147,7 @@ static int32_t pump(struct relay *relay, thaw_error *error)
         if (code == THAW_OK && relay->event.type == THAW_PROCESS_ENDED)
             break;
         if (code != THAW_E_TIMEOUT)
-            CLI_TRY(code == THAW_OK ? handle_event(relay, error) : code);
+            TRY(code == THAW_OK ? handle_event(relay, error) : code);
         if (!relay->output.abandoned)
             move_input(relay, code == THAW_E_TIMEOUT);
     }
@@ -167,46 +168,49 @@ static int32_t pump_in_raw_mode(struct relay *relay, thaw_error *error)
     return code;
 }
 
-void report_command_end(const thaw_process_event *ended)
+void report_command_end(struct invocation *cli, const thaw_process_event *ended)
 {
-    cli.status = ended->status;
-    json_object_set_new(cli.result, "status", json_integer(ended->status));
-    json_object_set_new(cli.result, "end", json_string(command_end_name(ended->end)));
-    json_object_set_new(cli.result, "signal", json_integer(ended->signal));
+    cli->status = ended->status;
+    json_object_set_new(cli->result, "status", json_integer(ended->status));
+    json_object_set_new(cli->result, "end", json_string(command_end_name(ended->end)));
+    json_object_set_new(cli->result, "signal", json_integer(ended->signal));
     if (ended->end == THAW_END_TIMEOUT)
-        notice("the command timed out");
+        notice(cli, "the command timed out");
     if (ended->end == THAW_END_OUT_OF_MEMORY)
-        notice("the command ran out of memory and was killed; --memory gives a new sandbox more");
+        notice(cli,
+               "the command ran out of memory and was killed; --memory gives a new sandbox more");
     if (ended->end == THAW_END_OUTPUT_LIMIT)
-        notice("the command was killed for too much output; --max-output sets the limit");
+        notice(cli, "the command was killed for too much output; --max-output sets the limit");
     if (ended->end == THAW_END_NOT_FOUND || ended->end == THAW_END_CANNOT_RUN) {
         thaw_error reason;
-        describe_failure(&reason, THAW_OK, "%.*s", (int)ended->length, (const char *)ended->data);
-        json_object_set_new(cli.result, "reason", json_from_text(reason.message));
+        error_set(&reason, THAW_OK, "%.*s", (int)ended->length, (const char *)ended->data);
+        json_object_set_new(cli->result, "reason", json_from_text(reason.message));
         report_failure(&reason);
     }
 }
 
-static void report_outcome(const struct relay *relay)
+static void report_outcome(struct invocation *cli, const struct relay *relay)
 {
     int blamed = relay->output.abandoned;
     if (relay->event.type == THAW_PROCESS_ENDED) {
-        report_command_end(&relay->event);
+        report_command_end(cli, &relay->event);
     } else if (relay->background) {
         if (relay->output.over_limit)
-            notice("detached for too much output; --max-output sets the limit");
-        cli.status = blamed ? STATUS_SIGNALED + blamed : 0;
-        json_object_set_new(cli.result, "end", json_string("detached"));
+            notice(cli, "detached for too much output; --max-output sets the limit");
+        cli->status = blamed ? STATUS_SIGNALED + blamed : 0;
+        json_object_set_new(cli->result, "end", json_string("detached"));
     } else {
-        report_command_end(&(thaw_process_event){
-            .end = relay->output.over_limit ? THAW_END_OUTPUT_LIMIT : THAW_END_SIGNALED,
-            .status = STATUS_SIGNALED + blamed,
-            .signal = blamed,
-        });
+        report_command_end(
+            cli, &(thaw_process_event){
+                     .end = relay->output.over_limit ? THAW_END_OUTPUT_LIMIT : THAW_END_SIGNALED,
+                     .status = STATUS_SIGNALED + blamed,
+                     .signal = blamed,
+                 });
     }
 }
 
-int32_t relay_process(thaw_process *process, uint32_t pid, uint32_t flags, thaw_error *error)
+int32_t relay_process(struct invocation *cli, thaw_process *process, uint32_t pid, uint32_t flags,
+                      thaw_error *error)
 {
     struct relay relay = {
         .process = process,
@@ -214,15 +218,15 @@ int32_t relay_process(thaw_process *process, uint32_t pid, uint32_t flags, thaw_
         .background = flags & THAW_EXEC_BACKGROUND,
         .on_terminal = flags & THAW_EXEC_PTY,
         .event.size = sizeof relay.event,
-        .output = {.on_signal = pass_on_signal, .context = &relay},
+        .output = {.cli = cli, .on_signal = pass_on_signal, .context = &relay},
         .input_state = flags & (THAW_EXEC_STDIN | THAW_EXEC_PTY) ? INPUT_OPEN : INPUT_CLOSED,
     };
     int32_t code = pump_in_raw_mode(&relay, error);
     /* Closing kills it too, but a sandbox that is saved next might still hold it. */
-    if (cli.name && relay.pid && !relay.background && relay.event.type != THAW_PROCESS_ENDED)
-        thaw_process_signal(cli.sandbox, relay.pid, SIGKILL, SIGNAL_TIMEOUT_MS, NULL);
+    if (cli->name && relay.pid && !relay.background && relay.event.type != THAW_PROCESS_ENDED)
+        thaw_process_signal(cli->sandbox, relay.pid, SIGKILL, SIGNAL_TIMEOUT_MS, NULL);
     if (code == THAW_OK)
-        report_outcome(&relay);
+        report_outcome(cli, &relay);
     output_record(&relay.output);
     thaw_process_close(process);
     return code;

@@ -2,22 +2,20 @@
 #ifndef TOOLS_CLI_RELAY_H
 #define TOOLS_CLI_RELAY_H
 
-#include "thaw.h"
+#include "tools/common/command.h"
 
 /* How long the guest gets to answer a small request. */
 #define GUEST_TIMEOUT_MS 60000
 
 /*
  * Relays until the command ends or, if `flags` (THAW_EXEC_) say that it is a background one, until
- * the user detaches. `pid` is 0 if it has yet to start. Closes `process`, and sets cli.status.
+ * the user detaches. `pid` is 0 if it has yet to start. Closes `process`, and sets cli->status.
  */
-int32_t relay_process(thaw_process *process, uint32_t pid, uint32_t flags, thaw_error *error);
+int32_t relay_process(struct invocation *cli, thaw_process *process, uint32_t pid, uint32_t flags,
+                      thaw_error *error);
 
-/* Sets cli.status, and says why the command ended if its status alone does not. */
-void report_command_end(const thaw_process_event *ended);
-
-/* Interrupts a cell and waits for its end, so that a save does not catch it halfway there. */
-void stop_cell(thaw_eval *eval);
+/* Sets cli->status, and says why the command ended if its status alone does not. */
+void report_command_end(struct invocation *cli, const thaw_process_event *ended);
 
 /* Leaves both alone if there is no terminal. */
 void get_terminal_size(uint32_t *rows, uint32_t *columns);

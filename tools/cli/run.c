@@ -7,42 +7,43 @@
 #include "tools/common/signals.h"
 #include "tools/common/text.h"
 
-static uint32_t exec_flags;
+struct exec_state {
+    uint32_t exec_flags;
+};
+#define OWN(member) struct exec_state, member
 
 static const struct flag terminal_option[] = {
-    {"-t, --tty", NULL, "run on a terminal", AS_BIT(exec_flags, THAW_EXEC_PTY)},
+    {"-t, --tty", NULL, "run on a terminal", AS_BIT(OWN(exec_flags), THAW_EXEC_PTY)},
     {0},
 };
 
 static const struct flag background_options[] = {
     {"-d, --detach", NULL, "start in the background, and print the pid",
-     AS_BIT(exec_flags, THAW_EXEC_BACKGROUND)},
+     AS_BIT(OWN(exec_flags), THAW_EXEC_BACKGROUND)},
     {"-i, --stdin", NULL, "keep stdin open for 'thaw attach'; without -d it always is",
-     AS_BIT(exec_flags, THAW_EXEC_STDIN)},
+     AS_BIT(OWN(exec_flags), THAW_EXEC_STDIN)},
     {0},
 };
 
 static const struct flag create_options[] = {
     {"--timeout", "TIME", "fail if the start takes longer (default 10m)",
-     AS_DURATION(cli.machine.timeout_ms)},
+     AS_DURATION(SHARED(machine.timeout_ms))},
     {"--own-agent", NULL, "the kernel runs your agent, which only 'thaw vsock' reaches",
-     AS_BIT(cli.machine.flags, THAW_SANDBOX_OWN_AGENT)},
+     AS_BIT(SHARED(machine.flags), THAW_SANDBOX_OWN_AGENT)},
     {0},
 };
 
-static void pass_on_terminal_type(void)
+static void pass_on_terminal_type(struct invocation *cli)
 {
-    for (size_t i = 0; i < cli.env.count; i++) {
-        if (strncmp(cli.env.words[i], "TERM=", strlen("TERM=")) == 0)
+    for (size_t i = 0; i < cli->env.count; i++) {
+        if (starts_with(cli->env.words[i], "TERM="))
             return;
     }
-    static char pair[128];
     const char *type = getenv("TERM");
-    snprintf(pair, sizeof pair, "TERM=%s", type && *type ? type : "xterm");
-    word_list_add(&cli.env, pair);
+    word_list_add(&cli->env, formatted("TERM=%s", type && *type ? type : "xterm"));
 }
 
-static int32_t print_pid(thaw_process *process, thaw_error *error)
+static int32_t print_pid(struct invocation *cli, thaw_process *process, thaw_error *error)
 {
     thaw_process_event event = {.size = sizeof event};
     int32_t code = thaw_process_read(process, GUEST_TIMEOUT_MS, &event, error);
@@ -50,52 +51,53 @@ static int32_t print_pid(thaw_process *process, thaw_error *error)
     if (code == THAW_OK)
         code = catch_signals(error);
     if (code == THAW_OK && event.type == THAW_PROCESS_ENDED)
-        report_command_end(&event);
-    else if (code == THAW_OK && cli.json)
-        json_object_set_new(cli.result, "pid", json_integer(event.pid));
+        report_command_end(cli, &event);
+    else if (code == THAW_OK && cli->json)
+        json_object_set_new(cli->result, "pid", json_integer(event.pid));
     else if (code == THAW_OK)
         printf("%u\n", event.pid);
     thaw_process_close(process);
     return code;
 }
 
-static int32_t execute(thaw_error *error)
+static int32_t execute(struct invocation *cli, thaw_error *error)
 {
-    bool background = exec_flags & THAW_EXEC_BACKGROUND;
-    if (exec_flags & THAW_EXEC_PTY)
-        pass_on_terminal_type();
+    struct exec_state *own = cli->own;
+    bool background = own->exec_flags & THAW_EXEC_BACKGROUND;
+    if (own->exec_flags & THAW_EXEC_PTY)
+        pass_on_terminal_type(cli);
     thaw_exec_options options = {
         .size = sizeof options,
-        .flags = exec_flags | (background ? 0 : THAW_EXEC_STDIN),
-        .argv = (const char *const *)cli.guest_argv,
-        .env = cli.env.words,
-        .workdir = cli.workdir,
-        .user = cli.user,
-        .timeout_ms = cli.timeout_ms,
-        .max_output_bytes = cli.max_output_bytes,
+        .flags = own->exec_flags | (background ? 0 : THAW_EXEC_STDIN),
+        .argv = (const char *const *)cli->guest_argv,
+        .env = cli->env.words,
+        .workdir = cli->workdir,
+        .user = cli->user,
+        .timeout_ms = cli->timeout_ms,
+        .max_output_bytes = cli->max_output_bytes,
     };
-    if (exec_flags & THAW_EXEC_PTY)
+    if (own->exec_flags & THAW_EXEC_PTY)
         get_terminal_size(&options.rows, &options.columns);
 
     thaw_process *process;
     if (background) {
-        CLI_TRY(thaw_process_start(cli.sandbox, &options, &process, error));
-        CLI_TRY(print_pid(process, error));
+        TRY(thaw_process_start(cli->sandbox, &options, &process, error));
+        TRY(print_pid(cli, process, error));
     } else {
-        CLI_TRY(catch_signals(error));
-        CLI_TRY(thaw_process_start(cli.sandbox, &options, &process, error));
-        CLI_TRY(relay_process(process, 0, options.flags, error));
+        TRY(catch_signals(error));
+        TRY(thaw_process_start(cli->sandbox, &options, &process, error));
+        TRY(relay_process(cli, process, 0, options.flags, error));
     }
     /* The command's result stands even if the guest has ended since. */
-    if (cli.json)
-        record_usage(NULL);
+    if (cli->json)
+        record_usage(cli, NULL);
     return THAW_OK;
 }
 
-static int32_t run(thaw_error *error)
+static int32_t run(struct invocation *cli, thaw_error *error)
 {
-    CLI_TRY(start_sandbox(error));
-    return execute(error);
+    TRY(open_sandbox(cli, error));
+    return execute(cli, error);
 }
 
 const struct command run_entry = {
@@ -113,27 +115,28 @@ const struct command run_entry = {
                 SANDBOX_OPTIONS, json_option},
     .takes_command = true,
     .vm = NEW_SANDBOX,
+    OWN_STATE(struct exec_state, 0),
     .run = run,
 };
 
-static int32_t check_create(thaw_error *error)
+static int32_t check_create(struct invocation *cli, thaw_error *error)
 {
-    cli.name = cli.operands.words[0];
-    if (cli.machine.flags & THAW_SANDBOX_OWN_AGENT && !cli.machine.kernel)
-        return cli_refuse(error, "--own-agent needs --kernel");
-    for (size_t i = 0; cli.machine.disks && cli.machine.disks[i]; i++) {
-        if (cli.machine.disks[i]->mode == THAW_DISK_WRITE_THROUGH)
-            return cli_refuse(error, "a sandbox with a :rw disk cannot be saved; use 'thaw run'");
+    cli->name = cli->operands.words[0];
+    if (cli->machine.flags & THAW_SANDBOX_OWN_AGENT && !cli->machine.kernel)
+        return fail_invalid(error, "--own-agent needs --kernel");
+    for (size_t i = 0; cli->machine.disks && cli->machine.disks[i]; i++) {
+        if (cli->machine.disks[i]->mode == THAW_DISK_WRITE_THROUGH)
+            return fail_invalid(error, "a sandbox with a :rw disk cannot be saved; use 'thaw run'");
     }
-    return check_name_is_free(cli.name, error);
+    return check_name_is_free(cli, cli->name, error);
 }
 
-static int32_t create(thaw_error *error)
+static int32_t create(struct invocation *cli, thaw_error *error)
 {
-    set_sandbox_defaults();
-    CLI_TRY(start_sandbox(error));
-    json_object_set_new(cli.result, "name", json_string(cli.name));
-    return cli.json ? record_usage(error) : THAW_OK;
+    set_sandbox_defaults(cli);
+    TRY(open_sandbox(cli, error));
+    json_object_set_new(cli->result, "name", json_string(cli->name));
+    return cli->json ? record_usage(cli, error) : THAW_OK;
 }
 
 const struct command create_entry = {
@@ -156,12 +159,6 @@ const struct command create_entry = {
     .run = create,
 };
 
-static int32_t exec(thaw_error *error)
-{
-    CLI_TRY(resume_sandbox(error));
-    return execute(error);
-}
-
 const struct command exec_entry = {
     .name = "exec",
     .usage = "SANDBOX [OPTIONS] -- COMMAND...",
@@ -179,7 +176,8 @@ const struct command exec_entry = {
     .max_operands = 1,
     .takes_command = true,
     .vm = NAMED_SANDBOX,
-    .run = exec,
+    OWN_STATE(struct exec_state, 0),
+    .run = run,
 };
 
 static void print_figure(const char *name, json_t *value)
@@ -194,13 +192,13 @@ static void print_figure(const char *name, json_t *value)
     putchar('\n');
 }
 
-static int32_t show_usage(thaw_error *error)
+static int32_t show_usage(struct invocation *cli, thaw_error *error)
 {
-    CLI_TRY(resume_sandbox(error));
-    CLI_TRY(record_usage(error));
+    TRY(open_sandbox(cli, error));
+    TRY(record_usage(cli, error));
     const char *name;
     json_t *value;
-    json_object_foreach (cli.json ? NULL : json_object_get(cli.result, "usage"), name, value)
+    json_object_foreach (cli->json ? NULL : json_object_get(cli->result, "usage"), name, value)
         print_figure(name, value);
     return THAW_OK;
 }

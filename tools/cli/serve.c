@@ -4,13 +4,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "tools/common/command.h"
+#include "tools/cli/cli.h"
 
-#define MIB (1ULL << 20)
-#define GIB (1ULL << 30)
 #define LOOPBACK "127.0.0.1"
 
-static struct {
+struct serve_state {
     const char *host;
     uint32_t port;
     const char *key_file;
@@ -24,89 +22,81 @@ static struct {
     thaw_network_options network;
     bool no_network;
     bool in_lab;
-} asked = {
-    .host = LOOPBACK,
-    .port = 3000,
-    .pool = 2,
-    .idle_ms = 120000,
-    .max_sandboxes = 100,
-    .max_cpus = 4,
-    .max_memory = 4 * GIB,
-    .max_request = 8 * MIB,
-    .max_upload = GIB,
-    .network.size = sizeof asked.network,
 };
+#define OWN(member) struct serve_state, member
 
-static int32_t check_options(thaw_error *error)
+static int32_t check_options(struct invocation *cli, thaw_error *error)
 {
+    struct serve_state *asked = cli->own;
     struct in6_addr address;
-    if (inet_pton(AF_INET, asked.host, &address) != 1 &&
-        inet_pton(AF_INET6, asked.host, &address) != 1)
-        return cli_refuse(error, "--host: '%s' is not an IP address", asked.host);
-    if (asked.in_lab && (strcmp(asked.host, LOOPBACK) != 0 || asked.port == 0))
-        return cli_refuse(error, "the lab needs a fixed port of " LOOPBACK);
-    CLI_TRY(thaw_network_check(&asked.network, error));
+    if (inet_pton(AF_INET, asked->host, &address) != 1 &&
+        inet_pton(AF_INET6, asked->host, &address) != 1)
+        return fail_invalid(error, "--host: '%s' is not an IP address", asked->host);
+    if (asked->in_lab && (strcmp(asked->host, LOOPBACK) != 0 || asked->port == 0))
+        return fail_invalid(error, "the lab needs a fixed port of " LOOPBACK);
+    TRY(thaw_network_check(&asked->network, error));
 
     thaw_host_info host = {.size = sizeof host};
-    CLI_TRY(thaw_host_probe(&host, error));
-    if (host.kvm != THAW_KVM_HARDWARE && !asked.in_lab)
-        return cli_fail(error, THAW_E_NO_KVM,
-                        "there is no hardware KVM here; add --lab to serve from the lab, which is "
-                        "slower, and not a security boundary");
+    TRY(thaw_host_probe(&host, error));
+    if (host.kvm != THAW_KVM_HARDWARE && !asked->in_lab)
+        return fail(error, THAW_E_NO_KVM,
+                    "there is no hardware KVM here; add --lab to serve from the lab, which is "
+                    "slower, and not a security boundary");
     return THAW_OK;
 }
 
-static char *settings_as_json(void)
+static char *settings_as_json(struct invocation *cli)
 {
-    const thaw_sandbox_options *machine = &cli.machine;
+    struct serve_state *asked = cli->own;
+    const thaw_sandbox_options *machine = &cli->machine;
     const struct {
         const char *key;
         uint64_t value;
     } numbers[] = {
-        {"port", asked.port},
-        {"pool", asked.pool},
-        {"idle_ms", asked.idle_ms},
+        {"port", asked->port},
+        {"pool", asked->pool},
+        {"idle_ms", asked->idle_ms},
         {"cpus", machine->cpus},
         {"memory", machine->memory_bytes},
         {"disk", machine->disk_bytes},
         {"required_jail", machine->required_jail},
-        {"max_sandboxes", asked.max_sandboxes},
-        {"max_cpus", asked.max_cpus},
-        {"max_memory", asked.max_memory},
-        {"max_request", asked.max_request},
-        {"max_upload", asked.max_upload},
+        {"max_sandboxes", asked->max_sandboxes},
+        {"max_cpus", asked->max_cpus},
+        {"max_memory", asked->max_memory},
+        {"max_request", asked->max_request},
+        {"max_upload", asked->max_upload},
     };
     json_auto_t *json = json_pack(
-        "{s:s, s:s*, s:s, s:s*, s:s*, s:b, s:b}", "host", asked.host, "key_file", asked.key_file,
-        "from", machine->from ?: "python", "resolver", asked.network.resolver, "ca_file",
-        asked.network.ca_file, "network", !asked.no_network, "quiet", cli.quiet);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        "{s:s, s:s*, s:s, s:s*, s:s*, s:b, s:b}", "host", asked->host, "key_file", asked->key_file,
+        "from", machine->from ?: "python", "resolver", asked->network.resolver, "ca_file",
+        asked->network.ca_file, "network", !asked->no_network, "quiet", cli->quiet);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
         json_object_set_new(json, numbers[i].key, json_integer((json_int_t)numbers[i].value));
     return json_dumps(json, JSON_COMPACT);
 }
 
-static int32_t start_server(char *const argv[], thaw_error *error)
+static int32_t start_server(struct invocation *cli, char *const argv[], thaw_error *error)
 {
+    struct serve_state *asked = cli->own;
     if (!argv[1])
-        return cli_refuse(error, "the options must be UTF-8");
-    if (!asked.in_lab || getenv("THAW_IN_LAB")) {
+        return fail_invalid(error, "the options must be UTF-8");
+    if (!asked->in_lab || getenv("THAW_IN_LAB")) {
         execv(argv[0], argv);
-        return cli_fail_errno(error, "cannot run %s", argv[0]);
+        return fail_system(error, "cannot run %s", argv[0]);
     }
-    notice("this runs in the lab: slower, and not a security boundary");
-    cli.lab.network = !asked.no_network;
-    cli.lab.forwards[cli.lab.forward_count++] = (uint16_t)asked.port;
-    cli.status = lab_run(&cli.lab, argv);
-    return THAW_OK;
+    notice(cli, "this runs in the lab: slower, and not a security boundary");
+    cli->lab.network = !asked->no_network;
+    cli->lab.ports[cli->lab.port_count++] = (uint16_t)asked->port;
+    return enter_lab(cli, argv, error);
 }
 
-static int32_t serve(thaw_error *error)
+static int32_t serve(struct invocation *cli, thaw_error *error)
 {
-    char *support, *program;
-    CLI_TRY(thaw_support_dir(&support, error));
-    program = allocated(asprintf(&program, "%s/thaw-server", support) < 0 ? NULL : program);
-    char *argv[] = {program, settings_as_json(), NULL};
-    int32_t status = start_server(argv, error);
+    char *support;
+    TRY(thaw_support_dir(&support, error));
+    char *program = formatted("%s/thaw-server", support);
+    char *argv[] = {program, settings_as_json(cli), NULL};
+    int32_t status = start_server(cli, argv, error);
     free(argv[1]);
     free(program);
     thaw_free(support);
@@ -114,41 +104,41 @@ static int32_t serve(thaw_error *error)
 }
 
 static const struct flag serve_options[] = {
-    {"--host", "ADDRESS", "listen on this IP address (default " LOOPBACK ")", AS_TEXT(asked.host)},
+    {"--host", "ADDRESS", "listen on this IP address (default " LOOPBACK ")", AS_TEXT(OWN(host))},
     {"--port", "N", "and on this port; 0 is any free one (default 3000)",
-     AS_COUNT(asked.port, 0, UINT16_MAX)},
+     AS_COUNT(OWN(port), 0, UINT16_MAX)},
     {"--key-file", "FILE", "the API key, made if missing (default $THAW_HOME/server/key)",
-     AS_TEXT(asked.key_file)},
-    {"--lab", NULL, "serve from the lab, for a host without hardware KVM", AS_SWITCH(asked.in_lab)},
+     AS_TEXT(OWN(key_file))},
+    {"--lab", NULL, "serve from the lab, for a host without hardware KVM", AS_SWITCH(OWN(in_lab))},
     {"--from", "NAME", "what the SDKs' default templates mean (default python)",
-     AS_TEXT(cli.machine.from)},
-    {"--cpus", "N", "for a client that names none (default 1)", AS_COUNT(cli.machine.cpus, 1, 32)},
+     AS_TEXT(SHARED(machine.from))},
+    {"--cpus", "N", "for a client that names none (default 1)",
+     AS_COUNT(SHARED(machine.cpus), 1, 32)},
     {"-m, --memory", "SIZE", "likewise (default 512M)",
-     AS_SIZE(cli.machine.memory_bytes, 64 * MIB, 64 * GIB)},
+     AS_SIZE(SHARED(machine.memory_bytes), 64 * MIB, 64 * GIB)},
     {"--disk", "SIZE", "each sandbox's root disk (default 4G)",
-     AS_SIZE(cli.machine.disk_bytes, MIB, 1024 * GIB)},
+     AS_SIZE(SHARED(machine.disk_bytes), MIB, 1024 * GIB)},
     {"--pool", "N", "sandboxes kept ready for each template in use (default 2)",
-     AS_COUNT(asked.pool, 0, 1000)},
+     AS_COUNT(OWN(pool), 0, 1000)},
     {"--suspend-after", "TIME", "suspend a sandbox that is idle so long; 0 is never (default 2m)",
-     AS_DURATION(asked.idle_ms)},
+     AS_DURATION(OWN(idle_ms))},
     {"--max-sandboxes", "N", "running and paused together (default 100)",
-     AS_COUNT(asked.max_sandboxes, 1, 1000000)},
+     AS_COUNT(OWN(max_sandboxes), 1, 1000000)},
     {"--max-cpus", "N", "the most that a client may ask for (default 4)",
-     AS_COUNT(asked.max_cpus, 1, 32)},
-    {"--max-memory", "SIZE", "likewise (default 4G)",
-     AS_SIZE(asked.max_memory, 64 * MIB, 64 * GIB)},
+     AS_COUNT(OWN(max_cpus), 1, 32)},
+    {"--max-memory", "SIZE", "likewise (default 4G)", AS_SIZE(OWN(max_memory), 64 * MIB, 64 * GIB)},
     {"--max-request", "SIZE", "the largest JSON request (default 8M)",
-     AS_SIZE(asked.max_request, 1024, GIB)},
+     AS_SIZE(OWN(max_request), 1024, GIB)},
     {"--max-upload", "SIZE", "the largest upload or stream of input (default 1G)",
-     AS_SIZE(asked.max_upload, 1024, 1024 * GIB)},
+     AS_SIZE(OWN(max_upload), 1024, 1024 * GIB)},
     {"--no-network", NULL, "give no sandbox a network, whatever its client asks",
-     AS_SWITCH(asked.no_network)},
+     AS_SWITCH(OWN(no_network))},
     {"--resolver", "ADDRESS[:PORT]", "the sandboxes' name server (default the host's)",
-     AS_TEXT(asked.network.resolver)},
+     AS_TEXT(OWN(network.resolver))},
     {"--ca-file", "FILE", "also trust these CAs for hosts that have rules for headers",
-     AS_INPUT_FILE(asked.network.ca_file)},
+     AS_INPUT_FILE(OWN(network.ca_file))},
     {"--require-jail", NULL, "fail unless every layer of the monitor's jail is active",
-     AS_BIT(cli.machine.required_jail, THAW_JAIL_ALL)},
+     AS_BIT(SHARED(machine.required_jail), THAW_JAIL_ALL)},
     {0},
 };
 
@@ -165,5 +155,8 @@ const struct command serve_entry = {
         "  thaw serve --port 8080 --memory 2G --no-network",
     .options = {serve_options},
     .check = check_options,
+    OWN_STATE(struct serve_state, .host = LOOPBACK, .port = 3000, .pool = 2, .idle_ms = 120000,
+              .max_sandboxes = 100, .max_cpus = 4, .max_memory = 4 * GIB, .max_request = 8 * MIB,
+              .max_upload = GIB, .network.size = sizeof(thaw_network_options)),
     .run = serve,
 };

@@ -7,18 +7,23 @@
 #include "tools/common/command.h"
 #include "tools/common/text.h"
 
-static bool force, disk_only;
+struct store_switches {
+    bool force;
+    bool disk_only;
+};
+#define OWN(member) struct store_switches, member
 
 /* The first operand, after saying so if the command has to wait for it. */
-static const char *subject(void)
+static const char *subject(struct invocation *cli)
 {
-    announce_wait(cli.operands.words[0]);
-    return cli.operands.words[0];
+    announce_wait(cli, cli->operands.words[0]);
+    return cli->operands.words[0];
 }
 
-static int32_t snapshot(thaw_error *error)
+static int32_t snapshot(struct invocation *cli, thaw_error *error)
 {
-    return thaw_store_snapshot(cli.store, subject(), cli.operands.words[1], cli.wait_ms, error);
+    return thaw_store_snapshot(cli->store, subject(cli), cli->operands.words[1], cli->wait_ms,
+                               error);
 }
 
 const struct command snapshot_entry = {
@@ -36,30 +41,30 @@ const struct command snapshot_entry = {
     .run = snapshot,
 };
 
-static bool is_repeated(size_t operand)
+static bool is_repeated(struct invocation *cli, size_t operand)
 {
     for (size_t i = 0; i < operand; i++) {
-        if (strcmp(cli.operands.words[i], cli.operands.words[operand]) == 0)
+        if (strcmp(cli->operands.words[i], cli->operands.words[operand]) == 0)
             return true;
     }
     return false;
 }
 
-static int32_t fork_sandbox(thaw_error *error)
+static int32_t fork_sandbox(struct invocation *cli, thaw_error *error)
 {
-    const char **names = cli.operands.words;
+    const char **names = cli->operands.words;
     for (size_t i = 1; names[i]; i++) {
-        CLI_TRY(check_name_is_free(names[i], error));
-        if (is_repeated(i))
-            return cli_refuse(error, "the name '%s' is given twice", names[i]);
+        TRY(check_name_is_free(cli, names[i], error));
+        if (is_repeated(cli, i))
+            return fail_invalid(error, "the name '%s' is given twice", names[i]);
     }
     for (size_t i = 1; names[i]; i++) {
         /* From the first copy, so that all are alike even if the original moves on. */
-        const char *source = i == 1 ? subject() : names[1];
-        int32_t code = thaw_store_fork(cli.store, source, names[i], cli.wait_ms, error);
+        const char *source = i == 1 ? subject(cli) : names[1];
+        int32_t code = thaw_store_fork(cli->store, source, names[i], cli->wait_ms, error);
         while (code != THAW_OK && --i > 0)
-            thaw_store_remove(cli.store, names[i], 0, NULL);
-        CLI_TRY(code);
+            thaw_store_remove(cli->store, names[i], 0, NULL);
+        TRY(code);
     }
     return THAW_OK;
 }
@@ -77,9 +82,9 @@ const struct command fork_entry = {
     .run = fork_sandbox,
 };
 
-static int32_t reset(thaw_error *error)
+static int32_t reset(struct invocation *cli, thaw_error *error)
 {
-    return thaw_store_reset(cli.store, subject(), cli.operands.words[1], cli.wait_ms, error);
+    return thaw_store_reset(cli->store, subject(cli), cli->operands.words[1], cli->wait_ms, error);
 }
 
 const struct command reset_entry = {
@@ -109,27 +114,28 @@ static void remove_draft_on_signals(const char *path)
 {
     static const int signals[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT};
     struct sigaction action = {.sa_handler = remove_draft_and_end, .sa_flags = SA_RESETHAND};
-    allocated(asprintf(&export_draft, "%s.%d.part", path, gettid()) < 0 ? NULL : export_draft);
-    for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) {
+    export_draft = formatted("%s.%d.part", path, gettid());
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
         struct sigaction inherited;
         if (sigaction(signals[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN)
             sigaction(signals[i], &action, NULL);
     }
 }
 
-static int32_t export_file(thaw_error *error)
+static int32_t export_file(struct invocation *cli, thaw_error *error)
 {
-    const char *name = subject(), *path = cli.operands.words[1];
+    struct store_switches *own = cli->own;
+    const char *name = subject(cli), *path = cli->operands.words[1];
     remove_draft_on_signals(path);
-    if (disk_only)
-        return thaw_store_export_disks(cli.store, name, path, cli.wait_ms, error);
-    int32_t code = thaw_store_export(cli.store, name, path, cli.wait_ms, error);
+    if (own->disk_only)
+        return thaw_store_export_disks(cli->store, name, path, cli->wait_ms, error);
+    int32_t code = thaw_store_export(cli->store, name, path, cli->wait_ms, error);
     if (code != THAW_E_CORRUPT)
         return code;
     thaw_error of_disks;
-    int32_t retried = thaw_store_export_disks(cli.store, name, path, cli.wait_ms, &of_disks);
+    int32_t retried = thaw_store_export_disks(cli->store, name, path, cli->wait_ms, &of_disks);
     if (retried == THAW_OK)
-        notice("the memory of '%s' is damaged, so %s holds only its disk", name, path);
+        notice(cli, "the memory of '%s' is damaged, so %s holds only its disk", name, path);
     else if (retried != THAW_E_INVALID) /* with no disk, the first error says more */
         *error = of_disks;
     return retried == THAW_OK ? THAW_OK : error->code;
@@ -137,7 +143,7 @@ static int32_t export_file(thaw_error *error)
 
 static const struct flag disk_only_option[] = {
     {"--disk-only", NULL, "leave the memory out, so that the file suits any CPU",
-     AS_SWITCH(disk_only)},
+     AS_SWITCH(OWN(disk_only))},
     {0},
 };
 
@@ -152,15 +158,16 @@ const struct command export_entry = {
     .options = {disk_only_option, wait_option},
     .min_operands = 2,
     .max_operands = 2,
+    OWN_STATE(struct store_switches, 0),
     .run = export_file,
 };
 
-static int32_t import_file(thaw_error *error)
+static int32_t import_file(struct invocation *cli, thaw_error *error)
 {
-    const char *path = cli.operands.words[0];
+    const char *path = cli->operands.words[0];
     if (access(path, R_OK) != 0)
-        return cli_fail_errno(error, "cannot read %s", path);
-    return thaw_store_import(cli.store, path, cli.operands.words[1], error);
+        return fail_system(error, "cannot read %s", path);
+    return thaw_store_import(cli->store, path, cli->operands.words[1], error);
 }
 
 const struct command import_entry = {
@@ -226,14 +233,14 @@ static void record_entry(void *list, const thaw_entry *entry)
                         (json_int_t)entry->stored_bytes, "saved_at", (json_int_t)entry->saved_at));
 }
 
-static int32_t list_names(thaw_error *error)
+static int32_t list_names(struct invocation *cli, thaw_error *error)
 {
-    if (cli.json)
-        return thaw_store_list(cli.store, record_entry, result_as_list(), error);
+    if (cli->json)
+        return thaw_store_list(cli->store, record_entry, result_as_list(cli), error);
     int width = (int)strlen("NAME");
-    CLI_TRY(thaw_store_list(cli.store, measure_name, &width, error));
+    TRY(thaw_store_list(cli->store, measure_name, &width, error));
     printf("%-*s  KIND      CPUS  MEMORY    DISK  STORED  SAVED\n", width, "NAME");
-    return thaw_store_list(cli.store, print_entry, &width, error);
+    return thaw_store_list(cli->store, print_entry, &width, error);
 }
 
 const struct command ls_entry = {
@@ -270,28 +277,28 @@ static void record_verification(void *list, const thaw_verification *found)
                                           (json_int_t)found->unchecked_layers));
 }
 
-static void announce_wait_for(void *unused, const thaw_entry *entry)
+static void announce_wait_for(void *context, const thaw_entry *entry)
 {
-    (void)unused;
-    announce_wait(entry->name);
+    struct invocation *cli = context;
+    announce_wait(cli, entry->name);
 }
 
-static int32_t verify(thaw_error *error)
+static int32_t verify(struct invocation *cli, thaw_error *error)
 {
-    const char **names = cli.operands.words;
+    const char **names = cli->operands.words;
     thaw_entry entry = {.size = sizeof entry};
     if (!names)
-        CLI_TRY(thaw_store_list(cli.store, announce_wait_for, NULL, error));
+        TRY(thaw_store_list(cli->store, announce_wait_for, cli, error));
     for (size_t i = 0; names && names[i]; i++) {
-        CLI_TRY(thaw_store_stat(cli.store, names[i], &entry, error));
-        announce_wait(names[i]);
+        TRY(thaw_store_stat(cli->store, names[i], &entry, error));
+        announce_wait(cli, names[i]);
     }
     int32_t code =
-        thaw_store_verify(cli.store, names, cli.json ? record_verification : print_verification,
-                          cli.json ? result_as_list() : NULL, cli.wait_ms, error);
+        thaw_store_verify(cli->store, names, cli->json ? record_verification : print_verification,
+                          cli->json ? result_as_list(cli) : NULL, cli->wait_ms, error);
     if (code != THAW_E_CORRUPT)
         return code;
-    cli.status = STATUS_FAILED;
+    cli->status = STATUS_FAILED;
     return THAW_OK;
 }
 
@@ -310,11 +317,10 @@ const struct command verify_entry = {
     .run = verify,
 };
 
-static int32_t show_label(thaw_error *error)
+static int32_t show_label(struct invocation *cli, thaw_error *error)
 {
     char *text;
-    CLI_TRY(
-        thaw_store_label(cli.store, cli.operands.words[0], cli.operands.words[1], &text, error));
+    TRY(thaw_store_label(cli->store, cli->operands.words[0], cli->operands.words[1], &text, error));
     puts(text);
     thaw_free(text);
     return THAW_OK;
@@ -332,28 +338,29 @@ const struct command label_entry = {
     .run = show_label,
 };
 
-static int32_t forgive(int32_t code)
+static int32_t forgive(struct invocation *cli, int32_t code)
 {
-    return force && code == THAW_E_NOT_FOUND ? THAW_OK : code;
+    struct store_switches *own = cli->own;
+    return own->force && code == THAW_E_NOT_FOUND ? THAW_OK : code;
 }
 
-static int32_t remove_names(thaw_error *error)
+static int32_t remove_names(struct invocation *cli, thaw_error *error)
 {
-    const char **names = cli.operands.words;
+    const char **names = cli->operands.words;
     thaw_entry entry = {.size = sizeof entry};
     for (size_t i = 0; names[i]; i++)
-        CLI_TRY(forgive(thaw_store_stat(cli.store, names[i], &entry, error)));
+        TRY(forgive(cli, thaw_store_stat(cli->store, names[i], &entry, error)));
     for (size_t i = 0; names[i]; i++) {
-        if (is_repeated(i))
+        if (is_repeated(cli, i))
             continue;
-        announce_wait(names[i]);
-        CLI_TRY(forgive(thaw_store_remove(cli.store, names[i], cli.wait_ms, error)));
+        announce_wait(cli, names[i]);
+        TRY(forgive(cli, thaw_store_remove(cli->store, names[i], cli->wait_ms, error)));
     }
     return THAW_OK;
 }
 
 static const struct flag force_option[] = {
-    {"-f, --force", NULL, "pass over names that do not exist", AS_SWITCH(force)},
+    {"-f, --force", NULL, "pass over names that do not exist", AS_SWITCH(OWN(force))},
     {0},
 };
 
@@ -368,5 +375,6 @@ const struct command rm_entry = {
     .options = {force_option, wait_option},
     .min_operands = 1,
     .max_operands = UNLIMITED,
+    OWN_STATE(struct store_switches, 0),
     .run = remove_names,
 };

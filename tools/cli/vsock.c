@@ -8,12 +8,15 @@
 #include "tools/common/output.h"
 #include "tools/common/signals.h"
 
-static uint32_t port;
-static bool listening;
+struct vsock_state {
+    uint32_t port;
+    bool listening;
+};
+#define OWN(member) struct vsock_state, member
 
 static const struct flag listen_option[] = {
     {"-l, --listen", NULL, "wait for the guest to connect to PORT of the host",
-     AS_SWITCH(listening)},
+     AS_SWITCH(OWN(listening))},
     {0},
 };
 
@@ -52,10 +55,10 @@ static void move_input(struct link *link, bool readable)
     }
 }
 
-static int32_t relay_socket(struct link *link, thaw_error *error)
+static int32_t relay_socket(struct invocation *cli, struct link *link, thaw_error *error)
 {
-    struct output output = {0};
-    CLI_TRY(catch_signals(error));
+    struct output output = {.cli = cli};
+    TRY(catch_signals(error));
     while (output_goes_on(&output)) {
         bool sending = link->unsent_start < link->unsent_end;
         struct pollfd fds[] = {
@@ -66,40 +69,43 @@ static int32_t relay_socket(struct link *link, thaw_error *error)
         move_input(link, fds[0].revents);
         ssize_t length = recv(link->socket, link->received, sizeof link->received, MSG_DONTWAIT);
         if (length == 0)
-            return thaw_sandbox_check(cli.sandbox, error);
+            return thaw_sandbox_check(cli->sandbox, error);
         if (length > 0)
-            CLI_TRY(output_write(&output, STDOUT_FILENO, link->received, (size_t)length, error));
+            TRY(output_write(&output, STDOUT_FILENO, link->received, (size_t)length, error));
         else if (!is_passing(length))
-            return cli_fail_errno(error, "the connection broke");
+            return fail_system(error, "the connection broke");
     }
-    cli.status = STATUS_SIGNALED + output.abandoned;
+    cli->status = STATUS_SIGNALED + output.abandoned;
     return THAW_OK;
 }
 
-static int32_t accept_one(int32_t *fd, thaw_error *error)
+static int32_t accept_one(struct invocation *cli, int32_t *fd, thaw_error *error)
 {
+    struct vsock_state *own = cli->own;
     thaw_listener *listener;
-    CLI_TRY(thaw_vsock_listen(cli.sandbox, port, &listener, error));
+    TRY(thaw_vsock_listen(cli->sandbox, own->port, &listener, error));
     int32_t code = thaw_listener_accept(listener, THAW_FOREVER, fd, error);
     thaw_listener_close(listener);
     return code;
 }
 
-static int32_t join_socket(thaw_error *error)
+static int32_t join_socket(struct invocation *cli, thaw_error *error)
 {
-    static struct link link = {.input_open = true};
-    CLI_TRY(resume_sandbox(error));
-    CLI_TRY(listening
-                ? accept_one(&link.socket, error)
-                : thaw_vsock_connect(cli.sandbox, port, GUEST_TIMEOUT_MS, &link.socket, error));
-    int32_t code = relay_socket(&link, error);
+    struct vsock_state *own = cli->own;
+    struct link link = {.input_open = true};
+    TRY(open_sandbox(cli, error));
+    TRY(own->listening
+            ? accept_one(cli, &link.socket, error)
+            : thaw_vsock_connect(cli->sandbox, own->port, GUEST_TIMEOUT_MS, &link.socket, error));
+    int32_t code = relay_socket(cli, &link, error);
     close(link.socket);
     return code;
 }
 
-static int32_t read_port(thaw_error *error)
+static int32_t read_port(struct invocation *cli, thaw_error *error)
 {
-    return parse_count(cli.operands.words[1], 0, UINT32_MAX - 1, &port, error);
+    struct vsock_state *own = cli->own;
+    return parse_count(cli->operands.words[1], 0, UINT32_MAX - 1, &own->port, error);
 }
 
 const struct command vsock_entry = {
@@ -115,5 +121,6 @@ const struct command vsock_entry = {
     .max_operands = 2,
     .vm = NAMED_SANDBOX,
     .check = read_port,
+    OWN_STATE(struct vsock_state, 0),
     .run = join_socket,
 };

@@ -1,13 +1,15 @@
-/* What the parts of the command line share. */
+/* What a command of `thaw` is, and what it works with. */
 #ifndef TOOLS_COMMON_COMMAND_H
 #define TOOLS_COMMON_COMMAND_H
 
 #include <jansson.h>
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdio.h>
 
-#include "dev/lab/lab.h"
-#include "thaw.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/util.h"
 #include "tools/common/options.h"
 
 enum {
@@ -19,13 +21,15 @@ enum {
 
 enum {
     UNLIMITED = -1,
-    MAX_OPTION_TABLES = 12
+    MAX_OPTION_TABLES = 12,
+    SECRETS_MAX = 64,
+    LAB_PORTS_MAX = 32,
 };
 
 enum vm_use {
     NO_VM,
-    NEW_SANDBOX,   /* `run` may call start_sandbox */
-    NAMED_SANDBOX, /* `run` may call resume_sandbox */
+    NEW_SANDBOX,   /* open_sandbox starts one */
+    NAMED_SANDBOX, /* open_sandbox resumes one */
 };
 
 struct command {
@@ -34,28 +38,57 @@ struct command {
     const char *summary;
     const char *help; /* paragraphs, and last "Examples:" with indented lines */
     const struct flag *options[MAX_OPTION_TABLES];
+    const void *own_defaults; /* these two are set with OWN_STATE */
+    size_t own_size;
     int min_operands;
     int max_operands;
-    bool takes_command; /* the words after the operands are a command line for the guest */
-    bool without_store; /* leave cli.store unopened */
+    bool takes_command;       /* the words after the operands are a command line for the guest */
+    bool takes_abbreviations; /* of long options. No new command should: see options.c. */
+    bool without_store;       /* leave the store unopened */
     enum vm_use vm;
-    int32_t (*check)(thaw_error *error); /* finds bad input, before any lab boots */
-    int32_t (*run)(thaw_error *error);
-    /* In place of all but the name and the summary, for a command with a parser of its own. */
-    int (*main)(int argc, char **argv);
+    int32_t (*check)(struct invocation *cli,
+                     thaw_error *error); /* finds bad input, before any lab boots */
+    int32_t (*run)(struct invocation *cli, thaw_error *error);
 };
 
-/* Ends with NULL. */
-extern const struct command *const commands[];
+/* For a command that has options or state of its own: their struct, and its first values. */
+#define OWN_STATE(type, ...) .own_defaults = &(const type){__VA_ARGS__}, .own_size = sizeof(type)
+
+/* What the options for the network and the behaviour log set. */
+struct network_choices {
+    thaw_network_options options;
+    thaw_audit_options audit;
+    struct word_list allowed;
+    struct word_list published;
+    thaw_secret secrets[SECRETS_MAX];
+    const thaw_secret *secret_list[SECRETS_MAX + 1];
+    size_t secret_count;
+    uint32_t tap_fd;
+    bool is_off;
+    bool shows_allow_list;
+};
+
+/* What a command needs of the lab, in case it moves there. */
+struct lab_needs {
+    uint64_t memory_bytes;
+    bool network;
+    uint16_t ports[LAB_PORTS_MAX];
+    uint32_t port_count;
+};
 
 /* The one command that this process carries out. */
 struct invocation {
     const struct command *command;
+    const struct command *const *known; /* all commands, up to a NULL */
     struct word_list operands;
     char **guest_argv;
+    void *own; /* starts as a copy of the command's own_defaults */
 
     /* What the shared options set. */
     thaw_sandbox_options machine;
+    thaw_disk disks[THAW_EXTRA_DISKS_MAX];
+    const thaw_disk *disk_list[THAW_EXTRA_DISKS_MAX + 1];
+    struct network_choices network;
     struct word_list env;
     struct word_list labels;
     const char *workdir;
@@ -66,7 +99,7 @@ struct invocation {
     int64_t wait_ms;
     bool json;
     bool quiet;
-    struct lab_options lab; /* for the case that the command moves there */
+    struct lab_needs lab;
 
     enum vm_use vm; /* the command's, unless `check` changes it */
     thaw_store *store;
@@ -74,83 +107,54 @@ struct invocation {
     thaw_sandbox *sandbox; /* suspended under `name` after `run`, if there is a name */
     json_t *result;        /* what --json prints after that; starts as an empty object */
     int status;            /* the exit status, unless thaw itself fails */
+
+    /* session.c's own. */
+    double first_wait_ms;
+    double began_ms;
+    double started_ms;
+    FILE *console_file;
 };
-
-extern struct invocation cli;
-
-/* Returns from the caller if a call that yields a THAW_ code fails. */
-#define CLI_TRY(call)                                                                              \
-    do {                                                                                           \
-        int32_t failure = (call);                                                                  \
-        if (failure != THAW_OK)                                                                    \
-            return failure;                                                                        \
-    } while (0)
 
 /* ---- report.c ---- */
 
-/* Each fills `error` with one printable line, and yields a code that is not THAW_OK. */
-#define cli_fail(error, code, ...) (describe_failure(error, code, __VA_ARGS__), code)
-#define cli_refuse(error, ...) cli_fail(error, THAW_E_INVALID, __VA_ARGS__)
-#define cli_fail_errno(error, ...) (describe_errno(error, __VA_ARGS__), THAW_E_SYSTEM)
-
-__attribute__((format(printf, 3, 4))) void describe_failure(thaw_error *error, int32_t code,
-                                                            const char *format, ...);
-__attribute__((format(printf, 2, 3))) void describe_errno(thaw_error *error, const char *format,
-                                                          ...);
-
 /* One line on stderr, unless --quiet was given. */
-__attribute__((format(printf, 1, 2))) void notice(const char *format, ...);
+#define notice(cli, ...) print_notice((cli)->quiet, __VA_ARGS__)
+__attribute__((format(printf, 2, 3))) void print_notice(bool is_quiet, const char *format, ...);
 void report_failure(const thaw_error *error);
 
-/* Turns cli.result into an empty array, and returns it. */
-json_t *result_as_list(void);
-
-/* Ends the program if `memory` is NULL. */
-void *allocated(void *memory);
-
-double clock_ms(void);
-
-/* ---- help.c ---- */
-
-void print_overview(void);
-void print_help(const struct command *command);
-
-/* ---- fallback.c ---- */
-
-/* Whether this host and THAW_LAB send commands that need a VM to the lab. */
-int32_t choose_lab(bool *wanted, thaw_error *error);
-
-/* Runs the whole command again in the lab, and sets cli.status. */
-int32_t rerun_in_lab(char **argv, thaw_error *error);
+/* Turns cli->result into an empty array, and returns it. */
+json_t *result_as_list(struct invocation *cli);
 
 /* ---- session.c ---- */
 
 /* Finds what is wrong with the sandbox that the command asks for, and starts nothing. */
-int32_t check_sandbox(thaw_error *error);
-int32_t check_name_is_free(const char *name, thaw_error *error);
-int32_t check_is_sandbox(const char *name, thaw_error *error);
+int32_t check_sandbox(struct invocation *cli, thaw_error *error);
+int32_t check_name_is_free(struct invocation *cli, const char *name, thaw_error *error);
+int32_t check_is_sandbox(struct invocation *cli, const char *name, thaw_error *error);
 
 /*
  * Waits, as long as --wait allows, until nobody is using a named sandbox. What is left of that time
- * becomes the timeout in cli.machine.
+ * becomes the timeout in cli->machine.
  */
-int32_t wait_until_free(const char *name, thaw_error *error);
+int32_t wait_until_free(struct invocation *cli, const char *name, thaw_error *error);
 
 /* Says so if the caller is about to wait for `name`. */
-void announce_wait(const char *name);
+void announce_wait(struct invocation *cli, const char *name);
 
 /* Makes --env, --workdir, --user and --max-output the defaults of a sandbox yet to start. */
-void set_sandbox_defaults(void);
+void set_sandbox_defaults(struct invocation *cli);
 
-/* Each sets cli.sandbox. */
-int32_t start_sandbox(thaw_error *error);
-int32_t resume_sandbox(thaw_error *error);
+/* Starts or resumes cli->sandbox, as cli.vm says. */
+int32_t open_sandbox(struct invocation *cli, thaw_error *error);
 
-/* Saves and ends cli.sandbox, if any. Returns `outcome`, the work's own, if that is a failure. */
-int32_t finish_sandbox(int32_t outcome, thaw_error *error);
+/* Saves and ends cli->sandbox, if any. Returns `outcome`, the work's own, if that is a failure. */
+int32_t finish_sandbox(struct invocation *cli, int32_t outcome, thaw_error *error);
 
-/* Adds "restored", "timings" and "usage" to cli.result. */
-int32_t record_usage(thaw_error *error);
+/* Interrupts a cell and waits for its end, so that a save does not catch it halfway there. */
+void stop_cell(thaw_eval *eval);
+
+/* Adds "restored", "timings" and "usage" to cli->result. */
+int32_t record_usage(struct invocation *cli, thaw_error *error);
 
 /* The names of the THAW_JAIL_ layers, lowest bit first. Ends with NULL. */
 extern const char *const jail_layer_names[];

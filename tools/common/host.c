@@ -1,56 +1,44 @@
 #include "tools/common/host.h"
 
-#include <ftw.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "tools/common/command.h"
-
-char *proc_text(const char *path, const char *key)
-{
-    char *line = NULL;
-    size_t capacity = 0;
-    char *found = NULL;
-    FILE *file = fopen(path, "re");
-    while (file && !found && getline(&line, &capacity, file) >= 0) {
-        if (strncmp(line, key, strlen(key)) != 0)
-            continue;
-        const char *value = line + strlen(key) + strspn(line + strlen(key), " \t:");
-        found = allocated(strndup(value, strcspn(value, "\n")));
-    }
-    if (file)
-        fclose(file);
-    free(line);
-    return found;
-}
-
-double proc_number(const char *path, const char *key)
-{
-    char *text = proc_text(path, key);
-    double number = text ? strtod(text, NULL) : -1;
-    free(text);
-    return number;
-}
+#include <sys/resource.h>
 
 const char *scratch_folder(void)
 {
     const char *choices[] = {getenv("THAW_SCRATCH_DIR"), getenv("TMPDIR")};
-    for (size_t i = 0; i < sizeof choices / sizeof *choices; i++) {
+    for (size_t i = 0; i < COUNT_OF(choices); i++) {
         if (choices[i] && *choices[i])
             return choices[i];
     }
     return "/var/tmp";
 }
 
-static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *place)
+bool is_set_to(const char *variable, const char *value)
 {
-    (void)status, (void)kind, (void)place;
-    remove(path);
-    return 0;
+    const char *found = getenv(variable);
+    return strcmp(found ? found : "", value) == 0;
 }
 
-void remove_tree(const char *folder)
+int32_t choose_lab(bool *wanted, thaw_error *error)
 {
-    nftw(folder, remove_entry, OPEN_FOLDERS_MAX, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    bool never = is_set_to("THAW_LAB", "never"), always = is_set_to("THAW_LAB", "always");
+    if (!never && !always && !is_set_to("THAW_LAB", ""))
+        return fail_invalid(error, "THAW_LAB is '%s', but must be never, always or unset",
+                            getenv("THAW_LAB"));
+    *wanted = !never && !is_set_to("THAW_IN_LAB", "1");
+    if (*wanted && !always) {
+        thaw_host_info host = {.size = sizeof host};
+        TRY(thaw_host_probe(&host, error));
+        /* Hardware that this user may not open is for them to mend, and the library says how. */
+        *wanted = host.kvm != THAW_KVM_HARDWARE;
+    }
+    return THAW_OK;
+}
+
+void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
 }

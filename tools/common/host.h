@@ -1,18 +1,20 @@
-/* Reads what /proc and /sys say of the host, and keeps scratch folders. */
+/* What the host and the environment give a command. */
 #ifndef TOOLS_COMMON_HOST_H
 #define TOOLS_COMMON_HOST_H
 
-/* For nftw. */
-#define OPEN_FOLDERS_MAX 16
+#include <fcntl.h>
 
-/* What follows `key` on the first line that starts with it, or NULL. The caller frees that. */
-char *proc_text(const char *path, const char *key);
-
-/* The same as a number, or -1. */
-double proc_number(const char *path, const char *key);
+#include "base/files.h"
 
 /* Where a command may make a folder for files that it removes again. */
 const char *scratch_folder(void);
-void remove_tree(const char *folder);
+
+bool is_set_to(const char *variable, const char *value);
+
+/* Whether this host and THAW_LAB send commands that need a VM to the lab. */
+int32_t choose_lab(bool *wanted, thaw_error *error);
+
+/* A thousand sandboxes need more descriptors than the usual soft limit. */
+void raise_descriptor_limit(void);
 
 #endif

@@ -17,11 +17,6 @@
 #define HIGH_SURROGATE "89ab"
 #define LOW_SURROGATE "cdef"
 
-static void add_text(struct byte_buffer *output, const char *text)
-{
-    byte_buffer_add(output, text, strlen(text));
-}
-
 static bool is_one_of(int character, const char *set)
 {
     return character && strchr(set, character);
@@ -35,24 +30,24 @@ static bool is_surrogate(const char *at, const char *end, const char *kind)
 }
 
 /* This and mend_number copy the token at `at`, and return where it ends. */
-static const char *mend_string(const char *at, const char *end, struct byte_buffer *mended)
+static const char *mend_string(const char *at, const char *end, struct buffer *mended)
 {
-    byte_buffer_add(mended, at++, 1);
+    buffer_add(mended, at++, 1);
     while (at < end && *at != '"') {
         size_t length = *at == '\\' && at + 1 < end ? 2 : 1;
         bool is_high = is_surrogate(at, end, HIGH_SURROGATE);
         if (is_high && is_surrogate(at + ESCAPE_LENGTH, end, LOW_SURROGATE)) {
             length = 2 * ESCAPE_LENGTH;
         } else if (is_high || is_surrogate(at, end, LOW_SURROGATE)) {
-            add_text(mended, REPLACEMENT_ESCAPE);
+            buffer_add_text(mended, REPLACEMENT_ESCAPE);
             at += ESCAPE_LENGTH;
             continue;
         }
-        byte_buffer_add(mended, at, length);
+        buffer_add(mended, at, length);
         at += length;
     }
     if (at < end)
-        byte_buffer_add(mended, at++, 1);
+        buffer_add(mended, at++, 1);
     return at;
 }
 
@@ -64,15 +59,15 @@ static bool is_out_of_range(const char *digits, size_t length)
            (size_t)problem.position == length;
 }
 
-static const char *mend_number(const char *at, const char *end, struct byte_buffer *mended)
+static const char *mend_number(const char *at, const char *end, struct buffer *mended)
 {
     size_t length = 0;
     while (at + length < end && is_one_of(at[length], NUMBER_CHARACTERS))
         length++;
     bool is_big = is_out_of_range(at, length);
-    add_text(mended, is_big ? BIG_NUMBER_START : "");
-    byte_buffer_add(mended, at, length);
-    add_text(mended, is_big ? BIG_NUMBER_END : "");
+    buffer_add_text(mended, is_big ? BIG_NUMBER_START : "");
+    buffer_add(mended, at, length);
+    buffer_add_text(mended, is_big ? BIG_NUMBER_END : "");
     return at + length;
 }
 
@@ -81,17 +76,17 @@ json_t *json_text_load(const char *text, size_t length, json_error_t *problem)
     json_t *value = json_loadb(text, length, LOAD_FLAGS, problem);
     if (value || length == 0)
         return value;
-    struct byte_buffer mended = {0};
+    struct buffer mended = {0};
     for (const char *at = text, *end = text + length; at < end;) {
         if (*at == '"')
             at = mend_string(at, end, &mended);
         else if (*at == '-' || isdigit((uint8_t)*at))
             at = mend_number(at, end, &mended);
         else
-            byte_buffer_add(&mended, at++, 1);
+            buffer_add(&mended, at++, 1);
     }
-    value = json_loadb(mended.bytes, mended.length, LOAD_FLAGS, problem);
-    byte_buffer_clear(&mended);
+    value = json_loadb(buffer_text(&mended), mended.length, LOAD_FLAGS, problem);
+    buffer_free(&mended);
     return value;
 }
 
@@ -100,7 +95,7 @@ bool is_big_number(const json_t *value)
     return json_object_size(value) == 1 && json_is_string(json_object_get(value, BIG_NUMBER_KEY));
 }
 
-void json_text_add_line(struct byte_buffer *output, const json_t *value, size_t flags)
+void json_text_add_line(struct buffer *output, const json_t *value, size_t flags)
 {
     char *text = allocated(json_dumps(value, flags | JSON_COMPACT));
     const char *rest = text;
@@ -110,16 +105,16 @@ void json_text_add_line(struct byte_buffer *output, const json_t *value, size_t 
         /* The input may have had an object that merely looks like one. */
         if (strncmp(digits + length, BIG_NUMBER_END, strlen(BIG_NUMBER_END)) == 0 &&
             is_out_of_range(digits, length)) {
-            byte_buffer_add(output, rest, start - rest);
-            byte_buffer_add(output, digits, length);
+            buffer_add(output, rest, start - rest);
+            buffer_add(output, digits, length);
             rest = digits + length + strlen(BIG_NUMBER_END);
         } else {
-            byte_buffer_add(output, rest, digits - rest);
+            buffer_add(output, rest, digits - rest);
             rest = digits;
         }
     }
-    add_text(output, rest);
-    add_text(output, "\n");
+    buffer_add_text(output, rest);
+    buffer_add_text(output, "\n");
     free(text);
 }
 
@@ -146,6 +141,6 @@ void json_outline_add(struct json_outline *outline, const char *text, size_t len
     for (size_t i = 0; i < length && outline->text.length < JSON_OUTLINE_MAX; i++) {
         size_t depth = follow_nesting(outline, text[i]);
         if (depth <= (outline->is_array ? 2 : 1))
-            byte_buffer_add(&outline->text, text + i, 1);
+            buffer_add(&outline->text, text + i, 1);
     }
 }

@@ -12,7 +12,7 @@ json_t *json_text_load(const char *text, size_t length, json_error_t *problem);
 bool is_big_number(const json_t *value);
 
 /* Adds `value` and a newline to `output`, with big numbers as they came. `flags` are Jansson's. */
-void json_text_add_line(struct byte_buffer *output, const json_t *value, size_t flags);
+void json_text_add_line(struct buffer *output, const json_t *value, size_t flags);
 
 #define JSON_OUTLINE_MAX (64 << 10)
 
@@ -21,7 +21,7 @@ void json_text_add_line(struct byte_buffer *output, const json_t *value, size_t 
  * It gives the id of a message that is too long to keep, or malformed within. Zero it to start.
  */
 struct json_outline {
-    struct byte_buffer text;
+    struct buffer text;
     size_t depth;
     bool is_array;
     bool in_string;

@@ -4,11 +4,11 @@
 
 #include "tools/common/command.h"
 
-/* Puts them into cli.machine, and tells cli.lab what they need. Starts nothing. */
-int32_t check_network(thaw_error *error);
+/* Puts them into cli->machine, and tells cli->lab what they need. Starts nothing. */
+int32_t check_network(struct invocation *cli, thaw_error *error);
 
-/* Just after cli.sandbox has started, and when the work in it is done. */
-int32_t announce_network(thaw_error *error);
-int32_t conclude_network(thaw_error *error);
+/* Just after cli->sandbox has started, and when the work in it is done. */
+int32_t announce_network(struct invocation *cli, thaw_error *error);
+int32_t conclude_network(struct invocation *cli, thaw_error *error);
 
 #endif

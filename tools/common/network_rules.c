@@ -3,9 +3,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/utf8.h"
+
 #define BLANKS " \t"
 #define LINE_ENDS "\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define FILE_KIB_MAX 256
 #define FILE_BYTES_MAX ((size_t)FILE_KIB_MAX << 10)
 
@@ -16,8 +17,7 @@ static char *next_line(char **rest)
     char *line = strsep(rest, LINE_ENDS);
     if (ends_in_crlf)
         (*rest)++;
-    if (strncmp(line, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        line += strlen(BYTE_ORDER_MARK);
+    line += utf8_bom_length(line, strlen(line));
     /* Within a word, '#' starts a URL's fragment. */
     char *hash = strchr(line, '#');
     while (hash && hash > line && !strchr(BLANKS, hash[-1]))
@@ -54,7 +54,7 @@ static int32_t add_line(struct word_list *rules, char *line, thaw_error *error)
         thaw_network_options alone = {.size = sizeof alone, .allow = rule};
         if (!*rule[0])
             continue;
-        CLI_TRY(thaw_network_check(&alone, error));
+        TRY(thaw_network_check(&alone, error));
         word_list_add(rules, rule[0]);
     }
     return THAW_OK;
@@ -66,43 +66,40 @@ static int32_t add_lines(struct word_list *rules, char *text, thaw_error *error)
     size_t count_before = rules->count;
     bool has_lines = strpbrk(text, LINE_ENDS);
     for (size_t number = 1; text; number++) {
-        thaw_error cause;
-        if (add_line(rules, next_line(&text), &cause) == THAW_OK)
-            continue;
-        return has_lines ? cli_refuse(error, "line %zu: %s", number, cause.message)
-                         : cli_refuse(error, "%s", cause.message);
+        int32_t status = add_line(rules, next_line(&text), error);
+        TRY(has_lines ? error_prefix(error, status, "line %zu", number) : status);
     }
-    return rules->count > count_before ? THAW_OK : cli_refuse(error, "it holds no rule");
+    return rules->count > count_before ? THAW_OK : fail_invalid(error, "it holds no rule");
 }
 
-int32_t add_rules(const struct flag *flag, const char *text, thaw_error *error)
+int32_t add_rules(const struct given_option *given, thaw_error *error)
 {
-    return add_lines(flag->target, allocated(strdup(text)), error);
+    return add_lines(given->target, allocated(strdup(given->text)), error);
 }
 
 static int32_t read_rules_file(const char *path, char text[FILE_BYTES_MAX + 1], thaw_error *error)
 {
     FILE *file = fopen(path, "re");
     if (!file)
-        return cli_fail_errno(error, "cannot read it");
+        return fail_system(error, "cannot read it");
     size_t length = fread(text, 1, FILE_BYTES_MAX + 1, file);
-    int32_t status = ferror(file) ? cli_fail_errno(error, "cannot read it") : THAW_OK;
+    int32_t status = ferror(file) ? fail_system(error, "cannot read it") : THAW_OK;
     fclose(file);
-    CLI_TRY(status);
+    TRY(status);
     if (length > FILE_BYTES_MAX)
-        return cli_refuse(error, "it is larger than %d KiB", FILE_KIB_MAX);
+        return fail_invalid(error, "it is larger than %d KiB", FILE_KIB_MAX);
     if (memchr(text, '\0', length))
-        return cli_refuse(error, "it is UTF-16 or no text at all; save it as UTF-8");
+        return fail_invalid(error, "it is UTF-16 or no text at all; save it as UTF-8");
     text[length] = '\0';
     return THAW_OK;
 }
 
-int32_t add_rules_from_file(const struct flag *flag, const char *text, thaw_error *error)
+int32_t add_rules_from_file(const struct given_option *given, thaw_error *error)
 {
-    static char content[FILE_BYTES_MAX + 1];
-    thaw_error cause;
-    if (read_rules_file(text, content, &cause) != THAW_OK ||
-        add_rules(flag, content, &cause) != THAW_OK)
-        return cli_refuse(error, "%s: %s", text, cause.message);
-    return THAW_OK;
+    char *content = allocate(FILE_BYTES_MAX + 1);
+    int32_t status = read_rules_file(given->text, content, error);
+    if (status == THAW_OK)
+        status = add_lines(given->target, allocated(strdup(content)), error);
+    free(content);
+    return error_prefix(error, status, "%s", given->text);
 }

@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "tools/common/command.h"
 #include "tools/common/signals.h"
 
 #define HOLD_LIMIT (64ULL << 20)
@@ -24,9 +23,10 @@ bool output_goes_on(struct output *output)
 
 bool output_count(struct output *output, size_t length)
 {
-    uint64_t usual_limit = cli.json ? HOLD_LIMIT : UINT64_MAX;
+    uint64_t usual_limit = output->cli->json ? HOLD_LIMIT : UINT64_MAX;
     output->counted += length;
-    if (output->counted > (cli.max_output_bytes ? cli.max_output_bytes : usual_limit)) {
+    if (output->counted >
+        (output->cli->max_output_bytes ? output->cli->max_output_bytes : usual_limit)) {
         output->abandoned = SIGKILL;
         output->over_limit = true;
     }
@@ -38,8 +38,8 @@ int32_t output_write(struct output *output, int fd, const void *data, size_t len
 {
     if (!output_count(output, length))
         return THAW_OK;
-    if (cli.json) {
-        byte_buffer_add(&output->gathered[fd == STDERR_FILENO], data, length);
+    if (output->cli->json) {
+        buffer_add(&output->gathered[fd == STDERR_FILENO], data, length);
         return THAW_OK;
     }
     for (size_t done = 0; done < length && output_goes_on(output);) {
@@ -51,16 +51,16 @@ int32_t output_write(struct output *output, int fd, const void *data, size_t len
         else if (errno == EPIPE)
             output->abandoned = SIGPIPE;
         else if (errno != EINTR)
-            return cli_fail_errno(error, "cannot write to %s",
-                                  fd == STDERR_FILENO ? "stderr" : "stdout");
+            return fail_system(error, "cannot write to %s",
+                               fd == STDERR_FILENO ? "stderr" : "stdout");
     }
     return THAW_OK;
 }
 
 void output_record(struct output *output)
 {
-    json_set_bytes(cli.result, "stdout", &output->gathered[0]);
-    json_set_bytes(cli.result, "stderr", &output->gathered[1]);
-    byte_buffer_clear(&output->gathered[0]);
-    byte_buffer_clear(&output->gathered[1]);
+    json_set_bytes(output->cli->result, "stdout", &output->gathered[0]);
+    json_set_bytes(output->cli->result, "stderr", &output->gathered[1]);
+    buffer_free(&output->gathered[0]);
+    buffer_free(&output->gathered[1]);
 }

@@ -2,18 +2,18 @@
 #ifndef TOOLS_COMMON_OUTPUT_H
 #define TOOLS_COMMON_OUTPUT_H
 
+#include "tools/common/command.h"
 #include "tools/common/text.h"
 
-#include "thaw.h"
-
 struct output {
+    struct invocation *cli; /* not needed by output_goes_on */
     void (*on_signal)(void *context, int number);
     void *context;
     /* The signal to blame once the guest is not to be waited for: SIGPIPE if nobody reads. */
     int abandoned;
     bool over_limit; /* abandoned, for --max-output or for more than --json can hold */
     uint64_t counted;
-    struct byte_buffer gathered[2];
+    struct buffer gathered[2];
 };
 
 /* Passes on the signals that have come. Returns false once the guest is abandoned. */
@@ -26,7 +26,7 @@ bool output_count(struct output *output, size_t length);
 int32_t output_write(struct output *output, int fd, const void *data, size_t length,
                      thaw_error *error);
 
-/* Moves what was gathered into cli.result. */
+/* Moves what was gathered into cli->result. */
 void output_record(struct output *output);
 
 #endif

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/utf8.h"
 #include "tools/common/text.h"
 
 #define LOG_VERSION 1
 #define LINE_MAX_BYTES 65536
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define HTTPS_PORT 443
 /* A log is input like any other, and its proposals get pasted into shells. */
 #define SAFE_IN_A_SHELL "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-:@="
@@ -46,7 +46,7 @@ static json_int_t number_of(const json_t *object, const char *key)
 static bool has_sound_numbers(const json_t *event)
 {
     static const char *const keys[] = {"port", "sent", "received", "count"};
-    for (size_t i = 0; i < sizeof keys / sizeof keys[0]; i++) {
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
         const json_t *value = json_object_get(event, keys[i]);
         if (value && !json_is_null(value) && !json_is_number(value))
             return false;
@@ -84,21 +84,21 @@ __attribute__((format(printf, 4, 5))) static json_t *note(json_t *profile, const
 static void note_command(json_t *profile, const char *section, const char *prefix,
                          const json_t *event, const char *otherwise)
 {
-    struct byte_buffer line = {0};
+    struct buffer line = {0};
     json_t *argv = json_object_get(event, "argv"), *word;
     size_t index;
-    byte_buffer_add(&line, prefix, strlen(prefix));
+    buffer_add_text(&line, prefix);
     json_array_foreach (argv, index, word) {
-        byte_buffer_add(&line, " ", line.length > 0);
-        byte_buffer_add(&line, json_string_value(word) ?: "", json_string_length(word));
+        buffer_add(&line, " ", line.length > 0);
+        buffer_add(&line, json_string_value(word) ?: "", json_string_length(word));
     }
     if (json_array_size(argv) == 0 && *otherwise) {
-        byte_buffer_add(&line, " ", line.length > 0);
-        byte_buffer_add(&line, otherwise, strlen(otherwise));
+        buffer_add(&line, " ", line.length > 0);
+        buffer_add_text(&line, otherwise);
     }
     if (line.length > 0)
-        note(profile, section, 1, "%.*s", (int)line.length, line.bytes);
-    byte_buffer_clear(&line);
+        note(profile, section, 1, "%.*s", (int)line.length, buffer_text(&line));
+    buffer_free(&line);
 }
 
 static void add_guest_event(json_t *profile, const char *type, const json_t *event)
@@ -221,13 +221,14 @@ static long read_line(FILE *file, char line[LINE_MAX_BYTES])
     return c == EOF && length == 0 ? -1 : length;
 }
 
-static int32_t read_events(FILE *file, const char *path, json_t *profile, thaw_error *error)
+static int32_t read_events(struct invocation *cli, FILE *file, const char *path, json_t *profile,
+                           thaw_error *error)
 {
     static char line[LINE_MAX_BYTES];
     size_t first_bad = 0;
     long length;
     for (size_t number = 1; (length = read_line(file, line)) >= 0; number++) {
-        size_t start = strncmp(line, BYTE_ORDER_MARK, 3) == 0 ? strlen(BYTE_ORDER_MARK) : 0;
+        size_t start = utf8_bom_length(line, (size_t)length);
         if ((long)(start + strspn(line + start, " \t\r")) == length)
             continue;
         json_t *event =
@@ -239,32 +240,32 @@ static int32_t read_events(FILE *file, const char *path, json_t *profile, thaw_e
         }
         json_decref(event);
         if (version > LOG_VERSION)
-            return cli_fail(error, THAW_E_INCOMPATIBLE, "%s was written by a newer thaw", path);
+            return fail(error, THAW_E_INCOMPATIBLE, "%s was written by a newer thaw", path);
     }
     if (ferror(file))
-        return cli_fail_errno(error, "cannot read %s", path);
+        return fail_system(error, "cannot read %s", path);
     if (first_bad && !number_of(profile, "events"))
-        return cli_refuse(
+        return fail_invalid(
             error,
             "%s is not a behaviour log, with one JSON event to a line in UTF-8: see line %zu", path,
             first_bad);
     /* A writer that was killed leaves a line unfinished, and the rest is still worth reading. */
     if (first_bad)
-        notice("%s: left out lines that are not events: %lld, starting at line %zu", path,
+        notice(cli, "%s: left out lines that are not events: %lld, starting at line %zu", path,
                number_of(profile, "unreadable"), first_bad);
     return THAW_OK;
 }
 
-int32_t profile_read(const char *path, json_t **profile, thaw_error *error)
+int32_t profile_read(struct invocation *cli, const char *path, json_t **profile, thaw_error *error)
 {
     FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
     if (!file)
-        return cli_fail_errno(error, "cannot read %s", path);
+        return fail_system(error, "cannot read %s", path);
     json_t *made = allocated(json_pack("{s:i, s:i, s:i, s:i, s:i}", "events", 0, "sandboxes", 0,
                                        "dropped", 0, "guest_silent", 0, "unreadable", 0));
     for (const struct profile_section *section = profile_sections; section->key; section++)
         json_object_set_new(made, section->key, json_object());
-    int32_t code = read_events(file, path, made, error);
+    int32_t code = read_events(cli, file, path, made, error);
     if (file != stdin)
         fclose(file);
     if (code != THAW_OK) {
@@ -286,7 +287,7 @@ void profile_subtract(json_t *profile, const json_t *baseline)
     }
 }
 
-static void add_options(struct byte_buffer *text, const json_t *profile, const char *section,
+static void add_options(struct buffer *text, const json_t *profile, const char *section,
                         const char *option)
 {
     const char *key;
@@ -295,25 +296,21 @@ static void add_options(struct byte_buffer *text, const json_t *profile, const c
         if (key[strspn(key, SAFE_IN_A_SHELL "[]")])
             continue;
         const char *quote = key[strspn(key, SAFE_IN_A_SHELL)] ? "'" : "";
-        const char *parts[] = {text->length ? " " : "", option, " ", quote, key, quote};
-        for (size_t i = 0; i < sizeof parts / sizeof parts[0]; i++)
-            byte_buffer_add(text, parts[i], strlen(parts[i]));
+        buffer_print(text, "%s%s %s%s%s", text->length ? " " : "", option, quote, key, quote);
     }
 }
 
 char *profile_allow_options(const json_t *profile)
 {
-    struct byte_buffer text = {0};
+    struct buffer text = {0};
     add_options(&text, profile, "allow", "--allow");
     add_options(&text, profile, "secret", "--secret");
-    byte_buffer_add(&text, "", 1);
-    return text.bytes;
+    return buffer_take_text(&text);
 }
 
 char *profile_denied_options(const json_t *profile)
 {
-    struct byte_buffer text = {0};
+    struct buffer text = {0};
     add_options(&text, profile, "allow_denied", "--allow");
-    byte_buffer_add(&text, "", 1);
-    return text.bytes;
+    return buffer_take_text(&text);
 }

@@ -17,7 +17,7 @@ struct profile_section {
 extern const struct profile_section profile_sections[];
 
 /* `path` may be "-". */
-int32_t profile_read(const char *path, json_t **profile, thaw_error *error);
+int32_t profile_read(struct invocation *cli, const char *path, json_t **profile, thaw_error *error);
 
 /* Leaves only what `baseline` lacks. */
 void profile_subtract(json_t *profile, const json_t *baseline);

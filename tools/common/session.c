@@ -3,7 +3,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <unistd.h>
 
 #include "tools/common/command.h"
@@ -12,7 +11,6 @@
 #include "tools/common/text.h"
 
 #define DEFAULT_IMAGE "python"
-#define NS_PER_MS 1e6
 #define START_TIMEOUT_MS (10 * 60 * 1000)
 #define LEAST_OPEN_TIMEOUT_MS 1000
 #define OPEN_TIMEOUT_GROWTH 8
@@ -20,98 +18,99 @@
 #define SIGN_OF_LIFE_TIMEOUT_MS 10000
 /* For so long a save goes on whatever signals come, since the user's work depends on it. */
 #define PROTECTED_SAVE_MS 30000
+#define STOP_TIMEOUT_MS 30000
+/* Still more than the five seconds after which the guest kills a stubborn interpreter. */
+#define HURRIED_STOP_TIMEOUT_MS 8000
+#define STOP_SLICE_MS 250
 
 const char *const jail_layer_names[] = {
     "seccomp", "unprivileged", "resource_limits", "namespaces", "landlock", NULL,
 };
 
-static double began_ms, started_ms;
-static FILE *console_file;
-
-int32_t check_name_is_free(const char *name, thaw_error *error)
+int32_t check_name_is_free(struct invocation *cli, const char *name, thaw_error *error)
 {
     thaw_entry entry = {.size = sizeof entry};
-    int32_t code = thaw_store_stat(cli.store, name, &entry, error);
+    int32_t code = thaw_store_stat(cli->store, name, &entry, error);
     if (code == THAW_OK || strcmp(name, DEFAULT_IMAGE) == 0)
-        return cli_fail(error, THAW_E_EXISTS, "the name '%s' is taken", name);
+        return fail(error, THAW_E_EXISTS, "the name '%s' is taken", name);
     return code == THAW_E_NOT_FOUND ? THAW_OK : code;
 }
 
-int32_t check_is_sandbox(const char *name, thaw_error *error)
+int32_t check_is_sandbox(struct invocation *cli, const char *name, thaw_error *error)
 {
     thaw_entry entry = {.size = sizeof entry};
-    CLI_TRY(thaw_store_stat(cli.store, name, &entry, error));
+    TRY(thaw_store_stat(cli->store, name, &entry, error));
     if (entry.kind != THAW_KIND_SANDBOX && !entry.damaged)
-        return cli_refuse(error, "'%s' is %s, not a sandbox; try 'thaw create NEW --from %s'", name,
-                          entry.kind == THAW_KIND_IMAGE ? "an image" : "a snapshot", name);
+        return fail_invalid(error, "'%s' is %s, not a sandbox; try 'thaw create NEW --from %s'",
+                            name, entry.kind == THAW_KIND_IMAGE ? "an image" : "a snapshot", name);
     return THAW_OK;
 }
 
-int32_t check_sandbox(thaw_error *error)
+int32_t check_sandbox(struct invocation *cli, thaw_error *error)
 {
-    const char *from = cli.machine.from;
+    const char *from = cli->machine.from;
     thaw_entry entry = {.size = sizeof entry};
-    CLI_TRY(check_network(error));
-    if (cli.vm == NAMED_SANDBOX)
-        return check_is_sandbox(cli.name, error);
+    TRY(check_network(cli, error));
+    if (cli->vm == NAMED_SANDBOX)
+        return check_is_sandbox(cli, cli->name, error);
     if (from && strcmp(from, DEFAULT_IMAGE) != 0)
-        return thaw_store_stat(cli.store, from, &entry, error);
+        return thaw_store_stat(cli->store, from, &entry, error);
     return THAW_OK;
 }
 
-static bool is_in_use(const char *name)
+static bool is_in_use(struct invocation *cli, const char *name)
 {
     thaw_entry entry = {.size = sizeof entry};
-    return thaw_store_stat(cli.store, name, &entry, NULL) == THAW_OK && entry.in_use;
+    return thaw_store_stat(cli->store, name, &entry, NULL) == THAW_OK && entry.in_use;
 }
 
-void announce_wait(const char *name)
+void announce_wait(struct invocation *cli, const char *name)
 {
-    if (cli.wait_ms && is_in_use(name))
-        notice("waiting for '%s', which another command is using", name);
+    if (cli->wait_ms && is_in_use(cli, name))
+        notice(cli, "waiting for '%s', which another command is using", name);
 }
 
 /* All waits of one command share --wait, which counts from the first. */
-static int64_t wait_left_ms(void)
+static int64_t wait_left_ms(struct invocation *cli)
 {
-    static double first_ms;
-    if (cli.wait_ms == THAW_FOREVER)
+    if (cli->wait_ms == THAW_FOREVER)
         return THAW_FOREVER;
-    if (first_ms == 0)
-        first_ms = clock_ms();
-    return MAX(cli.wait_ms - (int64_t)(clock_ms() - first_ms), 0);
+    if (cli->first_wait_ms == 0)
+        cli->first_wait_ms = clock_now_ms();
+    return MAX(cli->wait_ms - (int64_t)(clock_now_ms() - cli->first_wait_ms), 0);
 }
 
-int32_t wait_until_free(const char *name, thaw_error *error)
+int32_t wait_until_free(struct invocation *cli, const char *name, thaw_error *error)
 {
     int32_t lock;
-    announce_wait(name);
-    CLI_TRY(thaw_store_lock(cli.store, name, wait_left_ms(), &lock, error));
+    announce_wait(cli, name);
+    TRY(thaw_store_lock(cli->store, name, wait_left_ms(cli), &lock, error));
     if (lock >= 0)
         close(lock);
     /* Another command may take it first, and then the open that follows has to wait too. */
-    if (cli.wait_ms != THAW_FOREVER)
-        cli.machine.timeout_ms = MIN(MAX(wait_left_ms(), LEAST_OPEN_TIMEOUT_MS), START_TIMEOUT_MS);
+    if (cli->wait_ms != THAW_FOREVER)
+        cli->machine.timeout_ms =
+            MIN(MAX(wait_left_ms(cli), LEAST_OPEN_TIMEOUT_MS), START_TIMEOUT_MS);
     return THAW_OK;
 }
 
-void set_sandbox_defaults(void)
+void set_sandbox_defaults(struct invocation *cli)
 {
-    cli.machine.env = cli.env.words;
-    cli.machine.workdir = cli.workdir;
-    cli.machine.user = cli.user;
-    cli.machine.max_output_bytes = cli.max_output_bytes;
+    cli->machine.env = cli->env.words;
+    cli->machine.workdir = cli->workdir;
+    cli->machine.user = cli->user;
+    cli->machine.max_output_bytes = cli->max_output_bytes;
 }
 
-static int32_t set_labels(thaw_error *error)
+static int32_t set_labels(struct invocation *cli, thaw_error *error)
 {
-    for (size_t i = 0; i < cli.labels.count; i++) {
-        const char *pair = cli.labels.words[i], *text = strchr(pair, '=') + 1;
+    for (size_t i = 0; i < cli->labels.count; i++) {
+        const char *pair = cli->labels.words[i], *text = strchr(pair, '=') + 1;
         char *key = allocated(strndup(pair, text - 1 - pair));
-        int32_t code = thaw_sandbox_set_label(cli.sandbox, key, *text ? text : NULL, error);
+        int32_t code = thaw_sandbox_set_label(cli->sandbox, key, *text ? text : NULL, error);
         free(key);
         if (code != THAW_OK) {
-            cli.name = NULL; /* so that nothing is saved */
+            cli->name = NULL; /* so that nothing is saved */
             return code;
         }
     }
@@ -122,18 +121,18 @@ static int32_t set_labels(thaw_error *error)
  * An open has one timeout, both for the lock and for the start. It must be short for --wait to
  * hold, so a start that proves to need longer is tried again with more.
  */
-static int32_t open_when_free(const char *name, thaw_error *error)
+static int32_t open_when_free(struct invocation *cli, const char *name, thaw_error *error)
 {
     uint64_t start_needs_ms = 0;
     for (;;) {
-        CLI_TRY(wait_until_free(name, error));
-        thaw_sandbox_options options = cli.machine;
+        TRY(wait_until_free(cli, name, error));
+        thaw_sandbox_options options = cli->machine;
         options.timeout_ms = MAX(options.timeout_ms ?: START_TIMEOUT_MS, start_needs_ms);
-        began_ms = clock_ms();
-        int32_t code = thaw_sandbox_open(cli.store, name, &options, &cli.sandbox, error);
+        cli->began_ms = clock_now_ms();
+        int32_t code = thaw_sandbox_open(cli->store, name, &options, &cli->sandbox, error);
         if (code != THAW_E_TIMEOUT)
             return code;
-        if (is_in_use(name))
+        if (is_in_use(cli, name))
             continue;
         if (options.timeout_ms >= START_TIMEOUT_MS)
             return code;
@@ -141,26 +140,18 @@ static int32_t open_when_free(const char *name, thaw_error *error)
     }
 }
 
-static int32_t bring_up(const char *name, thaw_error *error)
+int32_t open_sandbox(struct invocation *cli, thaw_error *error)
 {
-    if (cli.console_path && !console_file && !(console_file = fopen(cli.console_path, "we")))
-        return cli_fail_errno(error, "cannot write %s", cli.console_path);
-    began_ms = clock_ms();
-    CLI_TRY(name ? open_when_free(name, error)
-                 : thaw_sandbox_create(cli.store, &cli.machine, &cli.sandbox, error));
-    started_ms = clock_ms();
-    CLI_TRY(set_labels(error));
-    return announce_network(error);
-}
-
-int32_t start_sandbox(thaw_error *error)
-{
-    return bring_up(NULL, error);
-}
-
-int32_t resume_sandbox(thaw_error *error)
-{
-    return bring_up(cli.name, error);
+    if (cli->console_path && !cli->console_file &&
+        !(cli->console_file = fopen(cli->console_path, "we")))
+        return fail_system(error, "cannot write %s", cli->console_path);
+    cli->began_ms = clock_now_ms();
+    TRY(cli->vm == NAMED_SANDBOX
+            ? open_when_free(cli, cli->name, error)
+            : thaw_sandbox_create(cli->store, &cli->machine, &cli->sandbox, error));
+    cli->started_ms = clock_now_ms();
+    TRY(set_labels(cli, error));
+    return announce_network(cli, error);
 }
 
 static json_t *milliseconds(double value)
@@ -168,17 +159,19 @@ static json_t *milliseconds(double value)
     return json_real(round(value * 1e3) / 1e3);
 }
 
-static json_t *describe_timings(const thaw_usage *usage)
+static json_t *describe_timings(struct invocation *cli, const thaw_usage *usage)
 {
     json_t *timings = json_object();
-    double now = clock_ms();
-    json_object_set_new(timings, "start_ms", milliseconds(started_ms - began_ms));
-    json_object_set_new(timings, "command_ms", milliseconds(now - started_ms));
-    json_object_set_new(timings, "total_ms", milliseconds(now - began_ms));
-    json_object_set_new(timings, "spawn_ms", milliseconds(usage->spawn_ns / NS_PER_MS));
-    json_object_set_new(timings, "jail_ms", milliseconds(usage->jail_ns / NS_PER_MS));
-    json_object_set_new(timings, "kvm_setup_ms", milliseconds(usage->kvm_setup_ns / NS_PER_MS));
-    json_object_set_new(timings, "load_state_ms", milliseconds(usage->load_state_ns / NS_PER_MS));
+    double now = clock_now_ms();
+    json_object_set_new(timings, "start_ms", milliseconds(cli->started_ms - cli->began_ms));
+    json_object_set_new(timings, "command_ms", milliseconds(now - cli->started_ms));
+    json_object_set_new(timings, "total_ms", milliseconds(now - cli->began_ms));
+    json_object_set_new(timings, "spawn_ms", milliseconds((double)usage->spawn_ns / NS_PER_MS));
+    json_object_set_new(timings, "jail_ms", milliseconds((double)usage->jail_ns / NS_PER_MS));
+    json_object_set_new(timings, "kvm_setup_ms",
+                        milliseconds((double)usage->kvm_setup_ns / NS_PER_MS));
+    json_object_set_new(timings, "load_state_ms",
+                        milliseconds((double)usage->load_state_ns / NS_PER_MS));
     return timings;
 }
 
@@ -202,25 +195,25 @@ static json_t *describe_usage(const thaw_usage *usage)
     return figures;
 }
 
-int32_t record_usage(thaw_error *error)
+int32_t record_usage(struct invocation *cli, thaw_error *error)
 {
     thaw_usage usage = {.size = sizeof usage};
-    CLI_TRY(thaw_sandbox_usage(cli.sandbox, &usage, error));
-    json_object_set_new(cli.result, "restored", json_boolean(usage.restored));
-    json_object_set_new(cli.result, "timings", describe_timings(&usage));
-    json_object_set_new(cli.result, "usage", describe_usage(&usage));
+    TRY(thaw_sandbox_usage(cli->sandbox, &usage, error));
+    json_object_set_new(cli->result, "restored", json_boolean(usage.restored));
+    json_object_set_new(cli->result, "timings", describe_timings(cli, &usage));
+    json_object_set_new(cli->result, "usage", describe_usage(&usage));
     return THAW_OK;
 }
 
-static int32_t write_console(thaw_error *error)
+static int32_t write_console(struct invocation *cli, thaw_error *error)
 {
     char *text;
     uint64_t length;
-    CLI_TRY(thaw_sandbox_console(cli.sandbox, &text, &length, error));
-    bool written = fwrite(text, 1, length, console_file) == length;
+    TRY(thaw_sandbox_console(cli->sandbox, &text, &length, error));
+    bool written = fwrite(text, 1, length, cli->console_file) == length;
     thaw_free(text);
-    if (fclose(console_file) != 0 || !written)
-        return cli_fail_errno(error, "cannot write %s", cli.console_path);
+    if (fclose(cli->console_file) != 0 || !written)
+        return fail_system(error, "cannot write %s", cli->console_path);
     return THAW_OK;
 }
 
@@ -230,50 +223,62 @@ static void ignore_process(void *context, const thaw_process_info *info)
 }
 
 /* A save would find out too, but later than someone who set a timeout or sent a signal expects. */
-static bool guest_is_stuck(int32_t outcome)
+static bool guest_is_stuck(struct invocation *cli, int32_t outcome)
 {
-    if (outcome != THAW_E_TIMEOUT && cli.status != STATUS_TIMEOUT && !stop_was_requested())
+    if (outcome != THAW_E_TIMEOUT && cli->status != STATUS_TIMEOUT && !stop_was_requested())
         return false;
     int64_t timeout_ms = limit_by_signals(SIGN_OF_LIFE_TIMEOUT_MS);
-    return thaw_process_list(cli.sandbox, ignore_process, NULL, timeout_ms, NULL) == THAW_E_TIMEOUT;
+    return thaw_process_list(cli->sandbox, ignore_process, NULL, timeout_ms, NULL) ==
+           THAW_E_TIMEOUT;
 }
 
-static int32_t suspend(int32_t outcome, thaw_error *error)
+void stop_cell(thaw_eval *eval)
 {
-    if (guest_is_stuck(outcome))
-        return cli_fail(error, THAW_E_TIMEOUT, "the guest does not answer, so it cannot be saved");
-    double before = clock_ms();
-    const char *first_name = cli.vm == NEW_SANDBOX ? cli.name : NULL;
+    thaw_eval_event event = {.size = sizeof event};
+    double began_ms = clock_now_ms();
+    int32_t code = thaw_eval_interrupt(eval, NULL);
+    while ((code == THAW_OK || code == THAW_E_TIMEOUT) && event.type != THAW_EVAL_ENDED &&
+           clock_now_ms() - began_ms <
+               (insistent_signal() ? HURRIED_STOP_TIMEOUT_MS : STOP_TIMEOUT_MS))
+        code = thaw_eval_read(eval, STOP_SLICE_MS, &event, NULL);
+}
+
+static int32_t suspend(struct invocation *cli, int32_t outcome, thaw_error *error)
+{
+    if (guest_is_stuck(cli, outcome))
+        return fail(error, THAW_E_TIMEOUT, "the guest does not answer, so it cannot be saved");
+    double before = clock_now_ms();
+    const char *first_name = cli->vm == NEW_SANDBOX ? cli->name : NULL;
     exit_if_insisted_after(PROTECTED_SAVE_MS);
     /* The library still limits the guest's part, while the host's disk may take any time. */
-    int32_t code = thaw_sandbox_suspend(cli.sandbox, first_name, THAW_FOREVER, error);
+    int32_t code = thaw_sandbox_suspend(cli->sandbox, first_name, THAW_FOREVER, error);
     exit_if_insisted_after(THAW_FOREVER);
-    CLI_TRY(code);
-    json_t *timings = json_object_get(cli.result, "timings");
-    json_object_set_new(timings, "save_ms", milliseconds(clock_ms() - before));
-    json_object_set_new(timings, "total_ms", milliseconds(clock_ms() - began_ms));
+    TRY(code);
+    json_t *timings = json_object_get(cli->result, "timings");
+    json_object_set_new(timings, "save_ms", milliseconds(clock_now_ms() - before));
+    json_object_set_new(timings, "total_ms", milliseconds(clock_now_ms() - cli->began_ms));
     return THAW_OK;
 }
 
-int32_t finish_sandbox(int32_t outcome, thaw_error *error)
+int32_t finish_sandbox(struct invocation *cli, int32_t outcome, thaw_error *error)
 {
-    if (!cli.sandbox)
+    if (!cli->sandbox)
         return outcome;
     /* Only the first failure is reported. */
     thaw_error later;
-    int32_t concluded = conclude_network(outcome == THAW_OK ? error : &later);
+    int32_t concluded = conclude_network(cli, outcome == THAW_OK ? error : &later);
     outcome = outcome == THAW_OK ? concluded : outcome;
-    if (console_file) {
-        int32_t code = write_console(outcome == THAW_OK ? error : &later);
+    if (cli->console_file) {
+        int32_t code = write_console(cli, outcome == THAW_OK ? error : &later);
         outcome = outcome == THAW_OK ? code : outcome;
     }
-    if (cli.name) {
-        int32_t code = suspend(outcome, outcome == THAW_OK ? error : &later);
+    if (cli->name) {
+        int32_t code = suspend(cli, outcome, outcome == THAW_OK ? error : &later);
         outcome = outcome == THAW_OK ? code : outcome;
-        if (code != THAW_OK && cli.vm == NAMED_SANDBOX)
-            notice("'%s' stays as it was before this command", cli.name);
+        if (code != THAW_OK && cli->vm == NAMED_SANDBOX)
+            notice(cli, "'%s' stays as it was before this command", cli->name);
     }
-    thaw_sandbox_destroy(cli.sandbox);
-    cli.sandbox = NULL;
+    thaw_sandbox_destroy(cli->sandbox);
+    cli->sandbox = NULL;
     return outcome;
 }

@@ -5,7 +5,6 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -61,7 +60,7 @@ static void start_grace_period(int number)
 static void enqueue(int number)
 {
     int saved = errno;
-    int64_t now_ms = (int64_t)clock_ms();
+    int64_t now_ms = (int64_t)clock_now_ms();
     if (number == SIGALRM)
         insist(terminating ? terminating : SIGALRM, now_ms);
     if (number == SIGINT && is_third_in_succession(now_ms))
@@ -82,10 +81,10 @@ int32_t catch_signals(thaw_error *error)
     static const int caught[] = {SIGINT,  SIGTERM, SIGHUP,   SIGQUIT,
                                  SIGUSR1, SIGUSR2, SIGWINCH, SIGALRM};
     if (pipe2(queue, O_CLOEXEC | O_NONBLOCK) != 0)
-        return cli_fail_errno(error, "cannot make a pipe");
+        return fail_system(error, "cannot make a pipe");
     struct sigaction action = {.sa_handler = enqueue};
     sigfillset(&action.sa_mask);
-    for (size_t i = 0; i < sizeof caught / sizeof *caught; i++) {
+    for (size_t i = 0; i < COUNT_OF(caught); i++) {
         struct sigaction before;
         /* nohup, and a shell's background job, ignore some on purpose. */
         if (sigaction(caught[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN)
@@ -121,13 +120,13 @@ int64_t limit_by_signals(int64_t timeout_ms)
 {
     if (!insistent)
         return timeout_ms;
-    int64_t left_ms = insistent_since_ms + LAST_ANSWER_MS - (int64_t)clock_ms();
+    int64_t left_ms = insistent_since_ms + LAST_ANSWER_MS - (int64_t)clock_now_ms();
     return MIN(timeout_ms, MAX(left_ms, LEAST_ANSWER_MS));
 }
 
 void exit_if_insisted_after(int64_t delay_ms)
 {
-    fatal_from_ms = delay_ms == THAW_FOREVER ? INT64_MAX : (int64_t)clock_ms() + delay_ms;
+    fatal_from_ms = delay_ms == THAW_FOREVER ? INT64_MAX : (int64_t)clock_now_ms() + delay_ms;
 }
 
 void poll_or_signal(struct pollfd *fds, size_t count, int64_t timeout_ms)

@@ -2,69 +2,28 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/utf8.h"
 #include "tools/common/command.h"
-
-#define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
-
-void byte_buffer_add(struct byte_buffer *buffer, const void *bytes, size_t length)
-{
-    if (buffer->length + length >= buffer->capacity) {
-        buffer->capacity = 2 * (buffer->length + length) + 1;
-        buffer->bytes = allocated(realloc(buffer->bytes, buffer->capacity));
-    }
-    if (length)
-        memcpy(buffer->bytes + buffer->length, bytes, length);
-    buffer->length += length;
-    buffer->bytes[buffer->length] = '\0';
-}
-
-void byte_buffer_clear(struct byte_buffer *buffer)
-{
-    free(buffer->bytes);
-    *buffer = (struct byte_buffer){0};
-}
-
-/* The length of the UTF-8 character at `at`, or 0 if there is none. */
-static size_t character_length(const uint8_t *at, size_t available, uint32_t *character)
-{
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    *character = at[0];
-    if (at[0] < 0x80)
-        return 1;
-    size_t length = at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : 2;
-    if (at[0] < 0xc0 || at[0] > 0xf4 || length > available)
-        return 0;
-    *character &= 0x7fU >> length;
-    for (size_t i = 1; i < length; i++) {
-        if ((at[i] & 0xc0) != 0x80)
-            return 0;
-        *character = *character << 6 | (at[i] & 0x3f);
-    }
-    bool surrogate = *character >= 0xd800 && *character <= 0xdfff;
-    return *character < least[length] || *character > 0x10ffff || surrogate ? 0 : length;
-}
 
 json_t *json_from_bytes(const void *bytes, size_t length)
 {
     json_t *string = json_stringn(length ? bytes : "", length);
     if (string)
         return string;
-    struct byte_buffer mended = {0};
-    for (size_t done = 0, step; done < length; done += MAX(step, 1)) {
-        const uint8_t *at = (const uint8_t *)bytes + done;
-        uint32_t character;
-        step = character_length(at, length - done, &character);
-        if (step)
-            byte_buffer_add(&mended, at, step);
+    struct buffer mended = {0};
+    for (const uint8_t *at = bytes, *end = at + length; at < end;) {
+        struct utf8_character character = utf8_decode(at, end - at);
+        if (character.is_valid)
+            buffer_add(&mended, at, character.length);
         else
-            byte_buffer_add(&mended, REPLACEMENT_CHARACTER, strlen(REPLACEMENT_CHARACTER));
+            buffer_add_text(&mended, UTF8_REPLACEMENT);
+        at += character.length;
     }
-    string = json_stringn(mended.bytes, mended.length);
-    byte_buffer_clear(&mended);
+    string = json_stringn(buffer_text(&mended), mended.length);
+    buffer_free(&mended);
     return string;
 }
 
@@ -91,15 +50,15 @@ json_t *json_base64(const void *bytes, size_t length)
     return string;
 }
 
-void json_set_bytes(json_t *object, const char *key, const struct byte_buffer *buffer)
+void json_set_bytes(json_t *object, const char *key, const struct buffer *buffer)
 {
-    json_t *text = json_from_bytes(buffer->bytes, buffer->length);
+    json_t *text = json_from_bytes(buffer_text(buffer), buffer->length);
     bool lossy = json_string_length(text) != buffer->length;
     json_object_set_new(object, key, text);
     if (lossy) {
         struct short_text name;
         snprintf(name.text, sizeof name.text, "%s_base64", key);
-        json_object_set_new(object, name.text, json_base64(buffer->bytes, buffer->length));
+        json_object_set_new(object, name.text, json_base64(buffer_text(buffer), buffer->length));
     }
 }
 
@@ -121,13 +80,13 @@ static bool steers_a_terminal(uint32_t character)
 
 void print_safely(FILE *stream, const char *text)
 {
-    for (size_t done = 0, length = strlen(text), step; done < length; done += MAX(step, 1)) {
-        uint32_t character;
-        step = character_length((const uint8_t *)text + done, length - done, &character);
-        if (!step || steers_a_terminal(character))
-            fputc('?', stream);
+    while (*text) {
+        struct utf8_character character = utf8_decode(text, strnlen(text, UTF8_BYTES_MAX));
+        if (character.is_valid && !steers_a_terminal(character.code))
+            fwrite(text, 1, character.length, stream);
         else
-            fwrite(text + done, 1, step, stream);
+            fputc('?', stream);
+        text += character.length;
     }
 }
 

@@ -7,15 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-/* Zero it to start. */
-struct byte_buffer {
-    char *bytes;
-    size_t length;
-    size_t capacity;
-};
-
-void byte_buffer_add(struct byte_buffer *buffer, const void *bytes, size_t length);
-void byte_buffer_clear(struct byte_buffer *buffer);
+#include "base/buffer.h"
 
 /* A JSON string in which U+FFFD stands for each byte that is not UTF-8. */
 json_t *json_from_bytes(const void *bytes, size_t length);
@@ -23,7 +15,7 @@ json_t *json_from_text(const char *text); /* null for NULL */
 json_t *json_base64(const void *bytes, size_t length);
 
 /* Sets `key` to the text, and if that loses anything, `key`_base64 to the bytes. */
-void json_set_bytes(json_t *object, const char *key, const struct byte_buffer *buffer);
+void json_set_bytes(json_t *object, const char *key, const struct buffer *buffer);
 
 /* Prints `value` on a line of stdout, and frees it. */
 void print_json(json_t *value);

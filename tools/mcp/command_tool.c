@@ -4,8 +4,8 @@
  */
 #include <poll.h>
 #include <string.h>
-#include <sys/param.h>
 
+#include "base/utf8.h"
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 
@@ -39,24 +39,24 @@ static const char *choose_runner(const char *script, bool in_background)
                   "(trap - INT QUIT; eval \"$thaw_script\") & wait $!");
 }
 
-static int32_t start_script(const char *script, thaw_exec_options options, thaw_process **process,
-                            thaw_error *error)
+static int32_t start_script(struct invocation *cli, const char *script, thaw_exec_options options,
+                            thaw_process **process, thaw_error *error)
 {
     size_t left = strlen(script), count = 0;
     if (left > MAX_SCRIPT_BYTES)
-        return cli_fail(error, THAW_E_LIMIT,
-                        "a command has at most 1 MiB; put the text in a file with write_file");
+        return fail(error, THAW_E_LIMIT,
+                    "a command has at most 1 MiB; put the text in a file with write_file");
     const char *env[] = {choose_runner(script, options.flags & THAW_EXEC_BACKGROUND), NULL};
     char *pieces[MAX_PIECES] = {0};
     for (size_t length; left; left -= length, script += length) {
-        length = whole_characters(script, MIN(left, PIECE_BYTES));
+        length = utf8_whole_length(script, MIN(left, PIECE_BYTES));
         pieces[count++] = allocated(strndup(script, length));
     }
     const char *argv[LAUNCHER_WORDS + MAX_PIECES + 1] = {"/bin/sh", "-c", LAUNCHER, "sh"};
     memcpy(argv + LAUNCHER_WORDS, pieces, sizeof pieces);
     options.argv = argv;
     options.env = env;
-    int32_t code = thaw_process_start(cli.sandbox, &options, process, error);
+    int32_t code = thaw_process_start(cli->sandbox, &options, process, error);
     while (count)
         free(pieces[--count]);
     return code;
@@ -87,12 +87,12 @@ static int32_t follow_command(thaw_process *process, const thaw_exec_options *op
         int32_t code = thaw_process_read(process, 0, &event, error);
         if (code == THAW_E_TIMEOUT) {
             if (in_background)
-                CLI_TRY(wait_for_guest(thaw_process_fd(process), POLLIN, error));
+                TRY(wait_for_guest(thaw_process_fd(process), POLLIN, error));
             else
                 mcp_wait(thaw_process_fd(process), POLLIN, thaw_process_poll_ms(process));
             continue;
         }
-        CLI_TRY(code);
+        TRY(code);
         if (event.type == THAW_PROCESS_ENDED) {
             note_command_end(&event, options->timeout_ms, reply);
             break;
@@ -106,19 +106,20 @@ static int32_t follow_command(thaw_process *process, const thaw_exec_options *op
     return THAW_OK;
 }
 
-static int32_t run_command(const json_t *arguments, struct reply *reply, thaw_error *error)
+static int32_t run_command(struct invocation *cli, const json_t *arguments, struct reply *reply,
+                           thaw_error *error)
 {
     bool in_background = json_is_true(json_object_get(arguments, "background"));
     char workdir[PATH_MAX];
-    CLI_TRY(expand_home(text_argument(arguments, "workdir") ?: "", workdir, error));
+    TRY(expand_home(cli, text_argument(arguments, "workdir") ?: "", workdir, error));
     thaw_exec_options options = {
         .size = sizeof options,
         .flags = in_background ? THAW_EXEC_BACKGROUND : 0,
         .workdir = *workdir ? workdir : NULL,
-        .timeout_ms = call_timeout_ms(arguments, in_background),
+        .timeout_ms = call_timeout_ms(cli, arguments, in_background),
     };
     thaw_process *process = NULL;
-    CLI_TRY(start_script(text_argument(arguments, "command"), options, &process, error));
+    TRY(start_script(cli, text_argument(arguments, "command"), options, &process, error));
     int32_t code = follow_command(process, &options, reply, error);
     thaw_process_close(process);
     return code;

@@ -2,9 +2,9 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/stat.h>
 
+#include "base/utf8.h"
 #include "tools/mcp/tool.h"
 
 #define MAX_OFFSET (1ULL << 30)
@@ -17,80 +17,83 @@ static thaw_file_options options_with(uint32_t flags)
         .size = sizeof(thaw_file_options), .flags = flags, .timeout_ms = time_left_ms()};
 }
 
-static int32_t find_file(const json_t *arguments, char path[PATH_MAX], thaw_error *error)
+static int32_t find_file(struct invocation *cli, const json_t *arguments, char path[PATH_MAX],
+                         thaw_error *error)
 {
-    CLI_TRY(expand_home(text_argument(arguments, "path"), path, error));
-    return refuse_fifo(path, error);
+    TRY(expand_home(cli, text_argument(arguments, "path"), path, error));
+    return refuse_fifo(cli, path, error);
 }
 
 static int32_t read_piece(thaw_file *file, char *piece, uint64_t *length, thaw_error *error)
 {
-    CLI_TRY(check_deadline(error));
+    TRY(check_deadline(error));
     int32_t code;
     while ((code = thaw_file_read(file, piece, PIECE_BYTES, 0, length, error)) == THAW_E_TIMEOUT)
-        CLI_TRY(wait_for_guest(thaw_file_fd(file), POLLIN, error));
+        TRY(wait_for_guest(thaw_file_fd(file), POLLIN, error));
     return code;
 }
 
 /* Reads on until `content` holds more than `limit` bytes, or the file ends. */
-static int32_t read_beyond(thaw_file *file, uint64_t *skip, uint64_t limit,
-                           struct byte_buffer *content, thaw_error *error)
+static int32_t read_beyond(thaw_file *file, uint64_t *skip, uint64_t limit, struct buffer *content,
+                           thaw_error *error)
 {
     char piece[PIECE_BYTES];
     uint64_t length = 1;
     while (length && content->length <= limit) {
-        CLI_TRY(read_piece(file, piece, &length, error));
+        TRY(read_piece(file, piece, &length, error));
         uint64_t skipped = MIN(*skip, length);
         *skip -= skipped;
-        byte_buffer_add(content, piece + skipped, length - skipped);
+        buffer_add(content, piece + skipped, length - skipped);
     }
     return THAW_OK;
 }
 
-static bool starts_with(const struct byte_buffer *content, const char *magic)
+static bool has_magic(const struct buffer *content, const char *magic)
 {
-    return content->length >= strlen(magic) && memcmp(content->bytes, magic, strlen(magic)) == 0;
+    return content->length >= strlen(magic) &&
+           memcmp(buffer_text(content), magic, strlen(magic)) == 0;
 }
 
-static int32_t show_file(thaw_file *file, uint64_t offset, struct byte_buffer *content,
+static int32_t show_file(thaw_file *file, uint64_t offset, struct buffer *content,
                          struct reply *reply, thaw_error *error)
 {
     uint64_t skip = offset;
-    CLI_TRY(read_beyond(file, &skip, reply_limit, content, error));
-    const char *mime = starts_with(content, "\x89PNG\r\n")    ? "image/png"
-                       : starts_with(content, "\xff\xd8\xff") ? "image/jpeg"
-                                                              : NULL;
+    TRY(read_beyond(file, &skip, reply->limit, content, error));
+    const char *mime = has_magic(content, "\x89PNG\r\n")    ? "image/png"
+                       : has_magic(content, "\xff\xd8\xff") ? "image/jpeg"
+                                                            : NULL;
     if (mime && offset == 0) {
-        if (content->length > reply_limit)
-            CLI_TRY(read_beyond(file, &skip, MAX_IMAGE_BYTES, content, error));
-        reply_add_image(reply, mime, content->bytes, content->length);
+        if (content->length > reply->limit)
+            TRY(read_beyond(file, &skip, MAX_IMAGE_BYTES, content, error));
+        reply_add_image(reply, mime, buffer_text(content), content->length);
     } else if (content->length == 0) {
         reply_note(reply, offset ? "the file ends before this offset" : "the file is empty");
-    } else if (memchr(content->bytes, '\0', MIN(content->length, reply_limit))) {
-        return cli_refuse(error, "this is not text; examine it with run_command or run_python");
-    } else if (content->length > reply_limit) {
-        size_t shown = whole_characters(content->bytes, reply_limit);
-        reply_add(reply, content->bytes, shown);
+    } else if (memchr(buffer_text(content), '\0', MIN(content->length, reply->limit))) {
+        return fail_invalid(error, "this is not text; examine it with run_command or run_python");
+    } else if (content->length > reply->limit) {
+        size_t shown = utf8_whole_length(buffer_text(content), reply->limit);
+        reply_add(reply, buffer_text(content), shown);
         reply_note(reply, "cut: the file goes on at offset %" PRIu64, offset + shown);
     } else {
-        reply_add(reply, content->bytes, content->length);
+        reply_add(reply, buffer_text(content), content->length);
     }
     return THAW_OK;
 }
 
-static int32_t read_file(const json_t *arguments, struct reply *reply, thaw_error *error)
+static int32_t read_file(struct invocation *cli, const json_t *arguments, struct reply *reply,
+                         thaw_error *error)
 {
     double offset = json_number_value(json_object_get(arguments, "offset"));
     if (offset > MAX_OFFSET)
-        return cli_refuse(error, "the offset is above 1 GiB; use run_command with tail -c");
+        return fail_invalid(error, "the offset is above 1 GiB; use run_command with tail -c");
     char path[PATH_MAX];
-    CLI_TRY(find_file(arguments, path, error));
+    TRY(find_file(cli, arguments, path, error));
     thaw_file_options options = options_with(0);
     thaw_file *file;
-    struct byte_buffer content = {0};
-    CLI_TRY(thaw_file_open(cli.sandbox, path, &options, &file, error));
+    struct buffer content = {0};
+    TRY(thaw_file_open(cli->sandbox, path, &options, &file, error));
     int32_t code = show_file(file, (uint64_t)offset, &content, reply, error);
-    byte_buffer_clear(&content);
+    buffer_free(&content);
     thaw_file_close(file);
     return code;
 }
@@ -115,25 +118,26 @@ static int32_t store_text(thaw_file *file, const char *text, size_t length, thaw
         code = thaw_file_write(file, text + done, length - done, 0, &sent, error);
         if (code == THAW_E_TIMEOUT)
             code = wait_for_guest(thaw_file_fd(file), POLLIN | POLLOUT, error);
-        CLI_TRY(code);
+        TRY(code);
         done += sent;
     }
     /* This waits first for room and then for the answer, so no one poll event will do. */
     while ((code = thaw_file_finish(file, CANCEL_CHECK_MS, error)) == THAW_E_TIMEOUT)
-        CLI_TRY(check_deadline(error));
+        TRY(check_deadline(error));
     return code;
 }
 
-static int32_t write_file(const json_t *arguments, struct reply *reply, thaw_error *error)
+static int32_t write_file(struct invocation *cli, const json_t *arguments, struct reply *reply,
+                          thaw_error *error)
 {
     const json_t *content = json_object_get(arguments, "content");
     char path[PATH_MAX];
-    CLI_TRY(find_file(arguments, path, error));
+    TRY(find_file(cli, arguments, path, error));
     thaw_file_options options = options_with(THAW_FILE_PARENTS);
     if (json_is_true(json_object_get(arguments, "append")))
         options.flags |= THAW_FILE_APPEND;
     thaw_file *file;
-    CLI_TRY(thaw_file_create(cli.sandbox, path, &options, &file, error));
+    TRY(thaw_file_create(cli->sandbox, path, &options, &file, error));
     int32_t code = store_text(file, json_string_value(content), json_string_length(content), error);
     thaw_file_close(file);
     if (code == THAW_OK)
@@ -166,12 +170,13 @@ static void add_entry(void *reply, const thaw_file_info *info)
     }
 }
 
-static int32_t list_files(const json_t *arguments, struct reply *reply, thaw_error *error)
+static int32_t list_files(struct invocation *cli, const json_t *arguments, struct reply *reply,
+                          thaw_error *error)
 {
     char path[PATH_MAX];
-    CLI_TRY(expand_home(text_argument(arguments, "path") ?: "", path, error));
+    TRY(expand_home(cli, text_argument(arguments, "path") ?: "", path, error));
     thaw_file_options options = options_with(0);
-    CLI_TRY(thaw_file_list(cli.sandbox, *path ? path : ".", &options, add_entry, reply, error));
+    TRY(thaw_file_list(cli->sandbox, *path ? path : ".", &options, add_entry, reply, error));
     if (!reply->length)
         reply_note(reply, "the directory is empty");
     return THAW_OK;

@@ -22,12 +22,13 @@ static int32_t join_path(char path[PATH_MAX], const char *start, const char *res
                          thaw_error *error)
 {
     if (snprintf(path, PATH_MAX, "%s%s", start, rest) >= PATH_MAX)
-        return cli_refuse(error, "a path has at most %d bytes", PATH_MAX - 1);
+        return fail_invalid(error, "a path has at most %d bytes", PATH_MAX - 1);
     return THAW_OK;
 }
 
 /* The guest's shell is asked, so that the path means what it does in run_command. */
-int32_t expand_home(const char *given, char path[PATH_MAX], thaw_error *error)
+int32_t expand_home(struct invocation *cli, const char *given, char path[PATH_MAX],
+                    thaw_error *error)
 {
     int length = (int)home_length(given);
     if (length == 0 || length > NAME_MAX)
@@ -41,11 +42,11 @@ int32_t expand_home(const char *given, char path[PATH_MAX], thaw_error *error)
         .max_output_bytes = PATH_MAX,
     };
     thaw_run_result home = {.size = sizeof home};
-    CLI_TRY(thaw_sandbox_run(cli.sandbox, &options, NULL, 0, &home, error));
+    TRY(thaw_sandbox_run(cli->sandbox, &options, NULL, 0, &home, error));
     int32_t code = home.status == 0
                        ? join_path(path, home.out, given + length, error)
-                       : cli_refuse(error, "/bin/sh could not expand %.*s; give the whole path",
-                                    length, given);
+                       : fail_invalid(error, "/bin/sh could not expand %.*s; give the whole path",
+                                      length, given);
     thaw_free(home.out);
     thaw_free(home.err);
     return code;
@@ -67,20 +68,21 @@ static void follow_link(void *context, const thaw_file_info *info)
     snprintf(lookup->path + kept, sizeof lookup->path - kept, "%s", info->link_target);
 }
 
-int32_t refuse_fifo(const char *path, thaw_error *error)
+int32_t refuse_fifo(struct invocation *cli, const char *path, thaw_error *error)
 {
     struct lookup lookup = {.mode = S_IFLNK};
     snprintf(lookup.path, sizeof lookup.path, "%s", path);
     for (int links = 0; S_ISLNK(lookup.mode) && links <= MAX_LINKS; links++) {
-        CLI_TRY(check_deadline(error));
+        TRY(check_deadline(error));
         thaw_file_options options = {.size = sizeof options, .timeout_ms = time_left_ms()};
         int32_t code =
-            thaw_file_stat(cli.sandbox, lookup.path, &options, follow_link, &lookup, error);
+            thaw_file_stat(cli->sandbox, lookup.path, &options, follow_link, &lookup, error);
         /* The open will say what else is wrong. */
         if (code != THAW_OK)
             return code == THAW_E_TIMEOUT ? code : THAW_OK;
     }
     if (S_ISFIFO(lookup.mode))
-        return cli_refuse(error, "this is a FIFO, which waits for its other end; use run_command");
+        return fail_invalid(error,
+                            "this is a FIFO, which waits for its other end; use run_command");
     return THAW_OK;
 }

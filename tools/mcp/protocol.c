@@ -102,7 +102,7 @@ static void initialize(struct exchange *exchange, json_t *id, const json_t *para
         return;
     }
     server.version = versions[0];
-    for (size_t i = 0; i < sizeof versions / sizeof *versions; i++) {
+    for (size_t i = 0; i < COUNT_OF(versions); i++) {
         if (is_text(json_object_get(params, "protocolVersion"), versions[i]))
             server.version = versions[i];
     }
@@ -233,7 +233,7 @@ static void handle_message(struct exchange *exchange, json_t *message,
 
 static void handle_line(json_t *value, const struct rpc_error *problem)
 {
-    struct exchange *exchange = allocated(calloc(1, sizeof *exchange));
+    struct exchange *exchange = allocate(sizeof *exchange);
     exchange->responses = allocated(json_array());
     exchange->unfinished = 1;
     size_t count = json_array_size(value);
@@ -264,7 +264,7 @@ int32_t mcp_listen(json_t *tools, const char *instructions, thaw_error *error)
     server.instructions = instructions;
     server.wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (server.wake < 0)
-        return cli_fail_errno(error, "cannot make an eventfd");
+        return fail_system(error, "cannot make an eventfd");
 
     pthread_t reader;
     sigset_t all, before;
@@ -272,14 +272,17 @@ int32_t mcp_listen(json_t *tools, const char *instructions, thaw_error *error)
     pthread_sigmask(SIG_BLOCK, &all, &before);
     errno = pthread_create(&reader, NULL, read_messages, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return errno ? cli_fail_errno(error, "cannot start a thread") : THAW_OK;
+    return errno ? fail_system(error, "cannot start a thread") : THAW_OK;
 }
 
 static bool must_stop(void)
 {
-    if (!output_goes_on(&server.signals))
-        cli.status = STATUS_SIGNALED + server.signals.abandoned;
-    return server.signals.abandoned || server.output_broken;
+    return !output_goes_on(&server.signals) || server.output_broken;
+}
+
+int mcp_stop_signal(void)
+{
+    return server.signals.abandoned;
 }
 
 json_t *mcp_next_call(void)

@@ -16,6 +16,9 @@ int32_t mcp_listen(json_t *tools, const char *instructions, thaw_error *error);
 /* Waits for a call of a known tool, and gives its params. NULL at the end of input or a signal. */
 json_t *mcp_next_call(void);
 
+/* The signal that has stopped the server, or 0. */
+int mcp_stop_signal(void);
+
 /* Whether the call has been cancelled, by the client or by a signal. */
 bool mcp_cancelled(void);
 

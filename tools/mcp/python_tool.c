@@ -2,7 +2,6 @@
 #include <poll.h>
 #include <string.h>
 
-#include "tools/cli/relay.h"
 #include "tools/mcp/protocol.h"
 #include "tools/mcp/tool.h"
 
@@ -46,15 +45,16 @@ static int32_t follow_cell(thaw_eval *eval, uint64_t limit_ms, struct reply *rep
     return THAW_OK;
 }
 
-static int32_t run_python(const json_t *arguments, struct reply *reply, thaw_error *error)
+static int32_t run_python(struct invocation *cli, const json_t *arguments, struct reply *reply,
+                          thaw_error *error)
 {
     thaw_eval_options options = {
         .size = sizeof options,
         .code = text_argument(arguments, "code"),
-        .timeout_ms = call_timeout_ms(arguments, false),
+        .timeout_ms = call_timeout_ms(cli, arguments, false),
     };
     thaw_eval *eval;
-    CLI_TRY(thaw_eval_start(cli.sandbox, &options, &eval, error));
+    TRY(thaw_eval_start(cli->sandbox, &options, &eval, error));
     int32_t code = follow_cell(eval, options.timeout_ms, reply, error);
     if (code == THAW_OK && mcp_cancelled())
         stop_cell(eval);

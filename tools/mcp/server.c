@@ -15,6 +15,11 @@
     "variables stay between calls. It has no access to the user's files, and to the network only " \
     "as far as the operator allows. Take a checkpoint before a risky step."
 
+struct mcp_state {
+    uint64_t reply_limit;
+};
+#define OWN(member) struct mcp_state, member
+
 static const struct tool *const tools[] = {
     &command_tool, &python_tool,     &read_tool,     &write_tool,
     &list_tool,    &checkpoint_tool, &rollback_tool, NULL,
@@ -48,20 +53,21 @@ static int32_t check_value(const struct parameter *parameter, const json_t *valu
                            thaw_error *error)
 {
     if (!value || json_is_null(value))
-        return parameter->required ? cli_refuse(error, "'%s' is required", parameter->name)
+        return parameter->required ? fail_invalid(error, "'%s' is required", parameter->name)
                                    : THAW_OK;
     if (parameter->type == PARAMETER_NUMBER && is_big_number(value))
-        return cli_refuse(error, "'%s' is out of range", parameter->name);
+        return fail_invalid(error, "'%s' is out of range", parameter->name);
     bool fits = parameter->type == PARAMETER_NUMBER   ? json_is_number(value)
                 : parameter->type == PARAMETER_SWITCH ? json_is_boolean(value)
                                                       : json_is_string(value);
     if (!fits)
-        return cli_refuse(error, "'%s' must be a %s", parameter->name, type_names[parameter->type]);
+        return fail_invalid(error, "'%s' must be a %s", parameter->name,
+                            type_names[parameter->type]);
     if (json_number_value(value) < 0)
-        return cli_refuse(error, "'%s' must not be negative", parameter->name);
+        return fail_invalid(error, "'%s' must not be negative", parameter->name);
     if (parameter->type == PARAMETER_TEXT &&
         strlen(json_string_value(value)) != json_string_length(value))
-        return cli_refuse(error, "'%s' must not hold a NUL character", parameter->name);
+        return fail_invalid(error, "'%s' must not hold a NUL character", parameter->name);
     return THAW_OK;
 }
 
@@ -74,35 +80,36 @@ static int32_t check_arguments(const struct tool *tool, json_t *arguments, thaw_
         while (one->name && strcmp(one->name, name) != 0)
             one++;
         if (!one->name)
-            return cli_refuse(error, "%s has no argument '%s'", tool->name, name);
+            return fail_invalid(error, "%s has no argument '%s'", tool->name, name);
     }
     for (const struct parameter *one = tool->parameters; one->name; one++)
-        CLI_TRY(check_value(one, json_object_get(arguments, one->name), error));
+        TRY(check_value(one, json_object_get(arguments, one->name), error));
     return THAW_OK;
 }
 
-static int32_t use_tool(const json_t *call, struct reply *reply, thaw_error *error)
+static int32_t use_tool(struct invocation *cli, const json_t *call, struct reply *reply,
+                        thaw_error *error)
 {
     const struct tool *const *tool = tools;
     while (strcmp((*tool)->name, text_argument(call, "name")) != 0)
         tool++;
     json_t *arguments = json_object_get(call, "arguments");
-    CLI_TRY(check_arguments(*tool, arguments, error));
+    TRY(check_arguments(*tool, arguments, error));
     if (!(*tool)->read_only && *tool != &rollback_tool)
-        CLI_TRY(preserve_start(error));
-    start_deadline();
-    CLI_TRY((*tool)->run(arguments, reply, error));
+        TRY(preserve_start(cli, error));
+    start_deadline(cli);
+    TRY((*tool)->run(cli, arguments, reply, error));
     /* Clients are quick to kill their servers, so what was answered must already be stored. */
-    if (cli.name && !(*tool)->read_only)
-        return thaw_sandbox_save(cli.sandbox, NULL, SAVE_TIMEOUT, error);
+    if (cli->name && !(*tool)->read_only)
+        return thaw_sandbox_save(cli->sandbox, NULL, SAVE_TIMEOUT, error);
     return THAW_OK;
 }
 
 /* A refused connection looks like any other failure, so the model is told of the rule behind it. */
-static void note_denials(struct reply *reply)
+static void note_denials(struct invocation *cli, struct reply *reply)
 {
     char *text;
-    if (thaw_network_denials(cli.sandbox, DENIALS_TIMEOUT_MS, &text, NULL) != THAW_OK)
+    if (thaw_network_denials(cli->sandbox, DENIALS_TIMEOUT_MS, &text, NULL) != THAW_OK)
         return;
     char *rest = text;
     for (int count = 0; rest && *rest && count < MAX_DENIALS; count++)
@@ -110,62 +117,59 @@ static void note_denials(struct reply *reply)
     thaw_free(text);
 }
 
-static void answer(const json_t *call)
+static void answer(struct invocation *cli, const json_t *call)
 {
-    struct reply reply = {0};
+    const struct mcp_state *own = cli->own;
+    struct reply reply = {.limit = own->reply_limit};
     thaw_error error;
-    if (use_tool(call, &reply, &error) != THAW_OK) {
+    if (use_tool(cli, call, &reply, &error) != THAW_OK) {
         reply.is_error = true;
         reply_note(&reply, "%s", error.message);
-        if (thaw_sandbox_check(cli.sandbox, NULL) != THAW_OK && !cli.machine.lifetime_ms)
+        if (thaw_sandbox_check(cli->sandbox, NULL) != THAW_OK && !cli->machine.lifetime_ms)
             reply_note(&reply, "the sandbox has ended; rollback brings it back");
     }
-    note_denials(&reply);
+    note_denials(cli, &reply);
     json_t *content = reply_finish(&reply);
     mcp_answer(content, reply.is_error);
 }
 
-int32_t open_mcp_sandbox(thaw_error *error)
-{
-    return cli.name ? resume_sandbox(error) : start_sandbox(error);
-}
-
-static int32_t serve(thaw_error *error)
+static int32_t serve(struct invocation *cli, thaw_error *error)
 {
     json_t *list = json_array();
     for (size_t i = 0; tools[i]; i++)
         json_array_append_new(list, describe(tools[i]));
-    CLI_TRY(mcp_listen(list, INSTRUCTIONS, error));
+    TRY(mcp_listen(list, INSTRUCTIONS, error));
 
-    set_sandbox_defaults();
-    CLI_TRY(open_mcp_sandbox(error));
-    CLI_TRY(catch_signals(error));
+    set_sandbox_defaults(cli);
+    TRY(open_sandbox(cli, error));
+    TRY(catch_signals(error));
     signal(SIGWINCH, SIG_DFL);
     for (const json_t *call; (call = mcp_next_call());)
-        answer(call);
-    remove_checkpoints();
+        answer(cli, call);
+    remove_checkpoints(cli);
+    cli->status = mcp_stop_signal() ? STATUS_SIGNALED + mcp_stop_signal() : 0;
     return THAW_OK;
 }
 
-static int32_t choose_sandbox(thaw_error *error)
+static int32_t choose_sandbox(struct invocation *cli, thaw_error *error)
 {
-    const thaw_sandbox_options *asked = &cli.machine;
-    if (cli.operands.count == 0)
+    const thaw_sandbox_options *asked = &cli->machine;
+    if (cli->operands.count == 0)
         return THAW_OK;
-    cli.vm = NAMED_SANDBOX;
-    cli.name = cli.operands.words[0];
+    cli->vm = NAMED_SANDBOX;
+    cli->name = cli->operands.words[0];
     if (asked->from || asked->flags || asked->cpus || asked->memory_bytes || asked->disk_bytes ||
         asked->kernel || asked->initrd || asked->kernel_args || asked->disks)
-        return cli_refuse(
-            error, "'%s' has its machine already; give those options to 'thaw create'", cli.name);
+        return fail_invalid(
+            error, "'%s' has its machine already; give those options to 'thaw create'", cli->name);
     return THAW_OK;
 }
 
 static const struct flag mcp_options[] = {
     {"--timeout", "TIME", "the most for one call (default 1m, and up to 1h on request)",
-     AS_DURATION(cli.timeout_ms)},
+     AS_DURATION(SHARED(timeout_ms))},
     {"--max-reply", "SIZE", "cut the text of a reply to this (default 32K)",
-     AS_SIZE(reply_limit, 256, 16 << 20)},
+     AS_SIZE(OWN(reply_limit), 256, 16 * MIB)},
     {0},
 };
 
@@ -185,5 +189,6 @@ const struct command mcp_entry = {
     .max_operands = 1,
     .vm = NEW_SANDBOX,
     .check = choose_sandbox,
+    OWN_STATE(struct mcp_state, .reply_limit = 32 * KIB),
     .run = serve,
 };

@@ -1,4 +1,4 @@
-/* The tools that the model gets. Each acts on cli.sandbox, and takes no path of the host. */
+/* The tools that the model gets. Each acts on cli->sandbox, and takes no path of the host. */
 #ifndef TOOLS_MCP_TOOL_H
 #define TOOLS_MCP_TOOL_H
 
@@ -40,7 +40,8 @@ struct tool {
     const char *description;
     struct parameter parameters[MAX_PARAMETERS];
     bool read_only;
-    int32_t (*run)(const json_t *arguments, struct reply *reply, thaw_error *error);
+    int32_t (*run)(struct invocation *cli, const json_t *arguments, struct reply *reply,
+                   thaw_error *error);
 };
 
 extern const struct tool command_tool, python_tool, read_tool, write_tool, list_tool,
@@ -51,24 +52,19 @@ static inline const char *text_argument(const json_t *arguments, const char *nam
     return json_string_value(json_object_get(arguments, name));
 }
 
-/* ---- server.c ---- */
-
-/* Starts or resumes cli.sandbox, as the operator's flags say. */
-int32_t open_mcp_sandbox(thaw_error *error);
-
 /* ---- checkpoint_tools.c ---- */
 
 /* Call it before a tool changes the sandbox, so that `rollback` can always find the start. */
-int32_t preserve_start(thaw_error *error);
-void remove_checkpoints(void);
+int32_t preserve_start(struct invocation *cli, thaw_error *error);
+void remove_checkpoints(struct invocation *cli);
 
 /* ---- deadline.c ---- */
 
 /* The limit of a command or a cell, which the library enforces. 0 for none. */
-uint64_t call_timeout_ms(const json_t *arguments, bool in_background);
+uint64_t call_timeout_ms(struct invocation *cli, const json_t *arguments, bool in_background);
 
 /* All other waits of one call share a deadline. */
-void start_deadline(void);
+void start_deadline(struct invocation *cli);
 uint64_t time_left_ms(void); /* at least 1 */
 
 /* Both fail once it has passed, or the call is cancelled. The wait may end early. */
@@ -78,9 +74,10 @@ int32_t wait_for_guest(int fd, short events, thaw_error *error);
 /* ---- paths.c ---- */
 
 /* Copies `given`, with the directory that a leading "~", "~USER" or "$HOME" stands for. */
-int32_t expand_home(const char *given, char path[PATH_MAX], thaw_error *error);
+int32_t expand_home(struct invocation *cli, const char *given, char path[PATH_MAX],
+                    thaw_error *error);
 
 /* Opening a FIFO waits for its other end, and an open cannot be cancelled. Follows links. */
-int32_t refuse_fifo(const char *path, thaw_error *error);
+int32_t refuse_fifo(struct invocation *cli, const char *path, thaw_error *error);
 
 #endif

@@ -6,37 +6,36 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "tools/common/json_text.h"
 
 #define MAX_MESSAGE_BYTES (32 << 20)
 #define PIECE_BYTES (64 << 10)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct line {
-    struct byte_buffer text; /* stops growing once it is over the limit */
+    struct buffer text; /* stops growing once it is over the limit */
     struct json_outline outline;
 };
 
 static void handle_unreadable(const struct line *line, int code, const char *why,
                               message_handler *handle)
 {
-    const struct byte_buffer *text = &line->outline.text;
-    json_auto_t *outline = json_text_load(text->bytes, text->length, NULL);
+    const struct buffer *text = &line->outline.text;
+    json_auto_t *outline = json_text_load(buffer_text(text), text->length, NULL);
     handle(outline, &(struct rpc_error){code, why});
 }
 
 static void handle_line(const struct line *line, message_handler *handle)
 {
-    const char *text = line->text.bytes;
+    const char *text = buffer_text(&line->text);
     size_t length = line->text.length;
     if (length > MAX_MESSAGE_BYTES) {
         handle_unreadable(line, RPC_INVALID_REQUEST, "the message is above 32 MiB", handle);
         return;
     }
-    if (length && strncmp(text, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0) {
-        text += strlen(BYTE_ORDER_MARK);
-        length -= strlen(BYTE_ORDER_MARK);
-    }
+    size_t mark = utf8_bom_length(text, length);
+    text += mark;
+    length -= mark;
     if (length == 0 || strspn(text, " \t\r") == length)
         return;
     json_error_t problem;
@@ -50,8 +49,8 @@ static void handle_line(const struct line *line, message_handler *handle)
 static void end_line(struct line *line, message_handler *handle)
 {
     handle_line(line, handle);
-    byte_buffer_clear(&line->text);
-    byte_buffer_clear(&line->outline.text);
+    buffer_free(&line->text);
+    buffer_free(&line->outline.text);
     *line = (struct line){0};
 }
 
@@ -68,7 +67,7 @@ void transport_read(message_handler *handle)
             const char *newline = memchr(piece + done, '\n', length - done);
             ssize_t count = newline ? newline - (piece + done) : length - done;
             if (line.text.length <= MAX_MESSAGE_BYTES)
-                byte_buffer_add(&line.text, piece + done, count);
+                buffer_add(&line.text, piece + done, count);
             json_outline_add(&line.outline, piece + done, count);
             if (newline)
                 end_line(&line, handle);
@@ -82,12 +81,12 @@ void transport_read(message_handler *handle)
 bool transport_write(const json_t *message)
 {
     static pthread_mutex_t writing = PTHREAD_MUTEX_INITIALIZER;
-    struct byte_buffer line = {0};
+    struct buffer line = {0};
     json_text_add_line(&line, message, 0);
     size_t done = 0;
     pthread_mutex_lock(&writing);
     while (done < line.length) {
-        ssize_t written = write(STDOUT_FILENO, line.bytes + done, line.length - done);
+        ssize_t written = write(STDOUT_FILENO, buffer_text(&line) + done, line.length - done);
         if (written < 0 && errno != EAGAIN)
             break; /* also for a signal, since each of those ends the server */
         if (written < 0)
@@ -97,6 +96,6 @@ bool transport_write(const json_t *message)
     }
     pthread_mutex_unlock(&writing);
     bool is_whole = done == line.length;
-    byte_buffer_clear(&line);
+    buffer_free(&line);
     return is_whole;
 }

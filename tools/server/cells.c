@@ -1,16 +1,16 @@
 /* run_code: a cell's events as lines of JSON. A client that leaves interrupts its cell. */
+#include "base/utf8.h"
 #include "tools/common/json_text.h"
-#include "tools/mcp/reply.h"
 #include "tools/server/request.h"
 
-#define RESULT_MAX (128 * MEBIBYTE)
+#define RESULT_MAX (128 * MIB)
 #define FORM_OVERHEAD 4096
 
 struct cell {
     thaw_eval *eval;
     /* The start of a character that the next piece of stdout or of stderr will complete. */
-    struct byte_buffer out;
-    struct byte_buffer err;
+    struct buffer out;
+    struct buffer err;
     /* The forms of one object come one by one, but go out together. */
     json_t *result;
     uint32_t item;
@@ -39,8 +39,8 @@ static void free_cell(struct request *request)
 {
     struct cell *cell = request->state;
     thaw_eval_close(cell->eval);
-    byte_buffer_clear(&cell->out);
-    byte_buffer_clear(&cell->err);
+    buffer_free(&cell->out);
+    buffer_free(&cell->err);
     json_decref(cell->result);
     free(cell);
 }
@@ -58,35 +58,34 @@ int32_t start_cell(struct request *request, thaw_error *error)
     thaw_eval_options options = {.size = sizeof options, .code = text_of(body, "code") ?: ""};
     json_auto_t *variables = NULL;
     AUTO_TEXT char *workdir = NULL;
-    CLI_TRY(check_fields(body, fields, error));
-    CLI_TRY(check_language(request, error));
-    CLI_TRY(find_context(request, text_of(body, "context_id"), &options.context, &workdir, error));
-    CLI_TRY(read_variables(json_object_get(body, "env_vars"), &variables, error));
+    TRY(check_fields(body, fields, error));
+    TRY(check_language(request, error));
+    TRY(find_context(request, text_of(body, "context_id"), &options.context, &workdir, error));
+    TRY(read_variables(json_object_get(body, "env_vars"), &variables, error));
     AUTO_LIST const char **env = string_list(variables);
     options.env = env;
     options.workdir = workdir;
 
-    struct cell *cell = request->state = allocated(calloc(1, sizeof *cell));
+    struct cell *cell = request->state = allocate(sizeof *cell);
     request->release = free_cell;
     return thaw_eval_start(request->sandbox, &options, &cell->eval, error);
 }
 
-static void send_text(struct request *request, const char *type, struct byte_buffer *text,
-                      size_t length)
+static void send_text(struct request *request, const char *type, struct buffer *text, size_t length)
 {
     if (length == 0)
         return;
     add_json_line(&request->output, json_pack("{s:s, s:o, s:I}", "type", type, "text",
-                                              json_from_bytes(text->bytes, length), "timestamp",
-                                              (json_int_t)wall_ms() * NS_PER_MS));
-    drop_front(text, length);
+                                              json_from_bytes(buffer_text(text), length),
+                                              "timestamp", (json_int_t)wall_ms() * NS_PER_MS));
+    buffer_consume(text, length);
 }
 
-static void add_text(struct request *request, const char *type, struct byte_buffer *text,
+static void add_text(struct request *request, const char *type, struct buffer *text,
                      const thaw_eval_event *event)
 {
-    byte_buffer_add(text, event->data, event->length);
-    send_text(request, type, text, whole_characters(text->bytes, text->length));
+    buffer_add(text, event->data, event->length);
+    send_text(request, type, text, utf8_whole_length(buffer_text(text), text->length));
 }
 
 static void send_error(struct request *request, const char *name, json_t *value, json_t *traceback)
@@ -106,7 +105,7 @@ static int32_t add_form(struct cell *cell, const thaw_eval_event *event, thaw_er
     }
     cell->result_bytes += event->length + strlen(event->mime) + FORM_OVERHEAD;
     if (cell->result_bytes > RESULT_MAX)
-        return cli_fail(error, THAW_E_LIMIT, "a result is too large");
+        return fail(error, THAW_E_LIMIT, "a result is too large");
 
     const struct form *form = forms;
     while (form->mime && strcmp(form->mime, event->mime) != 0)
@@ -155,7 +154,7 @@ int32_t relay_cell(struct request *request, thaw_error *error)
     int32_t status = thaw_eval_read(cell->eval, 0, &event, error);
     if (status == THAW_E_TIMEOUT)
         return wait_for_cell(request, error);
-    CLI_TRY(status);
+    TRY(status);
 
     bool is_form = event.type == THAW_EVAL_VALUE || event.type == THAW_EVAL_DISPLAY;
     if (cell->result && (!is_form || event.item != cell->item)) {

@@ -8,7 +8,7 @@ int32_t check_language(const struct request *request, thaw_error *error)
 {
     const char *language = text_of(request->body, "language") ?: "python";
     if (strcasecmp(language, "python") != 0)
-        return cli_refuse(error, "thaw runs only Python here, not %s; use a command", language);
+        return fail_invalid(error, "thaw runs only Python here, not %s; use a command", language);
     return THAW_OK;
 }
 
@@ -29,7 +29,7 @@ int32_t find_context(const struct request *request, const char *id, const char *
         return THAW_OK;
     const char *directory = text_of(contexts, id);
     if (!directory)
-        return cli_fail(error, THAW_E_NOT_FOUND, "there is no context %s", id);
+        return fail(error, THAW_E_NOT_FOUND, "there is no context %s", id);
     *workdir = strcmp(directory, ".") == 0 ? NULL : allocated(strdup(directory));
     return THAW_OK;
 }
@@ -38,7 +38,7 @@ int32_t find_context(const struct request *request, const char *id, const char *
 static int32_t set_context(struct record *record, const char *id, const char *directory,
                            thaw_error *error)
 {
-    CLI_TRY(record_take_turn(record, error));
+    TRY(record_take_turn(record, error));
     struct profile profile = record->profile;
     json_auto_t *contexts = profile.contexts = allocated(json_copy(profile.contexts));
     if (directory)
@@ -47,7 +47,7 @@ static int32_t set_context(struct record *record, const char *id, const char *di
         json_object_del(contexts, id);
     int32_t status =
         json_object_size(contexts) > CONTEXTS_MAX
-            ? cli_fail(error, THAW_E_LIMIT, "a sandbox has at most %d contexts", CONTEXTS_MAX)
+            ? fail(error, THAW_E_LIMIT, "a sandbox has at most %d contexts", CONTEXTS_MAX)
             : record_update(record, &profile, error);
     record_end_turn(record);
     return status;
@@ -62,11 +62,11 @@ static json_t *describe(const char *id, const char *directory)
 int32_t create_context(struct request *request, thaw_error *error)
 {
     AUTO_TEXT char *directory = NULL;
-    CLI_TRY(check_language(request, error));
-    CLI_TRY(resolve_path(request, text_of(request->body, "cwd"), &directory, error));
-    CLI_TRY(check_is_directory(request, directory, NULL, error));
+    TRY(check_language(request, error));
+    TRY(resolve_path(request, text_of(request->body, "cwd"), &directory, error));
+    TRY(check_is_directory(request, directory, NULL, error));
     char id[ID_LENGTH + 1];
-    random_id(id);
+    make_id(id);
     request->reply = describe(id, directory);
     return set_context(request->record, id, directory, error);
 }
@@ -88,13 +88,13 @@ int32_t restart_context(struct request *request, thaw_error *error)
 {
     const char *name;
     AUTO_TEXT char *workdir = NULL;
-    CLI_TRY(find_context(request, request->segment, &name, &workdir, error));
+    TRY(find_context(request, request->segment, &name, &workdir, error));
     int32_t status = thaw_eval_forget(request->sandbox, name, GUEST_TIMEOUT_MS, error);
     return status == THAW_E_NOT_FOUND ? THAW_OK : status;
 }
 
 int32_t remove_context(struct request *request, thaw_error *error)
 {
-    CLI_TRY(restart_context(request, error));
+    TRY(restart_context(request, error));
     return set_context(request->record, request->segment, NULL, error);
 }

@@ -4,7 +4,7 @@
 static int32_t check_is_not_paused(const struct record *record, thaw_error *error)
 {
     if (record->profile.is_paused)
-        return cli_fail(error, THAW_E_EXISTS, "the sandbox %s is paused", record->id);
+        return fail(error, THAW_E_EXISTS, "the sandbox %s is paused", record->id);
     return THAW_OK;
 }
 
@@ -15,8 +15,8 @@ int32_t connect_sandbox(struct request *request, thaw_error *error)
         {.name = "memory", FIELD_ONLY_TRUE},
         {0},
     };
-    CLI_TRY(check_fields(request->body, fields, error));
-    CLI_TRY(record_resume(request->record,
+    TRY(check_fields(request->body, fields, error));
+    TRY(record_resume(request->record,
                           number_of(request->body, "timeout", DEFAULT_TIMEOUT_SECONDS), error));
     request->reply = describe_access(request->record);
     return THAW_OK;
@@ -29,16 +29,16 @@ int32_t pause_sandbox(struct request *request, thaw_error *error)
         {.name = "requireHealthyGuest", FIELD_SWITCH}, /* a save always does */
         {0},
     };
-    CLI_TRY(check_fields(request->body, fields, error));
-    CLI_TRY(check_is_not_paused(request->record, error));
+    TRY(check_fields(request->body, fields, error));
+    TRY(check_is_not_paused(request->record, error));
     return record_suspend(request->record, true, error);
 }
 
 int32_t kill_sandbox(struct request *request, thaw_error *error)
 {
-    CLI_TRY(record_find(request->segment, &request->record, error));
+    TRY(record_find(request->segment, &request->record, error));
     record_interrupt(request->record);
-    CLI_TRY(record_take_turn(request->record, error));
+    TRY(record_take_turn(request->record, error));
     int32_t status = record_kill(request->record, error);
     record_end_turn(request->record);
     return status;
@@ -48,8 +48,8 @@ int32_t set_timeout(struct request *request, thaw_error *error)
 {
     static const struct field fields[] = {{.name = "timeout", FIELD_NUMBER, 0, SECONDS_MAX}, {0}};
     struct profile profile = request->record->profile;
-    CLI_TRY(check_fields(request->body, fields, error));
-    CLI_TRY(check_is_not_paused(request->record, error));
+    TRY(check_fields(request->body, fields, error));
+    TRY(check_is_not_paused(request->record, error));
     profile_set_timeout(&profile, number_of(request->body, "timeout", DEFAULT_TIMEOUT_SECONDS));
     return record_update(request->record, &profile, error);
 }
@@ -61,7 +61,7 @@ int32_t set_retention(struct request *request, thaw_error *error)
         {0},
     };
     struct profile profile = request->record->profile;
-    CLI_TRY(check_fields(request->body, fields, error));
+    TRY(check_fields(request->body, fields, error));
     profile.retention_seconds = number_of(request->body, fields[0].name, 0);
     return record_update(request->record, &profile, error);
 }
@@ -81,8 +81,8 @@ int32_t set_network(struct request *request, thaw_error *error)
     json_auto_t *network = NULL;
     /* A sandbox without the internet gets it only by asking for it. */
     bool had_internet = json_is_true(json_object_get(profile.network, "internet"));
-    CLI_TRY(network_read(request->body, had_internet ? NULL : json_false(), &network, error));
-    CLI_TRY(apply_network(record, network, error));
+    TRY(network_read(request->body, had_internet ? NULL : json_false(), &network, error));
+    TRY(apply_network(record, network, error));
     profile.network = network;
     int32_t status = record_update(record, &profile, error);
     if (status != THAW_OK)

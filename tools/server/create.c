@@ -10,7 +10,7 @@ static int32_t check_options(const json_t *body, thaw_error *error)
         {.name = "templateID", FIELD_TEXT},
         {.name = "timeout", FIELD_NUMBER, 0, SECONDS_MAX},
         {.name = "cpuCount", FIELD_NUMBER, 1, server.max_cpus},
-        {.name = "memoryMB", FIELD_NUMBER, MEMORY_MIN_MB, server.max_memory_bytes / MEBIBYTE},
+        {.name = "memoryMB", FIELD_NUMBER, MEMORY_MIN_MB, server.max_memory_bytes / (json_int_t)MIB},
         {.name = "metadata", FIELD_TEXT_MAP},
         {.name = "envVars", FIELD_TEXT_MAP},
         {.name = "autoPause", FIELD_SWITCH},
@@ -25,7 +25,7 @@ static int32_t check_options(const json_t *body, thaw_error *error)
         {0},
     };
     static const struct field resume_fields[] = {{.name = "enabled", FIELD_SWITCH}, {0}};
-    CLI_TRY(check_fields(body, fields, error));
+    TRY(check_fields(body, fields, error));
     return check_fields(json_object_get(body, "autoResume"), resume_fields, error);
 }
 
@@ -45,20 +45,20 @@ static int32_t read_profile(const struct request *request, char name[THAW_NAME_M
     const json_t *body = request->body;
     const char *template = text_of(body, "templateID") ?: "base";
     json_t *metadata = json_object_get(body, "metadata");
-    CLI_TRY(check_options(body, error));
+    TRY(check_options(body, error));
     *profile = (struct profile){
         .template = json_string(template),
         .metadata = json_is_object(metadata) ? json_incref(metadata) : json_object(),
         .origin = origin_of(request),
         .cpus = number_of(body, "cpuCount", 0),
-        .memory_bytes = number_of(body, "memoryMB", 0) * MEBIBYTE,
+        .memory_bytes = number_of(body, "memoryMB", 0) * (json_int_t)MIB,
         .timeout_seconds = number_of(body, "timeout", DEFAULT_TIMEOUT_SECONDS),
         .retention_seconds = number_of(body, "pausedRetentionSeconds", 0),
         .auto_pause = json_is_true(json_object_get(body, "autoPause")),
         .auto_resume =
             json_is_true(json_object_get(json_object_get(body, "autoResume"), "enabled")),
     };
-    CLI_TRY(network_read(json_object_get(body, "network"),
+    TRY(network_read(json_object_get(body, "network"),
                          json_object_get(body, "allow_internet_access"), &profile->network, error));
     return template_find(template, name, profile, error);
 }
@@ -116,7 +116,7 @@ static int32_t answer_as_before(struct request *request, const struct record *re
         }
         record_release(twin);
         if (!is_same)
-            return cli_refuse(error, "that idempotency key came with another request before");
+            return fail_invalid(error, "that idempotency key came with another request before");
     }
     return THAW_OK;
 }
@@ -124,11 +124,11 @@ static int32_t answer_as_before(struct request *request, const struct record *re
 static int32_t start(struct request *request, struct record *record, const char *name,
                      thaw_error *error)
 {
-    CLI_TRY(answer_as_before(request, record, error));
+    TRY(answer_as_before(request, record, error));
     if (request->reply)
         return THAW_OK;
     json_auto_t *variables = NULL;
-    CLI_TRY(read_variables(json_object_get(request->body, "envVars"), &variables, error));
+    TRY(read_variables(json_object_get(request->body, "envVars"), &variables, error));
     AUTO_PLAN struct network_plan plan = network_plan(record->profile.network);
     AUTO_LIST const char **env = string_list(variables);
     thaw_sandbox_options own = {.size = sizeof own,
@@ -136,7 +136,7 @@ static int32_t start(struct request *request, struct record *record, const char 
                                 .workdir = record->profile.has_e2b_user ? E2B_HOME : NULL,
                                 .network = &plan.options};
     thaw_sandbox *sandbox = NULL;
-    CLI_TRY(template_start(name, &record->profile, &own, &sandbox, error));
+    TRY(template_start(name, &record->profile, &own, &sandbox, error));
     request->reply = bring_to_life(record, sandbox);
     return THAW_OK;
 }
@@ -146,8 +146,8 @@ int32_t create_sandbox(struct request *request, thaw_error *error)
     char name[THAW_NAME_MAX + 1];
     AUTO_PROFILE struct profile profile = {0};
     struct record *record;
-    CLI_TRY(read_profile(request, name, &profile, error));
-    CLI_TRY(record_add(NULL, &profile, &record, error));
+    TRY(read_profile(request, name, &profile, error));
+    TRY(record_add(NULL, &profile, &record, error));
     int32_t status = start(request, record, name, error);
     finish_record(record);
     return status;
@@ -160,8 +160,8 @@ int32_t fork_sandbox(struct request *request, thaw_error *error)
         {.name = "count", FIELD_NUMBER, 1, FORKS_MAX},
         {0},
     };
-    CLI_TRY(check_fields(request->body, fields, error));
-    CLI_TRY(record_enter(request->record, &request->machine, error));
+    TRY(check_fields(request->body, fields, error));
+    TRY(record_enter(request->record, &request->machine, error));
     struct profile profile = request->record->profile;
     profile.origin = json_null();
     profile.timeout_seconds = number_of(request->body, "timeout", DEFAULT_TIMEOUT_SECONDS);

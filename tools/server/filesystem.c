@@ -49,8 +49,7 @@ int32_t check_is_directory(const struct request *request, const char *path,
 static bool wants_target_types(const struct request *request)
 {
     const char *agent = request_header(request, "User-Agent") ?: "";
-    return strncmp(agent, PYTHON_SDK, strlen(PYTHON_SDK)) == 0 &&
-           strverscmp(agent, PYTHON_SDK_WITH_TARGET_TYPES) >= 0;
+    return starts_with(agent, PYTHON_SDK) && strverscmp(agent, PYTHON_SDK_WITH_TARGET_TYPES) >= 0;
 }
 
 /* Gives a link its target's type, unless it leads nowhere or into a loop. */
@@ -83,8 +82,8 @@ static int32_t reply_with_entry(struct request *request, const char *path, thaw_
 {
     thaw_file_options options = file_options(request, 0);
     request->reply = allocated(json_object());
-    CLI_TRY(thaw_file_stat(request->sandbox, path, &options, set_entry,
-                           &(struct lookup){path, request->reply}, error));
+    TRY(thaw_file_stat(request->sandbox, path, &options, set_entry,
+                       &(struct lookup){path, request->reply}, error));
     return set_target_type(request, json_object_get(request->reply, "entry"), error);
 }
 
@@ -94,14 +93,14 @@ static int32_t required_path(struct request *request, const char *key, char **pa
 {
     const char *given = text_of(request->body, key);
     if (!given || !*given)
-        return cli_refuse(error, "'%s' is missing", key);
+        return fail_invalid(error, "'%s' is missing", key);
     return resolve_path(request, given, path, error);
 }
 
 int32_t stat_path(struct request *request, thaw_error *error)
 {
     AUTO_TEXT char *path = NULL;
-    CLI_TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
+    TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
     return reply_with_entry(request, path, error);
 }
 
@@ -109,8 +108,8 @@ int32_t make_directory(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
     AUTO_TEXT char *path = NULL;
-    CLI_TRY(required_path(request, "path", &path, error));
-    CLI_TRY(thaw_file_mkdir(request->sandbox, path, &options, error));
+    TRY(required_path(request, "path", &path, error));
+    TRY(thaw_file_mkdir(request->sandbox, path, &options, error));
     return reply_with_entry(request, path, error);
 }
 
@@ -119,9 +118,9 @@ int32_t move_path(struct request *request, thaw_error *error)
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
     AUTO_TEXT char *source = NULL;
     AUTO_TEXT char *destination = NULL;
-    CLI_TRY(required_path(request, "source", &source, error));
-    CLI_TRY(required_path(request, "destination", &destination, error));
-    CLI_TRY(thaw_file_move(request->sandbox, source, destination, &options, error));
+    TRY(required_path(request, "source", &source, error));
+    TRY(required_path(request, "destination", &destination, error));
+    TRY(thaw_file_move(request->sandbox, source, destination, &options, error));
     return reply_with_entry(request, destination, error);
 }
 
@@ -129,7 +128,7 @@ int32_t remove_path(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, THAW_FILE_RECURSIVE);
     AUTO_TEXT char *path = NULL;
-    CLI_TRY(required_path(request, "path", &path, error));
+    TRY(required_path(request, "path", &path, error));
     int32_t status = thaw_file_remove(request->sandbox, path, &options, error);
     return status == THAW_E_NOT_FOUND ? THAW_OK : status;
 }
@@ -145,10 +144,9 @@ static void add_entry(void *context, const thaw_file_info *info)
 static int32_t list_one(struct request *request, struct listing listing, thaw_error *error)
 {
     thaw_file_options options = file_options(request, 0);
-    CLI_TRY(
-        thaw_file_list(request->sandbox, listing.directory, &options, add_entry, &listing, error));
+    TRY(thaw_file_list(request->sandbox, listing.directory, &options, add_entry, &listing, error));
     if (*listing.total > ENTRIES_MAX)
-        return cli_fail(error, THAW_E_LIMIT, "a listing has at most %d entries", ENTRIES_MAX);
+        return fail(error, THAW_E_LIMIT, "a listing has at most %d entries", ENTRIES_MAX);
     return THAW_OK;
 }
 
@@ -172,13 +170,13 @@ static json_t *sorted_by_path(const json_t *entries)
 }
 
 /* Level by level, since a guest's tree can be deeper than this thread's stack. */
-int32_t list_directory(struct request *request, thaw_error *error)
+int32_t list_files(struct request *request, thaw_error *error)
 {
     AUTO_TEXT char *top = NULL;
     json_auto_t *entries = allocated(json_array());
     size_t total = 0, next = 0;
-    CLI_TRY(resolve_path(request, text_of(request->body, "path"), &top, error));
-    CLI_TRY(list_one(request, (struct listing){top, entries, &total}, error));
+    TRY(resolve_path(request, text_of(request->body, "path"), &top, error));
+    TRY(list_one(request, (struct listing){top, entries, &total}, error));
     for (json_int_t depth = number_of(request->body, "depth", 1); depth > 1 && next < total;
          depth--) {
         for (size_t level_end = total; next < level_end; next++) {
@@ -188,11 +186,11 @@ int32_t list_directory(struct request *request, thaw_error *error)
             int32_t status =
                 list_one(request, (struct listing){text_of(entry, "path"), entries, &total}, error);
             if (status != THAW_E_NOT_FOUND && status != THAW_E_PERMISSION)
-                CLI_TRY(status);
+                TRY(status);
         }
     }
     for (size_t i = 0; i < total; i++)
-        CLI_TRY(set_target_type(request, json_array_get(entries, i), error));
+        TRY(set_target_type(request, json_array_get(entries, i), error));
     request->reply = json_pack("{s:o}", "entries", sorted_by_path(entries));
     return THAW_OK;
 }

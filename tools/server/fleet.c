@@ -6,7 +6,7 @@ struct fleet fleet = {.lock = PTHREAD_MUTEX_INITIALIZER};
 static int32_t fail_missing(const char *id, thaw_error *error)
 {
     /* The SDKs look for these words. */
-    return cli_fail(error, SERVER_E_NO_SANDBOX, "the sandbox %s was not found", id);
+    return fail(error, SERVER_E_NO_SANDBOX, "the sandbox %s was not found", id);
 }
 
 int32_t fleet_check_open(thaw_error *error)
@@ -14,7 +14,7 @@ int32_t fleet_check_open(thaw_error *error)
     pthread_mutex_lock(&fleet.lock);
     bool is_closing = fleet.is_closing;
     pthread_mutex_unlock(&fleet.lock);
-    return is_closing ? cli_fail(error, SERVER_E_CLOSING, "the server is shutting down") : THAW_OK;
+    return is_closing ? fail(error, SERVER_E_CLOSING, "the server is shutting down") : THAW_OK;
 }
 
 void fleet_visit(void (*visit)(void *context, const struct record *record), void *context)
@@ -30,11 +30,11 @@ void fleet_visit(void (*visit)(void *context, const struct record *record), void
 int32_t record_add(const char *id, const struct profile *profile, struct record **record,
                    thaw_error *error)
 {
-    struct record *made = allocated(calloc(1, sizeof *made));
+    struct record *made = allocate(sizeof *made);
     if (id)
         snprintf(made->id, sizeof made->id, "%s", id);
     else
-        random_id(made->id);
+        make_id(made->id);
     snprintf(made->name, sizeof made->name, STORED_PREFIX "%s", made->id);
     made->is_stored = made->is_live = id != NULL;
     made->profile = *profile;
@@ -52,10 +52,10 @@ int32_t record_add(const char *id, const struct profile *profile, struct record 
     pthread_mutex_unlock(&fleet.lock);
 
     int32_t status = fits ? fleet_check_open(error)
-                          : cli_fail(error, SERVER_E_FULL,
-                                     "the server has its %d sandboxes, paused ones included "
-                                     "(--max-sandboxes)",
-                                     server.max_sandboxes);
+                          : fail(error, SERVER_E_FULL,
+                                 "the server has its %d sandboxes, paused ones included "
+                                 "(--max-sandboxes)",
+                                 server.max_sandboxes);
     if (status == THAW_OK) {
         *record = made;
         return THAW_OK;
@@ -120,7 +120,7 @@ void record_leave(struct record *record, struct machine *machine)
 {
     pthread_mutex_lock(&fleet.lock);
     bool is_last = --machine->holders == 0;
-    record->used_at_ms = clock_ms();
+    record->used_at_ms = clock_now_ms();
     pthread_mutex_unlock(&fleet.lock);
     if (is_last) {
         watchers_free(machine);
@@ -143,15 +143,15 @@ void record_interrupt(struct record *record)
 
 void record_attach(struct record *record, thaw_sandbox *sandbox)
 {
-    struct machine *machine = allocated(calloc(1, sizeof *machine));
+    struct machine *machine = allocate(sizeof *machine);
     machine->sandbox = sandbox;
     machine->holders = 1;
-    machine->sampled_at_ms = clock_ms();
+    machine->sampled_at_ms = clock_now_ms();
     pthread_mutex_init(&machine->lock, NULL);
     pthread_mutex_lock(&fleet.lock);
     record->machine = machine;
     record->is_live = true;
-    record->used_at_ms = clock_ms();
+    record->used_at_ms = clock_now_ms();
     pthread_mutex_unlock(&fleet.lock);
 }
 
@@ -191,7 +191,7 @@ static void replace_profile(struct record *record, const struct profile *profile
 int32_t record_update(struct record *record, const struct profile *profile, thaw_error *error)
 {
     if (record->is_stored)
-        CLI_TRY(store_as(record, *profile, record->machine != NULL, error));
+        TRY(store_as(record, *profile, record->machine != NULL, error));
     replace_profile(record, profile);
     return THAW_OK;
 }
@@ -204,8 +204,8 @@ static int32_t wake(struct record *record, const struct profile *profile, thaw_e
                                     .required_jail = server.required_jail,
                                     .network = &plan.options};
     thaw_sandbox *sandbox;
-    CLI_TRY(fleet_check_open(error));
-    CLI_TRY(thaw_sandbox_open(server.store, record->name, &options, &sandbox, error));
+    TRY(fleet_check_open(error));
+    TRY(thaw_sandbox_open(server.store, record->name, &options, &sandbox, error));
     record_attach(record, sandbox);
     int32_t status = record_update(record, profile, error);
     if (status == THAW_OK)
@@ -230,22 +230,21 @@ int32_t record_resume(struct record *record, json_int_t timeout_seconds, thaw_er
 int32_t record_check_running(const struct record *record, thaw_error *error)
 {
     if (record->profile.is_paused && !record->profile.auto_resume)
-        return cli_fail(error, SERVER_E_NO_SANDBOX,
-                        "a running sandbox %s was not found: it is paused, and connect resumes it",
-                        record->id);
+        return fail(error, SERVER_E_NO_SANDBOX,
+                    "a running sandbox %s was not found: it is paused, and connect resumes it",
+                    record->id);
     return THAW_OK;
 }
 
 int32_t record_enter(struct record *record, struct machine **machine, thaw_error *error)
 {
     struct profile profile = record->profile;
-    CLI_TRY(fleet_check_open(error));
-    CLI_TRY(record_check_running(record, error));
+    TRY(fleet_check_open(error));
+    TRY(record_check_running(record, error));
     if (profile.is_paused)
-        CLI_TRY(
-            record_resume(record, MAX(profile.timeout_seconds, DEFAULT_TIMEOUT_SECONDS), error));
+        TRY(record_resume(record, MAX(profile.timeout_seconds, DEFAULT_TIMEOUT_SECONDS), error));
     else if (!record->machine)
-        CLI_TRY(wake(record, &profile, error));
+        TRY(wake(record, &profile, error));
     *machine = hold_machine(record);
     return THAW_OK;
 }
@@ -254,8 +253,8 @@ static int32_t save(struct record *record, thaw_error *error)
 {
     /* The profile goes first: one without a sandbox is tidied away, but the reverse is lost. */
     if (!record->is_stored)
-        CLI_TRY(store_as(record, record->profile, true, error));
-    CLI_TRY(thaw_sandbox_suspend(record->machine->sandbox, record->name, SAVE_TIMEOUT_MS, error));
+        TRY(store_as(record, record->profile, true, error));
+    TRY(thaw_sandbox_suspend(record->machine->sandbox, record->name, SAVE_TIMEOUT_MS, error));
     record->is_stored = true;
     return THAW_OK;
 }
@@ -265,7 +264,7 @@ int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
     if (record->machine) {
         int32_t status = save(record, error);
         count_one(status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES);
-        CLI_TRY(status);
+        TRY(status);
         record_detach(record);
     }
     struct profile profile = record->profile;
@@ -281,7 +280,7 @@ int32_t record_kill(struct record *record, thaw_error *error)
     if (record->is_stored) {
         int32_t status = thaw_store_remove(server.store, record->name, GUEST_TIMEOUT_MS, error);
         if (status != THAW_E_NOT_FOUND)
-            CLI_TRY(status);
+            TRY(status);
         profile_remove(record->id);
     }
     pthread_mutex_lock(&fleet.lock);

@@ -3,7 +3,7 @@
 
 #include "tools/server/request.h"
 
-#define PASSWD_MAX MEBIBYTE
+#define PASSWD_MAX MIB
 #define PASSWD_LINE_MAX 4096
 #define SECOND_CHANCE_MS 10000
 
@@ -21,12 +21,12 @@ int32_t enter_sandbox(struct request *request, thaw_error *error)
 {
     if (request->machine)
         return THAW_OK;
-    CLI_TRY(record_find(request->target, &request->record, error));
-    CLI_TRY(record_take_turn(request->record, error));
+    TRY(record_find(request->target, &request->record, error));
+    TRY(record_take_turn(request->record, error));
     int32_t status = record_enter(request->record, &request->machine, error);
     request->has_e2b_user = request->record->profile.has_e2b_user;
     record_end_turn(request->record);
-    CLI_TRY(status);
+    TRY(status);
     request->sandbox = request->machine->sandbox;
     request->user = named_user(request);
     if (!request->user && request->has_e2b_user)
@@ -46,12 +46,12 @@ int32_t check_guest_answers(struct request *request, thaw_error *error)
         THAW_E_TIMEOUT)
         return THAW_OK;
     /* A long save keeps the guest frozen, so it gets another chance when none is under way. */
-    CLI_TRY(record_take_turn(request->record, error));
+    TRY(record_take_turn(request->record, error));
     int32_t status =
         thaw_process_list(request->sandbox, ignore_command, NULL, SECOND_CHANCE_MS, error);
     record_end_turn(request->record);
     if (status == THAW_E_TIMEOUT)
-        return cli_fail(error, THAW_E_TIMEOUT, "the sandbox has stopped answering");
+        return fail(error, THAW_E_TIMEOUT, "the sandbox has stopped answering");
     return THAW_OK;
 }
 
@@ -61,24 +61,24 @@ thaw_file_options file_options(const struct request *request, uint32_t flags)
         .size = sizeof(thaw_file_options), .flags = flags, .user = request->user};
 }
 
-static int32_t read_passwd(thaw_sandbox *sandbox, struct byte_buffer *content, thaw_error *error)
+static int32_t read_passwd(thaw_sandbox *sandbox, struct buffer *content, thaw_error *error)
 {
     thaw_file *file;
-    CLI_TRY(thaw_file_open(sandbox, "/etc/passwd", NULL, &file, error));
+    TRY(thaw_file_open(sandbox, "/etc/passwd", NULL, &file, error));
     char piece[PASSWD_LINE_MAX];
     uint64_t length;
     int32_t status;
     while (
         !(status = thaw_file_read(file, piece, sizeof piece, GUEST_TIMEOUT_MS, &length, error)) &&
         length && content->length < PASSWD_MAX)
-        byte_buffer_add(content, piece, length);
+        buffer_add(content, piece, length);
     thaw_file_close(file);
     return status;
 }
 
-static char *home_in(struct byte_buffer *passwd, const char *user)
+static char *home_in(struct buffer *passwd, const char *user)
 {
-    FILE *lines = passwd->length ? fmemopen(passwd->bytes, passwd->length, "r") : NULL;
+    FILE *lines = passwd->length ? fmemopen(passwd->data, passwd->length, "r") : NULL;
     struct passwd entry, *found;
     char line[PASSWD_LINE_MAX], *home = NULL;
     while (lines && !home && fgetpwent_r(lines, &entry, line, sizeof line, &found) == 0) {
@@ -99,7 +99,7 @@ static int32_t find_home(const struct request *request, char **home, thaw_error 
         *home = allocated(strdup(E2B_HOME));
         return THAW_OK;
     }
-    AUTO_BYTES struct byte_buffer passwd = {0};
+    AUTO_BUFFER struct buffer passwd = {0};
     int32_t status = read_passwd(request->sandbox, &passwd, error);
     *home = home_in(&passwd, request->user);
     return status == THAW_E_NOT_FOUND ? THAW_OK : status;
@@ -113,7 +113,7 @@ int32_t resolve_path(struct request *request, const char *path, char **resolved,
         path += 1 + strspn(path + 1, "/");
     AUTO_TEXT char *home = NULL;
     if (*path != '/')
-        CLI_TRY(find_home(request, &home, error));
+        TRY(find_home(request, &home, error));
     AUTO_TEXT char *joined = home ? join_path(home, path) : NULL;
     *resolved = clean_path(joined ?: path);
     return THAW_OK;

@@ -7,13 +7,13 @@
 
 #define CONNECTIONS_MAX 4096
 #define CONNECTION_MEMORY (128 << 10)
-#define THREAD_STACK_SIZE MEBIBYTE
+#define THREAD_STACK_SIZE MIB
 #define RESPONSE_BLOCK_SIZE (64 << 10)
 /* How long a connection may be silent, before and after it has shown a key or a token. */
 #define STRANGER_SECONDS 20U
 #define CLIENT_SECONDS 900U
 /* A client that is still sending misses an early answer, so this much is read and thrown away. */
-#define DISCARD_MAX (16 * MEBIBYTE)
+#define DISCARD_MAX (16 * MIB)
 #define KEEPALIVE_SECONDS 50
 
 static struct MHD_Daemon *listener;
@@ -81,9 +81,9 @@ int32_t request_wait(struct request *request, int first, int second, int64_t tim
     int client =
         MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     struct pollfd fds[] = {{client, POLLRDHUP, 0}, {first, POLLIN, 0}, {second, POLLIN, 0}};
-    if (poll(fds, sizeof fds / sizeof *fds, (int)timeout_ms) == 0)
-        return cli_fail(error, THAW_E_TIMEOUT, "nothing happened in time");
-    return fds[0].revents ? cli_fail(error, THAW_E_DISCONNECTED, "the client has left") : THAW_OK;
+    if (poll(fds, COUNT_OF(fds), (int)timeout_ms) == 0)
+        return fail(error, THAW_E_TIMEOUT, "nothing happened in time");
+    return fds[0].revents ? fail(error, THAW_E_DISCONNECTED, "the client has left") : THAW_OK;
 }
 
 /* Only the client's own silence counts: going through 0 restarts the library's timer. */
@@ -113,7 +113,7 @@ static json_t *describe_failure_as_json(const struct request *request, unsigned 
         *status =
             kind->code == SERVER_E_NO_SANDBOX ? MHD_HTTP_NOT_FOUND : MHD_HTTP_INTERNAL_SERVER_ERROR;
     if (*status == MHD_HTTP_INTERNAL_SERVER_ERROR && dialect == API)
-        notice("a request failed: %s", request->failure.message);
+        server_notice("a request failed: %s", request->failure.message);
     bool is_connect = dialect == GUEST_UNARY || dialect == GUEST_STREAMS;
     return json_pack("{s:o, s:o}", "code",
                      is_connect ? json_string(kind->connect_code) : json_integer(*status),
@@ -132,7 +132,7 @@ static ssize_t read_response(void *context, uint64_t position, char *buffer, siz
 {
     (void)position;
     struct request *request = context;
-    struct byte_buffer *output = &request->output;
+    struct buffer *output = &request->output;
     while (request->sent == output->length) {
         request->sent = output->length = 0;
         if (request->is_finished)
@@ -145,7 +145,7 @@ static ssize_t read_response(void *context, uint64_t position, char *buffer, siz
             return MHD_CONTENT_READER_END_WITH_ERROR;
     }
     size_t length = MIN(output->length - request->sent, capacity);
-    memcpy(buffer, output->bytes + request->sent, length);
+    memcpy(buffer, output->data + request->sent, length);
     request->sent += length;
     return (ssize_t)length;
 }
@@ -181,7 +181,7 @@ static enum MHD_Result respond(struct request *request)
         !request->failure.code && request->route->produce
             ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, RESPONSE_BLOCK_SIZE,
                                                 read_response, request, NULL)
-            : MHD_create_response_from_buffer(request->output.length, request->output.bytes,
+            : MHD_create_response_from_buffer(request->output.length, request->output.data,
                                               MHD_RESPMEM_PERSISTENT);
     allocated(response);
     if (status != MHD_HTTP_NO_CONTENT)
@@ -205,16 +205,16 @@ static int32_t check_size(const struct request *request, uint64_t length, thaw_e
 {
     if (length <= body_limit(request))
         return THAW_OK;
-    return cli_fail(error, THAW_E_LIMIT, "this request may have at most %s (%s)",
-                    size_text(body_limit(request)).text,
-                    request->route->receive ? "--max-upload" : "--max-request");
+    return fail(error, THAW_E_LIMIT, "this request may have at most %s (%s)",
+                size_text(body_limit(request)).text,
+                request->route->receive ? "--max-upload" : "--max-request");
 }
 
 /* Only here is the URL still encoded. Afterwards a NUL would silently cut a name short. */
 static void *on_url(void *unused, const char *url, struct MHD_Connection *connection)
 {
     (void)unused;
-    struct request *request = allocated(calloc(1, sizeof *request));
+    struct request *request = allocate(sizeof *request);
     request->connection = connection;
     request->has_nul_in_url = url && strstr(url, "%00");
     return request;
@@ -223,9 +223,9 @@ static void *on_url(void *unused, const char *url, struct MHD_Connection *connec
 static int32_t admit(struct request *request, const char *method, const char *path, uint64_t length,
                      thaw_error *error)
 {
-    CLI_TRY(route_request(request, method, path, error));
+    TRY(route_request(request, method, path, error));
     if (request->has_nul_in_url)
-        return cli_refuse(error, "a path or a name must not hold a NUL character");
+        return fail_invalid(error, "a path or a name must not hold a NUL character");
     return check_size(request, length, error);
 }
 
@@ -243,29 +243,29 @@ static enum MHD_Result begin(struct request *request, const char *method, const 
 
 static int32_t receive(struct request *request, const char *bytes, size_t length, thaw_error *error)
 {
-    CLI_TRY(check_size(request, request->received, error));
+    TRY(check_size(request, request->received, error));
     if (request->route->receive)
         return request->route->receive(request, bytes, length, error);
-    byte_buffer_add(&request->input, bytes, length);
+    buffer_add(&request->input, bytes, length);
     return THAW_OK;
 }
 
 static int32_t parse_body(struct request *request, thaw_error *error)
 {
-    struct byte_buffer *input = &request->input;
+    struct buffer *input = &request->input;
     size_t used = 0;
     if (request->route->dialect != GUEST_STREAMS)
-        return parse_object(input->bytes, input->length, &request->body, error);
-    CLI_TRY(take_frame(input, &used, server.max_request_bytes, &request->body, error));
+        return parse_object(buffer_text(input), input->length, &request->body, error);
+    TRY(take_frame(input, &used, server.max_request_bytes, &request->body, error));
     if (!request->body || used != input->length)
-        return cli_refuse(error, "the request must be exactly one Connect frame");
+        return fail_invalid(error, "the request must be exactly one Connect frame");
     return THAW_OK;
 }
 
 static int32_t handle_in_turn(struct request *request, thaw_error *error)
 {
-    CLI_TRY(record_find(request->segment, &request->record, error));
-    CLI_TRY(record_take_turn(request->record, error));
+    TRY(record_find(request->segment, &request->record, error));
+    TRY(record_take_turn(request->record, error));
     int32_t status = request->route->handle(request, error);
     record_end_turn(request->record);
     return status;
@@ -275,11 +275,11 @@ static int32_t handle(struct request *request, thaw_error *error)
 {
     const struct route *route = request->route;
     if (!route->receive)
-        CLI_TRY(parse_body(request, error));
+        TRY(parse_body(request, error));
     if (route->dialect == API_IN_TURN)
         return handle_in_turn(request, error);
     if (route->dialect != API && route->dialect != HEALTH)
-        CLI_TRY(enter_sandbox(request, error));
+        TRY(enter_sandbox(request, error));
     return route->handle(request, error);
 }
 
@@ -316,8 +316,8 @@ static void on_end(void *unused, struct MHD_Connection *connection, void **slot,
     if (request->machine)
         record_leave(request->record, request->machine);
     record_release(request->record);
-    byte_buffer_clear(&request->input);
-    byte_buffer_clear(&request->output);
+    buffer_free(&request->input);
+    buffer_free(&request->output);
     json_decref(request->body);
     json_decref(request->reply);
     free(request->segment);
@@ -333,7 +333,7 @@ static int32_t open_socket(int *fd, thaw_error *error)
     AUTO_TEXT char *port = formatted("%d", server.port);
     struct addrinfo *address, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST};
     if (getaddrinfo(server.host, port, &hints, &address) != 0)
-        return cli_refuse(error, "'%s' is not an IP address", server.host);
+        return fail_invalid(error, "'%s' is not an IP address", server.host);
     *fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     bool listens = setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
                    bind(*fd, address->ai_addr, address->ai_addrlen) == 0 &&
@@ -343,13 +343,13 @@ static int32_t open_socket(int *fd, thaw_error *error)
     server.port = ntohs(((struct sockaddr_in *)address->ai_addr)->sin_port);
     freeaddrinfo(address);
     return listens ? THAW_OK
-                   : cli_fail_errno(error, "cannot listen on port %s of %s", port, server.host);
+                   : fail_system(error, "cannot listen on port %s of %s", port, server.host);
 }
 
 int32_t http_start(thaw_error *error)
 {
     int fd;
-    CLI_TRY(open_socket(&fd, error));
+    TRY(open_socket(&fd, error));
     struct MHD_OptionItem options[] = {
         {MHD_OPTION_LISTEN_SOCKET, fd, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
@@ -363,7 +363,7 @@ int32_t http_start(thaw_error *error)
     listener = MHD_start_daemon(
         MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
         on_request, NULL, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
-    return listener ? THAW_OK : cli_fail_errno(error, "cannot start the HTTP server");
+    return listener ? THAW_OK : fail_system(error, "cannot start the HTTP server");
 }
 
 void http_stop(void)

@@ -38,7 +38,7 @@ static enum chore choose_chore(const struct record *record)
     if (machine && has_ended(machine))
         return BURY;
     if (fleet.is_closing)
-        return machine && (machine->holders == 1 || clock_ms() > closing_deadline_ms)
+        return machine && (machine->holders == 1 || clock_now_ms() > closing_deadline_ms)
                    ? SUSPEND_OR_END
                    : NO_CHORE;
     int64_t overdue_ms = wall_ms() - profile->ends_ms;
@@ -50,7 +50,7 @@ static enum chore choose_chore(const struct record *record)
     if (overdue_ms >= 0)
         return profile->auto_pause ? PAUSE : KILL;
     bool is_unused = machine && machine->holders == 1 && server.idle_ms &&
-                     clock_ms() - record->used_at_ms > (double)server.idle_ms;
+                     clock_now_ms() - record->used_at_ms > (double)server.idle_ms;
     return is_unused ? SUSPEND_IF_IDLE : NO_CHORE;
 }
 
@@ -64,9 +64,9 @@ static bool is_at_work(struct machine *machine)
     thaw_usage usage = {.size = sizeof usage};
     thaw_sandbox_usage(machine->sandbox, &usage, NULL);
     bool is_busy = (double)(usage.cpu_ns - machine->sampled_cpu_ns) >
-                   (clock_ms() - machine->sampled_at_ms) * BUSY_CPU_NS_PER_MS;
+                   (clock_now_ms() - machine->sampled_at_ms) * BUSY_CPU_NS_PER_MS;
     machine->sampled_cpu_ns = usage.cpu_ns;
-    machine->sampled_at_ms = clock_ms();
+    machine->sampled_at_ms = clock_now_ms();
     if (is_busy || machine->watchers)
         return true;
     return thaw_process_list(machine->sandbox, note_running, &is_busy, GUEST_TIMEOUT_MS, NULL) ||
@@ -78,7 +78,7 @@ static int32_t suspend_if_idle(struct record *record, thaw_error *error)
     if (!is_at_work(record->machine))
         return record_suspend(record, false, error);
     pthread_mutex_lock(&fleet.lock);
-    record->used_at_ms = clock_ms();
+    record->used_at_ms = clock_now_ms();
     pthread_mutex_unlock(&fleet.lock);
     return THAW_OK;
 }
@@ -87,7 +87,7 @@ static int32_t suspend_if_idle(struct record *record, thaw_error *error)
 static int32_t bury(struct record *record, thaw_error *error)
 {
     if (thaw_sandbox_check(record->machine->sandbox, error) != THAW_OK)
-        notice("sandbox %s has ended: %s", record->id, error->message);
+        server_notice("sandbox %s has ended: %s", record->id, error->message);
     record_detach(record);
     return record->is_stored ? record_suspend(record, true, error) : record_kill(record, error);
 }
@@ -132,10 +132,10 @@ static void *do_chore(void *argument)
         record_end_turn(record);
     }
     if (status != THAW_OK)
-        notice("sandbox %s: %s", record->id, error.message);
+        server_notice("sandbox %s: %s", record->id, error.message);
     pthread_mutex_lock(&fleet.lock);
     record->has_chore = false;
-    record->next_chore_ms = status == THAW_OK ? 0 : clock_ms() + RETRY_MS;
+    record->next_chore_ms = status == THAW_OK ? 0 : clock_now_ms() + RETRY_MS;
     pthread_mutex_unlock(&fleet.lock);
     record_release(record);
     return NULL;
@@ -146,7 +146,7 @@ void keeper_look_around(void)
     pthread_mutex_lock(&fleet.lock);
     for (struct record *record = fleet.records; record; record = record->next) {
         pthread_t thread;
-        bool must_wait = !fleet.is_closing && clock_ms() < record->next_chore_ms;
+        bool must_wait = !fleet.is_closing && clock_now_ms() < record->next_chore_ms;
         if (record->has_chore || must_wait || choose_chore(record) == NO_CHORE ||
             pthread_create(&thread, NULL, do_chore, record) != 0)
             continue;
@@ -175,7 +175,7 @@ int keeper_close(void)
 {
     pthread_mutex_lock(&fleet.lock);
     fleet.is_closing = true;
-    closing_deadline_ms = clock_ms() + CLOSING_GRACE_MS;
+    closing_deadline_ms = clock_now_ms() + CLOSING_GRACE_MS;
     pthread_mutex_unlock(&fleet.lock);
     while (!all_are_at_rest()) {
         keeper_look_around();

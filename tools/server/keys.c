@@ -6,11 +6,11 @@
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "base/utf8.h"
 #include "tools/server/server.h"
 
 #define KEY_LENGTH_MIN 16
 #define KEY_LENGTH_MAX 256
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define SPACES " \t\r\n"
 
 static char key[KEY_LENGTH_MAX + 1];
@@ -21,7 +21,7 @@ static void write_hex(char *text, const uint8_t *bytes, size_t length)
         sprintf(text + 2 * i, "%02x", bytes[i]);
 }
 
-void random_id(char id[ID_LENGTH + 1])
+void make_id(char id[ID_LENGTH + 1])
 {
     uint8_t bytes[ID_LENGTH / 2];
     if (getentropy(bytes, sizeof bytes) != 0)
@@ -32,8 +32,8 @@ void random_id(char id[ID_LENGTH + 1])
 static int32_t make_key(thaw_error *error)
 {
     char first[ID_LENGTH + 1], second[ID_LENGTH + 1];
-    random_id(first);
-    random_id(second);
+    make_id(first);
+    make_id(second);
     /* Some versions of the SDKs insist on this form. */
     snprintf(key, sizeof key, "e2b_%s%s", first, second);
     return write_private_file(server.key_file, key, error);
@@ -45,22 +45,21 @@ int32_t load_key(thaw_error *error)
     if (!file && errno == ENOENT)
         return make_key(error);
     if (!file)
-        return cli_fail_errno(error, "cannot read %s", server.key_file);
+        return fail_system(error, "cannot read %s", server.key_file);
     char content[2 * KEY_LENGTH_MAX];
     content[fread(content, 1, sizeof content - 1, file)] = '\0';
     fclose(file);
 
-    const char *start = content;
-    if (strncmp(start, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        start += strlen(BYTE_ORDER_MARK);
+    const char *start = content + utf8_bom_length(content, strlen(content));
     start += strspn(start, SPACES);
     size_t length = 0;
     while (start[length] > ' ' && start[length] <= '~')
         length++;
     if (length < KEY_LENGTH_MIN || length > KEY_LENGTH_MAX ||
         start[length + strspn(start + length, SPACES)])
-        return cli_refuse(error, "%s must hold one key of %d to %d ASCII characters, with no space",
-                          server.key_file, KEY_LENGTH_MIN, KEY_LENGTH_MAX);
+        return fail_invalid(error,
+                            "%s must hold one key of %d to %d ASCII characters, with no space",
+                            server.key_file, KEY_LENGTH_MIN, KEY_LENGTH_MAX);
     memcpy(key, start, length);
     return THAW_OK;
 }

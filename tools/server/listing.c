@@ -21,7 +21,7 @@ static json_t *identify(const struct record *record)
     return json_pack("{s:s, s:O, s:O, s:s, s:s, s:s, s:I, s:I}", "sandboxID", record->id,
                      "templateID", profile->template, "alias", profile->template, "clientID",
                      "thaw", "envdVersion", ENVD_VERSION, "domain", DOMAIN, "cpuCount",
-                     profile->cpus, "memoryMB", profile->memory_bytes / MEBIBYTE);
+                     profile->cpus, "memoryMB", profile->memory_bytes / (json_int_t)MIB);
 }
 
 json_t *describe_access(const struct record *record)
@@ -64,7 +64,7 @@ static json_t *describe(const struct record *record)
     json_object_set(info, "allowInternetAccess", json_object_get(profile->network, "internet"));
     json_object_set_new(info, "network", describe_network(profile->network));
     json_object_set_new(info, "state", json_string(state_of(profile)));
-    json_object_set_new(info, "diskSizeMB", json_integer(profile->disk_bytes / MEBIBYTE));
+    json_object_set_new(info, "diskSizeMB", json_integer(profile->disk_bytes / (json_int_t)MIB));
     json_object_set_new(info, "startedAt", json_time(profile->started_ms));
     json_object_set_new(info, "endAt", json_time(profile->ends_ms));
     json_object_set_new(info, "pausedRetentionSeconds",
@@ -81,7 +81,7 @@ static json_t *describe(const struct record *record)
 
 int32_t describe_sandbox(struct request *request, thaw_error *error)
 {
-    CLI_TRY(record_find(request->segment, &request->record, error));
+    TRY(record_find(request->segment, &request->record, error));
     pthread_mutex_lock(&fleet.lock);
     request->reply = describe(request->record);
     pthread_mutex_unlock(&fleet.lock);
@@ -100,7 +100,7 @@ int32_t reply_with_page(struct request *request, json_t *items, bool ascending, 
     const char *asked_limit = request_query(request, "limit");
     long limit = asked_limit ? strtol(asked_limit, NULL, 10) : PAGE_DEFAULT;
     if (limit < 1)
-        return cli_refuse(error, "'limit' must be a number from 1 up");
+        return fail_invalid(error, "'limit' must be a number from 1 up");
 
     AUTO_LIST const char **keys = allocated(calloc(json_object_size(items) + 1, sizeof *keys));
     size_t count = 0;
@@ -142,7 +142,7 @@ int32_t list_sandboxes(struct request *request, thaw_error *error)
                             .found = found};
     const char *started_after = request_query(request, "startedAfter");
     if (started_after)
-        CLI_TRY(parse_time(started_after, &search.started_after_ms, error));
+        TRY(parse_time(started_after, &search.started_after_ms, error));
     fleet_visit(consider, &search);
     return reply_with_page(request, found, !strcmp(request_query(request, "order") ?: "", "asc"),
                            error);

@@ -7,29 +7,24 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/file.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 
+#include "tools/common/host.h"
 #include "tools/server/request.h"
 
 #define TICK_MS 100
 /* A server that was just killed may take a moment to let go. */
 #define LOCK_WAIT_MS 3000
 
-struct invocation cli; /* for the notices */
-struct settings server;
-
 static int32_t read_settings(const char *text, thaw_error *error)
 {
     static json_t *json; /* `server` points into it */
-    int quiet = false;
     json = json_loads(text, 0, NULL);
     if (json_unpack(json, "{s:s, s:i, s?s, s:s, s?s, s?s, s:b, s:b}", "host", &server.host, "port",
                     &server.port, "key_file", &server.key_file, "from", &server.from, "resolver",
                     &server.resolver, "ca_file", &server.ca_file, "network", &server.has_network,
-                    "quiet", &quiet))
-        return cli_refuse(error, "this program is started by 'thaw serve'");
-    cli.quiet = quiet;
+                    "quiet", &server.is_quiet))
+        return fail_invalid(error, "this program is started by 'thaw serve'");
     server.required_jail = (int)number_of(json, "required_jail", 0);
     server.pool_size = (int)number_of(json, "pool", 0);
     server.cpus = (int)number_of(json, "cpus", 0);
@@ -47,7 +42,7 @@ static int32_t read_settings(const char *text, thaw_error *error)
 static void show_progress(void *context, const char *message)
 {
     (void)context;
-    notice("%s", message);
+    server_notice("%s", message);
 }
 
 static int32_t make_folder(thaw_error *error)
@@ -58,7 +53,7 @@ static int32_t make_folder(thaw_error *error)
         mkdir(path, S_IRWXU);
     }
     if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
-        return cli_fail_errno(error, "cannot make %s", path);
+        return fail_system(error, "cannot make %s", path);
     return THAW_OK;
 }
 
@@ -68,36 +63,27 @@ static int32_t lock_folder(thaw_error *error)
     AUTO_TEXT char *path = formatted("%s/lock", server.folder);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0)
-        return cli_fail_errno(error, "cannot open %s", path);
+        return fail_system(error, "cannot open %s", path);
     for (int waited_ms = 0; flock(fd, LOCK_EX | LOCK_NB) != 0; waited_ms += TICK_MS) {
         if (waited_ms >= LOCK_WAIT_MS)
-            return cli_refuse(error, "another server uses %s; give each its own THAW_HOME",
-                              thaw_store_path(server.store));
+            return fail_invalid(error, "another server uses %s; give each its own THAW_HOME",
+                                thaw_store_path(server.store));
         poll(NULL, 0, TICK_MS);
     }
     return THAW_OK;
-}
-
-static void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }
 
 static int32_t prepare(thaw_error *error)
 {
     thaw_store_options options = {.size = sizeof options, .progress = show_progress};
     raise_descriptor_limit();
-    CLI_TRY(thaw_store_open(&options, &server.store, error));
-    CLI_TRY(make_folder(error));
-    CLI_TRY(lock_folder(error));
+    TRY(thaw_store_open(&options, &server.store, error));
+    TRY(make_folder(error));
+    TRY(lock_folder(error));
     if (!server.key_file)
         server.key_file = formatted("%s/key", server.folder);
-    CLI_TRY(load_key(error));
-    CLI_TRY(profiles_load(error));
+    TRY(load_key(error));
+    TRY(profiles_load(error));
     return template_warm_default(error);
 }
 
@@ -119,26 +105,27 @@ static int32_t serve(thaw_error *error)
     pthread_sigmask(SIG_BLOCK, &stops, NULL);
     signal(SIGPIPE, SIG_IGN);
 
-    CLI_TRY(prepare(error));
-    CLI_TRY(http_start(error));
+    TRY(prepare(error));
+    TRY(http_start(error));
     bool is_ipv6 = strchr(server.host, ':');
-    notice("listening on http://%s%s%s:%d with the key in %s", is_ipv6 ? "[" : "", server.host,
-           is_ipv6 ? "]" : "", server.port, server.key_file);
+    server_notice("listening on http://%s%s%s:%d with the key in %s", is_ipv6 ? "[" : "",
+                  server.host, is_ipv6 ? "]" : "", server.port, server.key_file);
     while (sigtimedwait(&stops, NULL, &(struct timespec){.tv_nsec = TICK_MS * NS_PER_MS}) < 0)
         keeper_look_around();
 
-    notice("suspending the sandboxes");
+    server_notice("suspending the sandboxes");
     int unsaved = keeper_close();
     http_stop();
     template_forget(NULL);
     if (unsaved)
-        return cli_fail(error, THAW_E_SYSTEM, "%d of the sandboxes could not be saved", unsaved);
+        return fail(error, THAW_E_SYSTEM, "%d of the sandboxes could not be saved", unsaved);
     return THAW_OK;
 }
 
 int main(int argc, char **argv)
 {
     thaw_error error;
+    memory_exit_on_failure(STATUS_THAW_FAILED);
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
     if (read_settings(argc == 2 ? argv[1] : "", &error) == THAW_OK && serve(&error) == THAW_OK)
         return 0;

@@ -43,9 +43,9 @@ static void count_record(void *context, const struct record *record)
     census->paused += !record->machine && record->profile.is_paused;
 }
 
-static void introduce(FILE *page, const char *name, const char *type, const char *help)
+static void introduce(struct buffer *page, const char *name, const char *type, const char *help)
 {
-    fprintf(page, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
+    buffer_print(page, "# HELP %s %s\n# TYPE %s %s\n", name, help, name, type);
 }
 
 int32_t report_metrics(struct request *request, thaw_error *error)
@@ -53,26 +53,25 @@ int32_t report_metrics(struct request *request, thaw_error *error)
     (void)error;
     struct census census = {0};
     fleet_visit(count_record, &census);
-    FILE *page = allocated(open_memstream(&request->output.bytes, &request->output.length));
+    struct buffer *page = &request->output;
     introduce(page, "thaw_sandboxes", "gauge", "Sandboxes by their state.");
-    fprintf(page, "thaw_sandboxes{state=\"awake\"} %u\n", census.awake);
-    fprintf(page, "thaw_sandboxes{state=\"suspended\"} %u\n", census.suspended);
-    fprintf(page, "thaw_sandboxes{state=\"paused\"} %u\n", census.paused);
+    buffer_print(page, "thaw_sandboxes{state=\"awake\"} %u\n", census.awake);
+    buffer_print(page, "thaw_sandboxes{state=\"suspended\"} %u\n", census.suspended);
+    buffer_print(page, "thaw_sandboxes{state=\"paused\"} %u\n", census.paused);
     introduce(page, "thaw_sandboxes_limit", "gauge", "The most sandboxes that there may be.");
-    fprintf(page, "thaw_sandboxes_limit %d\n", server.max_sandboxes);
+    buffer_print(page, "thaw_sandboxes_limit %d\n", server.max_sandboxes);
     introduce(page, "thaw_pool_ready", "gauge", "Sandboxes that wait in the warm pools.");
-    fprintf(page, "thaw_pool_ready %u\n", templates_ready());
+    buffer_print(page, "thaw_pool_ready %u\n", templates_ready());
     for (int i = 0; i < COUNTERS; i++) {
         introduce(page, counter_names[i].name, "counter", counter_names[i].help);
-        fprintf(page, "%s %llu\n", counter_names[i].name, counters[i]);
+        buffer_print(page, "%s %llu\n", counter_names[i].name, counters[i]);
     }
     introduce(page, "thaw_http_responses_total", "counter", "Responses by their HTTP status.");
     for (int status = 0; status < STATUS_LIMIT; status++) {
         if (responses[status])
-            fprintf(page, "thaw_http_responses_total{code=\"%d\"} %llu\n", status,
-                    responses[status]);
+            buffer_print(page, "thaw_http_responses_total{code=\"%d\"} %llu\n", status,
+                         responses[status]);
     }
-    fclose(page);
     return THAW_OK;
 }
 
@@ -80,11 +79,11 @@ int32_t report_metrics(struct request *request, thaw_error *error)
 int32_t report_health(struct request *request, thaw_error *error)
 {
     request->reply = json_pack("{s:s}", "status", "ok");
-    CLI_TRY(fleet_check_open(error));
+    TRY(fleet_check_open(error));
     if (!request->target)
         return THAW_OK;
-    CLI_TRY(record_find(request->target, &request->record, error));
-    CLI_TRY(record_take_turn(request->record, error));
+    TRY(record_find(request->target, &request->record, error));
+    TRY(record_take_turn(request->record, error));
     int32_t status = record_check_running(request->record, error);
     record_end_turn(request->record);
     return status;

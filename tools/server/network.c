@@ -38,12 +38,12 @@ static int32_t read_rule(const char *host, const json_t *rule, json_t *flat, tha
     json_t *transform = json_object_get(rule, "transform"), *value;
     const char *header;
     if (!json_is_object(rule))
-        return cli_refuse(error, "a rule for '%s' is not an object", host);
-    CLI_TRY(check_fields(rule, rule_fields, error));
-    CLI_TRY(check_fields(transform, transform_fields, error));
+        return fail_invalid(error, "a rule for '%s' is not an object", host);
+    TRY(check_fields(rule, rule_fields, error));
+    TRY(check_fields(transform, transform_fields, error));
     json_object_foreach (json_object_get(transform, "headers"), header, value) {
         if (strstr(json_string_value(value), PLACEHOLDER_START))
-            return cli_refuse(error, "the header %s names a secret or an identity that E2B holds",
+            return fail_invalid(error, "the header %s names a secret or an identity that E2B holds",
                               header);
         json_array_append_new(flat, json_pack("[s, s, O]", host, header, value));
     }
@@ -57,12 +57,12 @@ static int32_t read_rules(json_t *rules, json_t *network, thaw_error *error)
     json_object_set_new(network, "rules", flat);
     json_object_foreach (rules, host, list) {
         if (!json_is_array(list))
-            return cli_refuse(error, "the rules for '%s' are not a list", host);
+            return fail_invalid(error, "the rules for '%s' are not a list", host);
         size_t before = json_array_size(flat);
         for (size_t i = 0; i < json_array_size(list); i++)
-            CLI_TRY(read_rule(host, json_array_get(list, i), flat, error));
+            TRY(read_rule(host, json_array_get(list, i), flat, error));
         if (json_array_size(flat) > before && !is_open_to(network, host))
-            return cli_refuse(error, "'%s' has a rule for headers, so allowOut must name it", host);
+            return fail_invalid(error, "'%s' has a rule for headers, so allowOut must name it", host);
     }
     return THAW_OK;
 }
@@ -76,7 +76,7 @@ static json_t *list_or_empty(const json_t *object, const char *key)
 int32_t network_read(const json_t *rules, const json_t *internet, json_t **network,
                      thaw_error *error)
 {
-    CLI_TRY(check_fields(rules, network_fields, error));
+    TRY(check_fields(rules, network_fields, error));
     if (json_is_boolean(json_object_get(rules, "allow_internet_access")))
         internet = json_object_get(rules, "allow_internet_access");
     bool has_internet = json_is_boolean(internet) ? json_is_true(internet) : server.has_network;
@@ -84,11 +84,11 @@ int32_t network_read(const json_t *rules, const json_t *internet, json_t **netwo
         json_pack("{s:b, s:o, s:o}", "internet", has_internet, "allowOut",
                   list_or_empty(rules, "allowOut"), "denyOut", list_or_empty(rules, "denyOut"));
     if (!server.has_network && (has_internet || json_array_size(json_object_get(made, "allowOut"))))
-        return cli_refuse(error, "this server gives sandboxes no network (--no-network)");
-    CLI_TRY(read_rules(json_object_get(rules, "rules"), made, error));
+        return fail_invalid(error, "this server gives sandboxes no network (--no-network)");
+    TRY(read_rules(json_object_get(rules, "rules"), made, error));
 
     AUTO_PLAN struct network_plan plan = network_plan(made);
-    CLI_TRY(thaw_network_check(&plan.options, error));
+    TRY(thaw_network_check(&plan.options, error));
     *network = json_incref(made);
     return THAW_OK;
 }

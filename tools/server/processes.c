@@ -28,7 +28,7 @@ static int32_t read_pid(const json_t *message, uint32_t *pid, thaw_error *error)
 {
     json_int_t number = number_of(json_object_get(message, "process"), "pid", -1);
     if (number < 0 || number > UINT32_MAX)
-        return cli_refuse(error, "a process must be chosen by its pid");
+        return fail_invalid(error, "a process must be chosen by its pid");
     *pid = (uint32_t)number;
     return THAW_OK;
 }
@@ -36,12 +36,12 @@ static int32_t read_pid(const json_t *message, uint32_t *pid, thaw_error *error)
 int32_t start_command(struct request *request, thaw_error *error)
 {
     const json_t *config = json_object_get(request->body, "process");
-    CLI_TRY(check_fields(config, config_fields, error));
+    TRY(check_fields(config, config_fields, error));
     json_auto_t *words = json_pack("[s]", text_of(config, "cmd") ?: ""), *variables = NULL;
     json_array_extend(words, json_object_get(config, "args"));
-    CLI_TRY(read_variables(json_object_get(config, "envs"), &variables, error));
+    TRY(read_variables(json_object_get(config, "envs"), &variables, error));
     AUTO_TEXT char *workdir = NULL;
-    CLI_TRY(resolve_path(request, text_of(config, "cwd"), &workdir, error));
+    TRY(resolve_path(request, text_of(config, "cwd"), &workdir, error));
 
     AUTO_LIST const char **argv = string_list(words);
     AUTO_LIST const char **env = string_list(variables);
@@ -56,7 +56,7 @@ int32_t start_command(struct request *request, thaw_error *error)
         options.flags |= THAW_EXEC_PTY;
     else if (!json_is_false(json_object_get(request->body, "stdin")))
         options.flags |= THAW_EXEC_STDIN;
-    CLI_TRY(read_size(request->body, &options.rows, &options.columns, error));
+    TRY(read_size(request->body, &options.rows, &options.columns, error));
     return share_new_command(request, &options, error);
 }
 
@@ -64,7 +64,7 @@ static int32_t share_chosen(struct request *request, const json_t *message, bool
                             thaw_error *error)
 {
     uint32_t pid;
-    CLI_TRY(read_pid(message, &pid, error));
+    TRY(read_pid(message, &pid, error));
     return share_running_command(request, pid, listens, error);
 }
 
@@ -101,14 +101,14 @@ int32_t list_commands(struct request *request, thaw_error *error)
 static int32_t write_input(struct request *request, const json_t *message, thaw_error *error)
 {
     const json_t *input = json_object_get(message, "input");
-    AUTO_BYTES struct byte_buffer bytes = {0};
-    CLI_TRY(decode_base64(text_of(input, "stdin") ?: text_of(input, "pty") ?: "", &bytes, error));
+    AUTO_BUFFER struct buffer bytes = {0};
+    TRY(decode_base64(text_of(input, "stdin") ?: text_of(input, "pty") ?: "", &bytes, error));
     return share_write(request, &bytes, error);
 }
 
 int32_t send_input(struct request *request, thaw_error *error)
 {
-    CLI_TRY(share_chosen(request, request->body, false, error));
+    TRY(share_chosen(request, request->body, false, error));
     return write_input(request, request->body, error);
 }
 
@@ -123,30 +123,30 @@ static int32_t obey_input_message(struct request *request, const json_t *message
 int32_t receive_input_stream(struct request *request, const char *bytes, size_t length,
                              thaw_error *error)
 {
-    CLI_TRY(enter_sandbox(request, error));
-    byte_buffer_add(&request->input, bytes, length);
+    TRY(enter_sandbox(request, error));
+    buffer_add(&request->input, bytes, length);
     for (size_t used = 0;;) {
         json_auto_t *message = NULL;
-        CLI_TRY(take_frame(&request->input, &used, server.max_request_bytes, &message, error));
+        TRY(take_frame(&request->input, &used, server.max_request_bytes, &message, error));
         if (!message) {
-            drop_front(&request->input, used);
+            buffer_consume(&request->input, used);
             return THAW_OK;
         }
-        CLI_TRY(obey_input_message(request, message, error));
+        TRY(obey_input_message(request, message, error));
     }
 }
 
 int32_t finish_input_stream(struct request *request, thaw_error *error)
 {
     if (request->input.length)
-        return cli_refuse(error, "the request ends within a Connect frame");
+        return fail_invalid(error, "the request ends within a Connect frame");
     add_frame(&request->output, FRAME_MESSAGE, json_object());
     return THAW_OK;
 }
 
 int32_t close_input(struct request *request, thaw_error *error)
 {
-    CLI_TRY(share_chosen(request, request->body, false, error));
+    TRY(share_chosen(request, request->body, false, error));
     return share_close_input(request, error);
 }
 
@@ -155,9 +155,9 @@ int32_t send_signal(struct request *request, thaw_error *error)
     const char *name = text_of(request->body, "signal") ?: "";
     bool kills = strcmp(name, "SIGNAL_SIGKILL") == 0;
     uint32_t pid;
-    CLI_TRY(read_pid(request->body, &pid, error));
+    TRY(read_pid(request->body, &pid, error));
     if (!kills && strcmp(name, "SIGNAL_SIGTERM") != 0)
-        return cli_refuse(error, "the signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
+        return fail_invalid(error, "the signal must be SIGNAL_SIGKILL or SIGNAL_SIGTERM");
     return thaw_process_signal(request->sandbox, pid, kills ? SIGKILL : SIGTERM, GUEST_TIMEOUT_MS,
                                error);
 }
@@ -165,7 +165,7 @@ int32_t send_signal(struct request *request, thaw_error *error)
 int32_t resize_terminal(struct request *request, thaw_error *error)
 {
     uint32_t pid, rows, columns;
-    CLI_TRY(read_pid(request->body, &pid, error));
-    CLI_TRY(read_size(request->body, &rows, &columns, error));
+    TRY(read_pid(request->body, &pid, error));
+    TRY(read_size(request->body, &rows, &columns, error));
     return thaw_process_resize(request->sandbox, pid, rows, columns, GUEST_TIMEOUT_MS, error);
 }

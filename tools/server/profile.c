@@ -77,13 +77,13 @@ static int32_t read_profile(const char *id, struct profile *profile, thaw_error 
     json_auto_t *json = json_load_file(path, 0, &problem);
     int version;
     if (json && number_of(json, "version", 0) > FORMAT_VERSION)
-        return cli_fail(error, THAW_E_INCOMPATIBLE, "%s is from a later thaw", path);
+        return fail(error, THAW_E_INCOMPATIBLE, "%s is from a later thaw", path);
     if (!json ||
         json_unpack_ex(json, &problem, 0, LAYOUT, "version", &version, MEMBERS(&(*profile))))
-        return cli_fail(error, THAW_E_CORRUPT, "%s is damaged: %s", path, problem.text);
+        return fail(error, THAW_E_CORRUPT, "%s is damaged: %s", path, problem.text);
     if (!json_is_string(profile->template) || !json_is_object(profile->network) ||
         !json_is_object(profile->contexts) || json_object_get(profile->network, "rules"))
-        return cli_fail(error, THAW_E_CORRUPT, "%s is damaged", path);
+        return fail(error, THAW_E_CORRUPT, "%s is damaged", path);
     return THAW_OK;
 }
 
@@ -97,8 +97,8 @@ static int32_t load(const char *id, thaw_error *error)
     }
     AUTO_PROFILE struct profile profile = {0};
     struct record *record;
-    CLI_TRY(read_profile(id, &profile, error));
-    CLI_TRY(record_add(id, &profile, &record, error));
+    TRY(read_profile(id, &profile, error));
+    TRY(record_add(id, &profile, &record, error));
     record_end_turn(record);
     record_release(record);
     return THAW_OK;
@@ -108,14 +108,14 @@ int32_t profiles_load(thaw_error *error)
 {
     DIR *folder = opendir(server.folder);
     if (!folder)
-        return cli_fail_errno(error, "cannot list %s", server.folder);
+        return fail_system(error, "cannot list %s", server.folder);
     for (struct dirent *file; (file = readdir(folder));) {
         char id[ID_LENGTH + 1] = "";
         if (strcspn(file->d_name, ".") != ID_LENGTH || strcmp(file->d_name + ID_LENGTH, SUFFIX))
             continue;
         memcpy(id, file->d_name, ID_LENGTH);
         if (load(id, error) != THAW_OK)
-            notice("sandbox %s is kept, but not served: %s", id, error->message);
+            server_notice("sandbox %s is kept, but not served: %s", id, error->message);
     }
     closedir(folder);
     return THAW_OK;

@@ -43,7 +43,7 @@ struct request {
     char *segment; /* what the '*' stands for */
     char *target;  /* the id of the sandbox whose token came */
     uint64_t received;
-    struct byte_buffer input;
+    struct buffer input;
     json_t *body;
     char *user; /* NULL for the image's own */
     bool has_e2b_user;
@@ -59,7 +59,7 @@ struct request {
 
     json_t *reply;
     char *next_token;
-    struct byte_buffer output;
+    struct buffer output;
     size_t sent;
     bool is_finished;
     thaw_error failure;
@@ -135,7 +135,7 @@ handler describe_sandbox, list_sandboxes;
 handler create_snapshot, list_snapshots, delete_snapshot;
 handler start_command, join_command, relay_command, list_commands, send_input, finish_input_stream,
     close_input, send_signal, resize_terminal;
-handler stat_path, make_directory, move_path, remove_path, list_directory;
+handler stat_path, make_directory, move_path, remove_path, list_files;
 handler start_watch, relay_watch, create_watcher, read_watcher, remove_watcher;
 handler start_download, relay_download, finish_upload;
 handler start_cell, relay_cell;

@@ -42,7 +42,7 @@ static const struct route routes[] = {
     {"POST", FILES "MakeDir", GUEST_UNARY, make_directory},
     {"POST", FILES "Move", GUEST_UNARY, move_path},
     {"POST", FILES "Remove", GUEST_UNARY, remove_path},
-    {"POST", FILES "ListDir", GUEST_UNARY, list_directory},
+    {"POST", FILES "ListDir", GUEST_UNARY, list_files},
     {"POST", FILES "WatchDir", GUEST_STREAMS, start_watch, .produce = relay_watch},
     {"POST", FILES "CreateWatcher", GUEST_UNARY, create_watcher},
     {"POST", FILES "GetWatcherEvents", GUEST_UNARY, read_watcher},
@@ -81,7 +81,7 @@ static int32_t check_key(const struct request *request, thaw_error *error)
     if (!offered && strncasecmp(authorization, BEARER, strlen(BEARER)) == 0)
         offered = authorization + strlen(BEARER);
     if (!is_key(offered))
-        return cli_fail(error, SERVER_E_UNAUTHORIZED, "the API key is missing or wrong");
+        return fail(error, SERVER_E_UNAUTHORIZED, "the API key is missing or wrong");
     return THAW_OK;
 }
 
@@ -102,10 +102,10 @@ static int32_t check_signature(struct request *request, thaw_error *error)
 {
     const char *expiry = request_query(request, "signature_expiration");
     if (expiry && strtoll(expiry, NULL, 10) < wall_ms() / MS_PER_SECOND)
-        return cli_fail(error, SERVER_E_UNAUTHORIZED, "the signature has expired");
+        return fail(error, SERVER_E_UNAUTHORIZED, "the signature has expired");
     fleet_visit(try_signature, request);
     if (!request->target)
-        return cli_fail(error, SERVER_E_UNAUTHORIZED, "the signature fits no sandbox");
+        return fail(error, SERVER_E_UNAUTHORIZED, "the signature fits no sandbox");
     return THAW_OK;
 }
 
@@ -115,7 +115,7 @@ static int32_t check_token(struct request *request, const char *id, thaw_error *
     const char *offered = request_header(request, "X-Access-Token")
                               ?: request_header(request, "E2B-Traffic-Access-Token");
     if (!id || !secrets_match(offered, sandbox_token(id).text))
-        return cli_fail(error, SERVER_E_UNAUTHORIZED, "the sandbox's token is missing or wrong");
+        return fail(error, SERVER_E_UNAUTHORIZED, "the sandbox's token is missing or wrong");
     request->target = allocated(strdup(id));
     return THAW_OK;
 }
@@ -129,19 +129,19 @@ int32_t route_request(struct request *request, const char *method, const char *p
         route++;
     const char *id = request_header(request, "E2b-Sandbox-Id");
     if (!route->method) {
-        CLI_TRY(id ? check_token(request, id, error) : check_key(request, error));
-        return cli_fail(error, THAW_E_UNSUPPORTED, "thaw does not support %s %s", method, path);
+        TRY(id ? check_token(request, id, error) : check_key(request, error));
+        return fail(error, THAW_E_UNSUPPORTED, "thaw does not support %s %s", method, path);
     }
 
     request->route = route;
     if (route->dialect == HEALTH && !id)
         return THAW_OK;
     if (route->dialect == API || route->dialect == API_IN_TURN)
-        CLI_TRY(check_key(request, error));
+        TRY(check_key(request, error));
     else if (!id && strcmp(path, "/files") == 0 && request_query(request, "signature"))
-        CLI_TRY(check_signature(request, error));
+        TRY(check_signature(request, error));
     else
-        CLI_TRY(check_token(request, id, error));
+        TRY(check_token(request, id, error));
     request->is_authorized = true;
     return THAW_OK;
 }

@@ -5,21 +5,16 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/param.h>
 
 #include "tools/common/command.h"
 #include "tools/common/text.h"
 #include "tools/server/wire.h"
 
-#define MEBIBYTE (1LL << 20)
-#define MS_PER_SECOND 1000LL
-#define NS_PER_MS 1000000
 /* The longest that a guest may take to answer, and that a save or a restore may take. */
 #define GUEST_TIMEOUT_MS 60000
 #define SAVE_TIMEOUT_MS 300000
 
 #define AUTO_TEXT __attribute__((cleanup(free_text)))
-#define AUTO_BYTES __attribute__((cleanup(byte_buffer_clear)))
 #define AUTO_LIST __attribute__((cleanup(free_list)))
 
 static inline void free_list(const char ***list)
@@ -49,6 +44,7 @@ struct settings {
     const char *resolver;
     const char *ca_file;
     int has_network;
+    int is_quiet;
     int required_jail;
     int pool_size;
     int cpus;
@@ -67,9 +63,10 @@ struct settings {
 
 extern struct settings server;
 
+#define server_notice(...) print_notice(server.is_quiet, __VA_ARGS__)
+
 /* ---- util.c ---- */
 
-__attribute__((format(printf, 1, 2))) char *formatted(const char *format, ...);
 int64_t wall_ms(void);
 
 /* A string member, or NULL. */
@@ -110,7 +107,7 @@ struct digest sandbox_token(const char *id);
 /* What the SDKs put into a file's URL, given the text that they sign. */
 struct digest url_signature(const char *text);
 
-void random_id(char id[ID_LENGTH + 1]);
+void make_id(char id[ID_LENGTH + 1]);
 
 /* ---- metrics.c ---- */
 

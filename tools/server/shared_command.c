@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 /* A listener that lags this far behind another is dropped, so that it holds up nobody. */
-#define BACKLOG_MAX (16 * MEBIBYTE)
+#define BACKLOG_MAX (16 * MIB)
 
 struct shared_command {
     thaw_process *process;
@@ -26,7 +26,7 @@ struct shared_command {
 struct share {
     struct shared_command *command;
     int wake; /* -1 unless it listens */
-    struct byte_buffer backlog;
+    struct buffer backlog;
     bool is_done;
     thaw_error outcome;
     struct share *next;
@@ -50,7 +50,7 @@ static void release_share(struct request *request)
     pthread_mutex_unlock(&command->reading);
     if (share->wake >= 0)
         close(share->wake);
-    byte_buffer_clear(&share->backlog);
+    buffer_free(&share->backlog);
     free(share);
 
     pthread_mutex_lock(&request->machine->lock);
@@ -69,7 +69,7 @@ static void release_share(struct request *request)
 static struct shared_command *add_command(struct machine *machine, thaw_process *process,
                                           uint32_t pid, uint32_t flags)
 {
-    struct shared_command *command = allocated(calloc(1, sizeof *command));
+    struct shared_command *command = allocate(sizeof *command);
     command->process = process;
     command->pid = pid;
     command->flags = flags;
@@ -83,14 +83,14 @@ static struct shared_command *add_command(struct machine *machine, thaw_process 
 static int32_t add_share(struct request *request, struct shared_command *command, bool listens,
                          thaw_error *error)
 {
-    struct share *share = allocated(calloc(1, sizeof *share));
+    struct share *share = allocate(sizeof *share);
     share->command = command;
     share->wake = listens ? eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK) : -1;
     command->shares++;
     request->state = share;
     request->release = release_share;
     if (listens && share->wake < 0)
-        return cli_fail_errno(error, "cannot follow a command");
+        return fail_system(error, "cannot follow a command");
 
     pthread_mutex_lock(&command->reading);
     bool has_ended = command->has_ended;
@@ -100,7 +100,7 @@ static int32_t add_share(struct request *request, struct shared_command *command
     }
     pthread_mutex_unlock(&command->reading);
     if (has_ended)
-        return cli_fail(error, THAW_E_NOT_FOUND, "the command %u has ended", command->pid);
+        return fail(error, THAW_E_NOT_FOUND, "the command %u has ended", command->pid);
     if (listens)
         add_frame(&request->output, FRAME_MESSAGE,
                   wrap("start", json_pack("{s:I}", "pid", (json_int_t)command->pid)));
@@ -112,10 +112,11 @@ int32_t share_new_command(struct request *request, const thaw_exec_options *opti
 {
     thaw_process *process;
     thaw_process_event event = {.size = sizeof event};
-    CLI_TRY(thaw_process_start(request->sandbox, options, &process, error));
+    TRY(thaw_process_start(request->sandbox, options, &process, error));
     int32_t status = thaw_process_read(process, GUEST_TIMEOUT_MS, &event, error);
     if (status == THAW_OK && event.type != THAW_PROCESS_STARTED)
-        status = cli_refuse(error, "cannot start the command: %.*s", (int)event.length, event.data);
+        status =
+            fail_invalid(error, "cannot start the command: %.*s", (int)event.length, event.data);
     if (status != THAW_OK) {
         thaw_process_close(process);
         return status;
@@ -143,8 +144,8 @@ static int32_t find_or_attach(struct machine *machine, uint32_t pid, struct shar
     }
     thaw_process *process;
     thaw_process_info info = {.pid = pid};
-    CLI_TRY(thaw_process_list(machine->sandbox, note_flags, &info, GUEST_TIMEOUT_MS, error));
-    CLI_TRY(thaw_process_attach(machine->sandbox, pid, GUEST_TIMEOUT_MS, &process, error));
+    TRY(thaw_process_list(machine->sandbox, note_flags, &info, GUEST_TIMEOUT_MS, error));
+    TRY(thaw_process_attach(machine->sandbox, pid, GUEST_TIMEOUT_MS, &process, error));
     *found = add_command(machine, process, pid, info.flags);
     return THAW_OK;
 }
@@ -161,16 +162,16 @@ int32_t share_running_command(struct request *request, uint32_t pid, bool listen
     return status;
 }
 
-int32_t share_write(struct request *request, const struct byte_buffer *input, thaw_error *error)
+int32_t share_write(struct request *request, const struct buffer *input, thaw_error *error)
 {
     struct shared_command *command = ((struct share *)request->state)->command;
     if (!(command->flags & (THAW_EXEC_STDIN | THAW_EXEC_PTY)))
-        return cli_refuse(error, "the command %u was started without stdin", command->pid);
+        return fail_invalid(error, "the command %u was started without stdin", command->pid);
     int32_t status = THAW_OK;
     pthread_mutex_lock(&command->writing);
     for (uint64_t done = 0, written = 0; status == THAW_OK && done < input->length; done += written)
-        status = thaw_process_write(command->process, input->bytes + done, input->length - done,
-                                    GUEST_TIMEOUT_MS, &written, error);
+        status = thaw_process_write(command->process, buffer_text(input) + done,
+                                    input->length - done, GUEST_TIMEOUT_MS, &written, error);
     pthread_mutex_unlock(&command->writing);
     return status;
 }
@@ -197,16 +198,15 @@ static json_t *describe_end(const thaw_process_event *event)
 }
 
 /* Leaves `frame` empty for an event that says nothing, and fails for one that ends in an error. */
-static int32_t read_frame(struct shared_command *command, struct byte_buffer *frame,
-                          thaw_error *error)
+static int32_t read_frame(struct shared_command *command, struct buffer *frame, thaw_error *error)
 {
     thaw_process_event event = {.size = sizeof event};
     int32_t status = thaw_process_read(command->process, 0, &event, error);
     command->has_ended = status ? status != THAW_E_TIMEOUT : event.type == THAW_PROCESS_ENDED;
-    CLI_TRY(status);
+    TRY(status);
     const char *stream = event.type == THAW_PROCESS_STDERR ? "stderr" : "stdout";
     if (event.end == THAW_END_TIMEOUT)
-        return cli_fail(error, THAW_E_TIMEOUT, "the command was killed at its timeout");
+        return fail(error, THAW_E_TIMEOUT, "the command was killed at its timeout");
     if (event.type == THAW_PROCESS_ENDED)
         add_frame(frame, FRAME_MESSAGE, wrap("end", describe_end(&event)));
     else if (event.type != THAW_PROCESS_STARTED)
@@ -219,7 +219,7 @@ static int32_t read_frame(struct shared_command *command, struct byte_buffer *fr
 /* False if there is nothing to read yet. */
 static bool read_for_all(struct shared_command *command, const struct share *reader)
 {
-    AUTO_BYTES struct byte_buffer frame = {0};
+    AUTO_BUFFER struct buffer frame = {0};
     thaw_error error;
     error.code = read_frame(command, &frame, &error);
     if (error.code && !command->has_ended)
@@ -231,10 +231,10 @@ static bool read_for_all(struct shared_command *command, const struct share *rea
         if (error.code)
             share->outcome = error;
         else if (share->backlog.length > BACKLOG_MAX)
-            describe_failure(&share->outcome, THAW_E_LIMIT,
-                             "this client fell too far behind another of the same command");
+            error_set(&share->outcome, THAW_E_LIMIT,
+                      "this client fell too far behind another of the same command");
         else
-            byte_buffer_add(&share->backlog, frame.bytes, frame.length);
+            buffer_add(&share->backlog, frame.data, frame.length);
         if (share != reader)
             eventfd_write(share->wake, 1);
     }
@@ -248,7 +248,7 @@ int32_t relay_command(struct request *request, thaw_error *error)
     eventfd_read(share->wake, &(eventfd_t){0});
     pthread_mutex_lock(&command->reading);
     bool has_news = share->backlog.length || share->is_done || read_for_all(command, share);
-    byte_buffer_add(&request->output, share->backlog.bytes, share->backlog.length);
+    buffer_add(&request->output, share->backlog.data, share->backlog.length);
     share->backlog.length = 0;
     request->is_finished = share->is_done;
     int64_t poll_ms = thaw_process_poll_ms(command->process);

@@ -13,7 +13,7 @@ int32_t share_new_command(struct request *request, const thaw_exec_options *opti
 int32_t share_running_command(struct request *request, uint32_t pid, bool listens,
                               thaw_error *error);
 
-int32_t share_write(struct request *request, const struct byte_buffer *input, thaw_error *error);
+int32_t share_write(struct request *request, const struct buffer *input, thaw_error *error);
 int32_t share_close_input(struct request *request, thaw_error *error);
 
 #endif

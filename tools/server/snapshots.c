@@ -35,7 +35,7 @@ static json_t *describe(const char *name)
 
 static int32_t remove_snapshot(const char *name, thaw_error *error)
 {
-    CLI_TRY(thaw_store_remove(server.store, name, GUEST_TIMEOUT_MS, error));
+    TRY(thaw_store_remove(server.store, name, GUEST_TIMEOUT_MS, error));
     template_forget(name);
     return THAW_OK;
 }
@@ -44,9 +44,9 @@ static int32_t remove_snapshot(const char *name, thaw_error *error)
 static int32_t replace_snapshot(thaw_sandbox *sandbox, const char *name, const char *spare,
                                 thaw_error *error)
 {
-    CLI_TRY(thaw_sandbox_snapshot(sandbox, spare, SAVE_TIMEOUT_MS, error));
-    CLI_TRY(remove_snapshot(name, error));
-    CLI_TRY(thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error));
+    TRY(thaw_sandbox_snapshot(sandbox, spare, SAVE_TIMEOUT_MS, error));
+    TRY(remove_snapshot(name, error));
+    TRY(thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error));
     return remove_snapshot(spare, error);
 }
 
@@ -57,22 +57,22 @@ int32_t create_snapshot(struct request *request, thaw_error *error)
         {.name = "memory", FIELD_ONLY_TRUE},
         {0},
     };
-    CLI_TRY(check_fields(request->body, fields, error));
+    TRY(check_fields(request->body, fields, error));
     char id[ID_LENGTH + 1];
-    random_id(id);
+    make_id(id);
     AUTO_TEXT char *unique = formatted("snapshot-%s", id);
     const char *name = text_of(request->body, "name") ?: unique;
     if (template_is_default(name))
-        return cli_fail(error, THAW_E_EXISTS, "'%s' names the default template", name);
+        return fail(error, THAW_E_EXISTS, "'%s' names the default template", name);
 
     const struct record *record = request->record;
-    CLI_TRY(record_enter(request->record, &request->machine, error));
+    TRY(record_enter(request->record, &request->machine, error));
     thaw_sandbox *sandbox = request->machine->sandbox;
     json_auto_t *note = json_pack("{s:i, s:s, s:b, s:O}", "version", NOTE_VERSION, "sandbox",
                                   record->id, "has_e2b_user", record->profile.has_e2b_user,
                                   "contexts", record->profile.contexts);
     AUTO_TEXT char *label = allocated(json_dumps(note, JSON_COMPACT));
-    CLI_TRY(thaw_sandbox_set_label(sandbox, LABEL, label, error));
+    TRY(thaw_sandbox_set_label(sandbox, LABEL, label, error));
     int32_t status = is_own_snapshot(name)
                          ? replace_snapshot(sandbox, name, unique, error)
                          : thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error);
@@ -98,7 +98,7 @@ int32_t list_snapshots(struct request *request, thaw_error *error)
     json_auto_t *found = allocated(json_object());
     struct search search = {request_query(request, "sandboxID"), request_query(request, "name"),
                             found};
-    CLI_TRY(thaw_store_list(server.store, consider, &search, error));
+    TRY(thaw_store_list(server.store, consider, &search, error));
     return reply_with_page(request, found, false, error);
 }
 
@@ -106,7 +106,7 @@ int32_t list_snapshots(struct request *request, thaw_error *error)
 int32_t delete_snapshot(struct request *request, thaw_error *error)
 {
     if (!is_own_snapshot(request->segment))
-        return cli_fail(error, THAW_E_NOT_FOUND, "this server made no snapshot named '%s'",
-                        request->segment);
+        return fail(error, THAW_E_NOT_FOUND, "this server made no snapshot named '%s'",
+                    request->segment);
     return remove_snapshot(request->segment, error);
 }

@@ -35,7 +35,7 @@ static int32_t look_up(const char *name, thaw_entry *entry, thaw_error *error)
     int32_t status = thaw_store_stat(server.store, name, entry, error);
     if (status == THAW_E_NOT_FOUND || status == THAW_E_INVALID ||
         (status == THAW_OK && entry->kind == THAW_KIND_SANDBOX))
-        return cli_fail(error, THAW_E_NOT_FOUND,
+        return fail(error, THAW_E_NOT_FOUND,
                         "the template '%s' was not found; 'thaw image add' makes one", name);
     return status;
 }
@@ -51,7 +51,7 @@ int32_t template_find(const char *template, char name[THAW_NAME_MAX + 1], struct
     thaw_entry entry;
     if (template_is_default(template))
         template = server.from;
-    CLI_TRY(look_up(template, &entry, error));
+    TRY(look_up(template, &entry, error));
     snprintf(name, THAW_NAME_MAX + 1, "%s", template);
 
     bool is_image = entry.kind == THAW_KIND_IMAGE;
@@ -98,7 +98,7 @@ static struct pool_slot *use_slot(const struct pool_key *key, thaw_pool **pool, 
     }
     if (found) {
         found->users++;
-        found->used_at_ms = clock_ms();
+        found->used_at_ms = clock_now_ms();
         *pool = found->pool;
     }
     pthread_mutex_unlock(&lock);
@@ -121,7 +121,7 @@ static void leave_slot(struct pool_slot *slot)
 static int32_t make_pool(struct pool_slot *slot, thaw_pool **pool, thaw_error *error)
 {
     thaw_sandbox_options options = options_for(&slot->key);
-    CLI_TRY(thaw_pool_create(server.store, &options, server.pool_size, pool, error));
+    TRY(thaw_pool_create(server.store, &options, server.pool_size, pool, error));
     pthread_mutex_lock(&lock);
     slot->pool = *pool;
     pthread_mutex_unlock(&lock);
@@ -148,7 +148,7 @@ int32_t template_start(const char *name, const struct profile *profile,
                        const thaw_sandbox_options *own, thaw_sandbox **sandbox, thaw_error *error)
 {
     thaw_entry entry;
-    CLI_TRY(look_up(name, &entry, error));
+    TRY(look_up(name, &entry, error));
     struct pool_key key = {"",
                            profile->cpus,
                            profile->memory_bytes,
@@ -172,7 +172,7 @@ int32_t template_warm_default(thaw_error *error)
 {
     char name[THAW_NAME_MAX + 1];
     AUTO_PROFILE struct profile profile = {0};
-    CLI_TRY(template_find("base", name, &profile, error));
+    TRY(template_find("base", name, &profile, error));
     return template_start(name, &profile, NULL, NULL, error);
 }
 

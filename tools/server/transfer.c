@@ -30,8 +30,8 @@ int32_t start_download(struct request *request, thaw_error *error)
     thaw_file_options options = file_options(request, 0);
     thaw_file *file;
     AUTO_TEXT char *path = NULL;
-    CLI_TRY(resolve_path(request, request_query(request, "path"), &path, error));
-    CLI_TRY(thaw_file_open(request->sandbox, path, &options, &file, error));
+    TRY(resolve_path(request, request_query(request, "path"), &path, error));
+    TRY(thaw_file_open(request->sandbox, path, &options, &file, error));
     request->state = file;
     request->release = close_download;
     return THAW_OK;
@@ -41,8 +41,8 @@ int32_t relay_download(struct request *request, thaw_error *error)
 {
     char piece[PIECE_SIZE];
     uint64_t length;
-    CLI_TRY(thaw_file_read(request->state, piece, sizeof piece, GUEST_TIMEOUT_MS, &length, error));
-    byte_buffer_add(&request->output, piece, length);
+    TRY(thaw_file_read(request->state, piece, sizeof piece, GUEST_TIMEOUT_MS, &length, error));
+    buffer_add(&request->output, piece, length);
     request->is_finished = length == 0;
     return THAW_OK;
 }
@@ -61,13 +61,13 @@ static int32_t begin_file(struct request *request, const char *name, thaw_error 
     struct upload *upload = request->state;
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
     AUTO_TEXT char *path = NULL;
-    CLI_TRY(finish_file(upload, error));
+    TRY(finish_file(upload, error));
     if (!*name)
-        return cli_refuse(error, "the upload has no path");
+        return fail_invalid(error, "the upload has no path");
     if (name[strlen(name) - 1] == '/')
-        return cli_refuse(error, "the path of a file must not end with '/'");
-    CLI_TRY(resolve_path(request, name, &path, error));
-    CLI_TRY(thaw_file_create(request->sandbox, path, &options, &upload->file, error));
+        return fail_invalid(error, "the path of a file must not end with '/'");
+    TRY(resolve_path(request, name, &path, error));
+    TRY(thaw_file_create(request->sandbox, path, &options, &upload->file, error));
     upload->length = 0;
     json_array_append_new(request->reply,
                           json_pack("{s:o, s:s, s:o}", "name", json_from_text(basename(path)),
@@ -80,10 +80,10 @@ static int32_t write_piece(struct upload *upload, const char *bytes, size_t leng
 {
     upload->length += length;
     if (upload->length > (uint64_t)server.max_upload_bytes)
-        return cli_fail(error, THAW_E_LIMIT, "a file may have at most %s (--max-upload)",
+        return fail(error, THAW_E_LIMIT, "a file may have at most %s (--max-upload)",
                         size_text(server.max_upload_bytes).text);
     for (uint64_t done = 0, written = 0; done < length; done += written)
-        CLI_TRY(thaw_file_write(upload->file, bytes + done, length - done, GUEST_TIMEOUT_MS,
+        TRY(thaw_file_write(upload->file, bytes + done, length - done, GUEST_TIMEOUT_MS,
                                 &written, error));
     return THAW_OK;
 }
@@ -102,9 +102,9 @@ static int32_t write_gzip(struct upload *upload, const char *bytes, size_t lengt
         gzip->avail_out = sizeof piece;
         int result = inflate(gzip, Z_NO_FLUSH);
         if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
-            return cli_refuse(error, "the upload is not valid gzip");
+            return fail_invalid(error, "the upload is not valid gzip");
         upload->is_gzip_whole = result == Z_STREAM_END;
-        CLI_TRY(write_piece(upload, (const char *)piece, sizeof piece - gzip->avail_out, error));
+        TRY(write_piece(upload, (const char *)piece, sizeof piece - gzip->avail_out, error));
     } while (gzip->avail_in > 0 || (gzip->avail_out == 0 && !upload->is_gzip_whole));
     return THAW_OK;
 }
@@ -113,12 +113,12 @@ static int32_t begin_part(struct request *request, const char *escaped, thaw_err
 {
     const char *path = request_query(request, "path");
     if (path && json_array_size(request->reply))
-        return cli_refuse(error, "an upload with a 'path' takes only one file");
+        return fail_invalid(error, "an upload with a 'path' takes only one file");
     if (path)
         return begin_file(request, path, error);
     bool is_whatwg = strstr(request_header(request, "Content-Type"), WHATWG_BOUNDARY);
     AUTO_TEXT char *name = NULL;
-    CLI_TRY(decode_form_name(escaped, is_whatwg, &name, error));
+    TRY(decode_form_name(escaped, is_whatwg, &name, error));
     return begin_file(request, name, error);
 }
 
@@ -130,7 +130,7 @@ static int32_t take_part(struct request *request, const char *name, const char *
     if (!upload->file || (offset == 0 && (upload->length || strcmp(name, upload->name) != 0))) {
         free(upload->name);
         upload->name = allocated(strdup(name));
-        CLI_TRY(begin_part(request, name, error));
+        TRY(begin_part(request, name, error));
     }
     return write_piece(upload, bytes, length, error);
 }
@@ -162,8 +162,8 @@ static int32_t begin_upload(struct request *request, thaw_error *error)
 {
     if (request->state)
         return THAW_OK;
-    CLI_TRY(enter_sandbox(request, error));
-    struct upload *upload = request->state = allocated(calloc(1, sizeof *upload));
+    TRY(enter_sandbox(request, error));
+    struct upload *upload = request->state = allocate(sizeof *upload);
     request->release = free_upload;
     request->reply = allocated(json_array());
 
@@ -172,34 +172,34 @@ static int32_t begin_upload(struct request *request, thaw_error *error)
         !strncasecmp(request_header(request, "Content-Type") ?: "", MULTIPART, strlen(MULTIPART));
     upload->is_gzip = !is_form && strcasecmp(encoding, "gzip") == 0;
     if (!upload->is_gzip && strcasecmp(encoding, "identity") != 0)
-        return cli_refuse(error, "this upload cannot have the encoding '%s'", encoding);
+        return fail_invalid(error, "this upload cannot have the encoding '%s'", encoding);
     if (upload->is_gzip && inflateInit2(&upload->gzip, GZIP_WINDOW_BITS) != Z_OK)
-        return cli_fail(error, THAW_E_SYSTEM, "cannot start to read gzip");
+        return fail(error, THAW_E_SYSTEM, "cannot start to read gzip");
     if (!is_form)
         return begin_file(request, request_query(request, "path") ?: "", error);
     upload->form = MHD_create_post_processor(request->connection, PIECE_SIZE, on_part, request);
-    return upload->form ? THAW_OK : cli_refuse(error, "the form has no boundary");
+    return upload->form ? THAW_OK : fail_invalid(error, "the form has no boundary");
 }
 
 int32_t receive_upload(struct request *request, const char *bytes, size_t length, thaw_error *error)
 {
-    CLI_TRY(begin_upload(request, error));
+    TRY(begin_upload(request, error));
     struct upload *upload = request->state;
     if (!upload->form)
         return (upload->is_gzip ? write_gzip : write_piece)(upload, bytes, length, error);
     if (MHD_post_process(upload->form, bytes, length) == MHD_YES)
         return THAW_OK;
-    return request->failure.code ?: cli_refuse(error, "the form is malformed");
+    return request->failure.code ?: fail_invalid(error, "the form is malformed");
 }
 
 int32_t finish_upload(struct request *request, thaw_error *error)
 {
-    CLI_TRY(begin_upload(request, error));
+    TRY(begin_upload(request, error));
     struct upload *upload = request->state;
     bool is_whole = upload->form ? MHD_destroy_post_processor(upload->form) == MHD_YES
                                  : !upload->is_gzip || upload->is_gzip_whole;
     upload->form = NULL;
     if (!is_whole || !upload->file)
-        return cli_refuse(error, "the upload is cut short, or has no part named 'file'");
+        return fail_invalid(error, "the upload is cut short, or has no part named 'file'");
     return finish_file(upload, error);
 }

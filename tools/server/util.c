@@ -6,15 +6,7 @@
 
 #include "tools/server/server.h"
 
-char *formatted(const char *format, ...)
-{
-    char *text;
-    va_list arguments;
-    va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
-    va_end(arguments);
-    return allocated(length < 0 ? NULL : text);
-}
+struct settings server;
 
 int64_t wall_ms(void)
 {
@@ -49,8 +41,8 @@ int32_t read_variables(const json_t *object, json_t **env, thaw_error *error)
     *env = allocated(json_array());
     json_object_foreach ((json_t *)object, name, value) {
         if (!*name || strchr(name, '=') || !json_is_string(value))
-            return cli_refuse(error, "the variable '%s' needs a name without '=' and a string",
-                              name);
+            return fail_invalid(error, "the variable '%s' needs a name without '=' and a string",
+                                name);
         json_array_append_new(*env, json_sprintf("%s=%s", name, json_string_value(value)));
     }
     return THAW_OK;
@@ -72,6 +64,6 @@ int32_t write_private_file(const char *path, const char *text, thaw_error *error
     bool is_written = fd >= 0 && dprintf(fd, "%s\n", text) > 0;
     if (!sync_and_close(fd) || !is_written || rename(draft, path) != 0 ||
         !sync_and_close(open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
-        return cli_fail_errno(error, "cannot write %s", path);
+        return fail_system(error, "cannot write %s", path);
     return THAW_OK;
 }

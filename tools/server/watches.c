@@ -22,8 +22,8 @@ static int32_t open_watch(struct request *request, thaw_watch **watch, thaw_erro
     bool is_recursive = json_is_true(json_object_get(request->body, "recursive"));
     thaw_file_options options = file_options(request, is_recursive ? THAW_FILE_RECURSIVE : 0);
     AUTO_TEXT char *path = NULL;
-    CLI_TRY(check_fields(request->body, fields, error));
-    CLI_TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
+    TRY(check_fields(request->body, fields, error));
+    TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
     return thaw_watch_start(request->sandbox, path, &options, watch, error);
 }
 
@@ -35,9 +35,9 @@ static int32_t read_change(thaw_watch *watch, json_t **change, thaw_error *error
         [THAW_CHANGE_CHMOD] = "EVENT_TYPE_CHMOD",
     };
     thaw_watch_event event = {.size = sizeof event};
-    CLI_TRY(thaw_watch_read(watch, 0, &event, error));
-    if (event.change >= sizeof types / sizeof *types)
-        return cli_fail(error, THAW_E_LIMIT, "changes came faster than they were read");
+    TRY(thaw_watch_read(watch, 0, &event, error));
+    if (event.change >= COUNT_OF(types))
+        return fail(error, THAW_E_LIMIT, "changes came faster than they were read");
     *change =
         json_pack("{s:o, s:s?}", "name", json_from_text(event.name), "type", types[event.change]);
     return THAW_OK;
@@ -51,7 +51,7 @@ static void close_watch(struct request *request)
 int32_t start_watch(struct request *request, thaw_error *error)
 {
     thaw_watch *watch = NULL;
-    CLI_TRY(open_watch(request, &watch, error));
+    TRY(open_watch(request, &watch, error));
     request->state = watch;
     request->release = close_watch;
     add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:{}}", "start"));
@@ -92,10 +92,10 @@ int32_t create_watcher(struct request *request, thaw_error *error)
 {
     struct machine *machine = request->machine;
     thaw_watch *watch = NULL;
-    CLI_TRY(open_watch(request, &watch, error));
-    struct watcher *made = allocated(calloc(1, sizeof *made));
+    TRY(open_watch(request, &watch, error));
+    struct watcher *made = allocate(sizeof *made);
     made->watch = watch;
-    random_id(made->id);
+    make_id(made->id);
     request->reply = json_pack("{s:s}", "watcherId", made->id);
 
     size_t count = 0;
@@ -108,7 +108,7 @@ int32_t create_watcher(struct request *request, thaw_error *error)
         drop(&machine->watchers);
     pthread_mutex_unlock(&machine->lock);
     if (count > WATCHERS_MAX)
-        return cli_fail(error, THAW_E_LIMIT, "a sandbox has at most %d watchers", WATCHERS_MAX);
+        return fail(error, THAW_E_LIMIT, "a sandbox has at most %d watchers", WATCHERS_MAX);
     return THAW_OK;
 }
 
@@ -132,7 +132,7 @@ static int32_t use_watcher(struct request *request, bool removes, thaw_error *er
     while (*place && strcmp((*place)->id, id) != 0)
         place = &(*place)->next;
     if (!*place)
-        status = cli_fail(error, THAW_E_NOT_FOUND, "there is no watcher %s; a pause ends them", id);
+        status = fail(error, THAW_E_NOT_FOUND, "there is no watcher %s; a pause ends them", id);
     else if (removes)
         drop(place);
     else

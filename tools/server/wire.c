@@ -15,28 +15,28 @@ int32_t parse_object(const char *bytes, size_t length, json_t **object, thaw_err
     json_auto_t *value = length ? json_loadb(bytes, length, 0, &problem) : allocated(json_object());
     /* Jansson's own message quotes the input, which may hold a secret. */
     if (!value)
-        return cli_refuse(error, "the request is not valid JSON, or holds a NUL, at byte %d",
+        return fail_invalid(error, "the request is not valid JSON, or holds a NUL, at byte %d",
                           problem.position);
     if (!json_is_object(value))
-        return cli_refuse(error, "the request is not a JSON object");
+        return fail_invalid(error, "the request is not a JSON object");
     *object = json_incref(value);
     return THAW_OK;
 }
 
-int32_t take_frame(const struct byte_buffer *input, size_t *offset, uint64_t max_length,
+int32_t take_frame(const struct buffer *input, size_t *offset, uint64_t max_length,
                    json_t **message, thaw_error *error)
 {
     size_t available = input->length - *offset;
     if (available < FRAME_HEADER_SIZE)
         return THAW_OK;
-    const char *frame = input->bytes + *offset;
+    const char *frame = buffer_text(input) + *offset;
     uint32_t length;
     memcpy(&length, frame + 1, sizeof length);
     length = ntohl(length);
     if (frame[0] != FRAME_MESSAGE)
-        return cli_refuse(error, "a Connect frame must be a plain, uncompressed message");
+        return fail_invalid(error, "a Connect frame must be a plain, uncompressed message");
     if (length > max_length)
-        return cli_fail(error, THAW_E_LIMIT, "a message may have at most %s (--max-request)",
+        return fail(error, THAW_E_LIMIT, "a message may have at most %s (--max-request)",
                         size_text(max_length).text);
     if (available - FRAME_HEADER_SIZE < length)
         return THAW_OK;
@@ -52,41 +52,33 @@ static char *dump_and_free(json_t *value)
     return text;
 }
 
-void add_frame(struct byte_buffer *output, uint8_t flags, json_t *value)
+void add_frame(struct buffer *output, uint8_t flags, json_t *value)
 {
     AUTO_TEXT char *text = dump_and_free(value);
     uint32_t length = htonl((uint32_t)strlen(text));
-    byte_buffer_add(output, &flags, sizeof flags);
-    byte_buffer_add(output, &length, sizeof length);
-    byte_buffer_add(output, text, ntohl(length));
+    buffer_add(output, &flags, sizeof flags);
+    buffer_add(output, &length, sizeof length);
+    buffer_add(output, text, ntohl(length));
 }
 
-void add_json_line(struct byte_buffer *output, json_t *value)
+void add_json_line(struct buffer *output, json_t *value)
 {
     AUTO_TEXT char *text = dump_and_free(value);
-    byte_buffer_add(output, text, strlen(text));
-    byte_buffer_add(output, "\n", 1);
+    buffer_add_text(output, text);
+    buffer_add(output, "\n", 1);
 }
 
-void drop_front(struct byte_buffer *buffer, size_t length)
-{
-    if (length == 0)
-        return;
-    buffer->length -= length;
-    memmove(buffer->bytes, buffer->bytes + length, buffer->length);
-}
-
-int32_t decode_base64(const char *text, struct byte_buffer *bytes, thaw_error *error)
+int32_t decode_base64(const char *text, struct buffer *bytes, thaw_error *error)
 {
     size_t digits = strspn(text, BASE64_DIGITS), padding = strspn(text + digits, "=");
     size_t length = digits + padding;
     if (text[length] || length % 4 || padding > 2)
-        return cli_refuse(error, "the data is not padded base64");
+        return fail_invalid(error, "the data is not padded base64");
     AUTO_TEXT char *decoded = allocated(malloc(length + 1));
     int count = EVP_DecodeBlock((uint8_t *)decoded, (const uint8_t *)text, (int)length);
     if (count < 0)
-        return cli_refuse(error, "the data is not base64");
-    byte_buffer_add(bytes, decoded, (size_t)count - padding);
+        return fail_invalid(error, "the data is not base64");
+    buffer_add(bytes, decoded, (size_t)count - padding);
     return THAW_OK;
 }
 
@@ -111,7 +103,7 @@ int32_t parse_time(const char *text, int64_t *ms, thaw_error *error)
     }
     rest = rest ? strptime(rest, "%z", &parts) : NULL;
     if (!rest || *rest)
-        return cli_refuse(error, "'%s' is not a time such as 2025-01-31T12:00:00Z", text);
+        return fail_invalid(error, "'%s' is not a time such as 2025-01-31T12:00:00Z", text);
     long offset = parts.tm_gmtoff;
     *ms = (timegm(&parts) - offset) * MS_PER_SECOND + fraction;
     return THAW_OK;
@@ -182,10 +174,10 @@ int32_t decode_form_name(const char *escaped, bool is_whatwg, char **name, thaw_
         int character = escaped_character(escaped, is_whatwg);
         bool is_backslash = !is_whatwg && escaped[0] == '\\';
         if (character == '\0')
-            return cli_refuse(error, "a path must not hold a NUL character");
+            return fail_invalid(error, "a path must not hold a NUL character");
         /* libmicrohttpd has ended the name at the quote that this escapes. */
         if (is_backslash && !escaped[1])
-            return cli_refuse(error, "a quote in a form's file name must be written as %%22");
+            return fail_invalid(error, "a quote in a form's file name must be written as %%22");
         if (character > 0) {
             *end++ = (char)character;
             escaped += strlen("%22");
@@ -214,7 +206,7 @@ static bool holds_only_strings(json_t *container)
 
 static int32_t require(bool holds, const struct field *field, const char *what, thaw_error *error)
 {
-    return holds ? THAW_OK : cli_refuse(error, "'%s' must be %s", field->name, what);
+    return holds ? THAW_OK : fail_invalid(error, "'%s' must be %s", field->name, what);
 }
 
 static int32_t check_field(json_t *value, const struct field *field, thaw_error *error)
@@ -229,7 +221,7 @@ static int32_t check_field(json_t *value, const struct field *field, thaw_error 
         return require(json_is_boolean(value), field, "true or false", error);
     case FIELD_NUMBER:
         if (!json_is_integer(value) || number < field->min || number > field->max)
-            return cli_refuse(error, "'%s' must be a whole number from %lld to %lld", field->name,
+            return fail_invalid(error, "'%s' must be a whole number from %lld to %lld", field->name,
                               field->min, field->max);
         return THAW_OK;
     case FIELD_OBJECT:
@@ -260,8 +252,8 @@ int32_t check_fields(const json_t *object, const struct field *fields, thaw_erro
         if (json_is_null(value))
             continue;
         if (!field->name)
-            return cli_refuse(error, "'%s' must be left out: thaw does not support it", name);
-        CLI_TRY(check_field(value, field, error));
+            return fail_invalid(error, "'%s' must be left out: thaw does not support it", name);
+        TRY(check_field(value, field, error));
     }
     return THAW_OK;
 }

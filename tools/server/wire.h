@@ -17,17 +17,14 @@ int32_t parse_object(const char *bytes, size_t length, json_t **object, thaw_err
  * Reads the Connect frame at `*offset` of `input`, and moves past it. Leaves `*message` NULL if the
  * frame is not whole yet.
  */
-int32_t take_frame(const struct byte_buffer *input, size_t *offset, uint64_t max_length,
+int32_t take_frame(const struct buffer *input, size_t *offset, uint64_t max_length,
                    json_t **message, thaw_error *error);
 
 /* Each frees `value`. */
-void add_frame(struct byte_buffer *output, uint8_t flags, json_t *value);
-void add_json_line(struct byte_buffer *output, json_t *value);
+void add_frame(struct buffer *output, uint8_t flags, json_t *value);
+void add_json_line(struct buffer *output, json_t *value);
 
-/* Drops the first `length` bytes. */
-void drop_front(struct byte_buffer *buffer, size_t length);
-
-int32_t decode_base64(const char *text, struct byte_buffer *bytes, thaw_error *error);
+int32_t decode_base64(const char *text, struct buffer *bytes, thaw_error *error);
 
 /* RFC 3339. */
 json_t *json_time(int64_t ms);

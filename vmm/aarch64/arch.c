@@ -72,7 +72,7 @@ static uint64_t counter_hz(void)
     return hz;
 }
 
-int32_t arch_save(struct vm *vm, struct encoder *encoder, thaw_error *error)
+int32_t arch_save(struct vm *vm, struct buffer *encoder, thaw_error *error)
 {
     struct arm_state state = {.counter_hz = counter_hz()};
     encode_state(encoder, &arm_state_layout, &state);

@@ -81,7 +81,7 @@ static int32_t get_vector_lengths(const struct vcpu *cpu, uint64_t *lengths, tha
     return has_sve(cpu->vm) ? get_register(cpu, KVM_REG_ARM64_SVE_VLS, lengths, error) : THAW_OK;
 }
 
-int32_t cpu_save(const struct vcpu *cpu, struct encoder *encoder, thaw_error *error)
+int32_t cpu_save(const struct vcpu *cpu, struct buffer *encoder, thaw_error *error)
 {
     struct {
         uint64_t count; /* with the next, a struct kvm_reg_list */

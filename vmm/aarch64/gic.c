@@ -153,7 +153,7 @@ static int32_t load_register(const struct vm *vm, const struct span *span, uint6
     return THAW_OK;
 }
 
-int32_t gic_save(const struct vm *vm, struct encoder *encoder, thaw_error *error)
+int32_t gic_save(const struct vm *vm, struct buffer *encoder, thaw_error *error)
 {
     return visit_all(vm, save_register, encoder, error);
 }

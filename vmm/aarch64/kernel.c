@@ -24,7 +24,7 @@ struct image_header {
 
 static int32_t too_large(thaw_error *error)
 {
-    return fail(error, THAW_E_INVALID, "the kernel does not fit in the guest's memory");
+    return fail_invalid(error, "the kernel does not fit in the guest's memory");
 }
 
 static int32_t inflate_file(z_stream *stream, int fd, uint64_t file_size, thaw_error *error)
@@ -41,9 +41,9 @@ static int32_t inflate_file(z_stream *stream, int fd, uint64_t file_size, thaw_e
         if (stream->avail_out == 0)
             return too_large(error);
         if (result != Z_OK)
-            return fail(error, THAW_E_INVALID, "the kernel's compressed data is damaged");
+            return fail_invalid(error, "the kernel's compressed data is damaged");
     }
-    return fail(error, THAW_E_INVALID, "the kernel is truncated");
+    return fail_invalid(error, "the kernel is truncated");
 }
 
 /* Puts the file at `address`, unpacked if it is gzipped, and says how long it is there. */
@@ -80,10 +80,9 @@ int32_t load_kernel(const struct memory *memory, int fd, uint64_t lowest,
     const void *loaded = memory_at(memory, lowest, length);
     memcpy(&header, loaded, MIN(length, sizeof header));
     if (header.magic != IMAGE_MAGIC)
-        return fail(error, THAW_E_INVALID,
-                    "the file is not a kernel: it is no arm64 Image, plain or gzipped");
+        return fail_invalid(error, "the file is not a kernel: it is no arm64 Image, plain or gzipped");
     if (header.flags & IMAGE_IS_BIG_ENDIAN || header.image_size == 0)
-        return fail(error, THAW_E_INVALID, "the kernel is big-endian, or older than Linux 3.17");
+        return fail_invalid(error, "the kernel is big-endian, or older than Linux 3.17");
 
     uint64_t size = MAX(length, header.image_size);
     if (header.text_offset > memory->size || !memory_at(memory, lowest + header.text_offset, size))

@@ -86,7 +86,7 @@ int32_t arch_resume(struct vm *vm, thaw_error *error)
     return THAW_OK;
 }
 
-int32_t arch_save(struct vm *vm, struct encoder *encoder, thaw_error *error)
+int32_t arch_save(struct vm *vm, struct buffer *encoder, thaw_error *error)
 {
     struct kvm_clock_data clock = {0};
     TRY_KVM(vm->fd, KVM_GET_CLOCK, &clock, error);

@@ -19,7 +19,7 @@
 STATE_STRUCT(cpu_state, CPU_FIELDS);
 STATE_LAYOUT(cpu_state, CPU_FIELDS);
 
-int32_t cpu_save(const struct vcpu *cpu, struct encoder *encoder, thaw_error *error)
+int32_t cpu_save(const struct vcpu *cpu, struct buffer *encoder, thaw_error *error)
 {
     struct cpu_state state = {0};
     /* First, since it acts on a pending INIT or SIPI, which changes the rest. */

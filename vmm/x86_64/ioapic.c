@@ -92,7 +92,7 @@ void ioapic_access(struct vm *vm, uint64_t offset, uint32_t *value, bool is_writ
     pthread_mutex_unlock(&vm->arch->ioapic_lock);
 }
 
-void ioapic_save(struct vm *vm, struct encoder *encoder)
+void ioapic_save(struct vm *vm, struct buffer *encoder)
 {
     encode_state(encoder, &ioapic_state_layout, &vm->arch->ioapic);
 }

@@ -44,7 +44,7 @@ struct arch {
 /* ioapic.c */
 void ioapic_reset(struct vm *vm);
 void ioapic_access(struct vm *vm, uint64_t offset, uint32_t *value, bool is_write);
-void ioapic_save(struct vm *vm, struct encoder *encoder);
+void ioapic_save(struct vm *vm, struct buffer *encoder);
 int32_t ioapic_load(struct vm *vm, struct decoder *decoder, thaw_error *error);
 
 /* cpuid.c */
@@ -70,7 +70,7 @@ int32_t msrs_save(const struct vcpu *cpu, struct msr_list *list, thaw_error *err
 int32_t msrs_load(const struct vcpu *cpu, const struct msr_list *list, thaw_error *error);
 
 /* cpu_state.c */
-int32_t cpu_save(const struct vcpu *cpu, struct encoder *encoder, thaw_error *error);
+int32_t cpu_save(const struct vcpu *cpu, struct buffer *encoder, thaw_error *error);
 int32_t cpu_load(const struct vcpu *cpu, struct decoder *decoder, thaw_error *error);
 
 /* kernel.c: an ELF vmlinux or a bzImage. Fills in the header of the boot parameters. */

@@ -19,7 +19,6 @@
 
 #define HOST_PORT 0x7fffffff /* of no connection that the snapshot may still hold */
 #define WATCHDOG_SECONDS 120
-#define DECIMAL 10
 
 enum {
     RECEIVE_QUEUE,

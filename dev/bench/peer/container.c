@@ -47,7 +47,8 @@ static int32_t write_config(const struct workload *workload, thaw_error *error)
 
 int32_t time_container(const struct job *job, bool is_gvisor, double *ms, thaw_error *error)
 {
-    const char *mounting[] = {"mount", "-o", "loop,ro", job->root, ROOT_FOLDER, NULL};
+    AUTO_FREE char *mounter = find_program("mount");
+    const char *mounting[] = {mounter ?: "mount", "-o", "loop,ro", job->root, ROOT_FOLDER, NULL};
     const char *runsc[] = {
         job->program, "--root=state", "--network=none", "--ignore-cgroups", "run", "bench", NULL};
     const char *crun[] = {job->program, "--root=state", "--cgroup-manager=disabled",
@@ -61,9 +62,9 @@ int32_t time_container(const struct job *job, bool is_gvisor, double *ms, thaw_e
 
     /* The first time fills the page cache of the new mount. */
     for (int time = 0; time < 2; time++) {
-        int64_t began = clock_now_ns();
+        double began = clock_now_ms();
         TRY(run(is_gvisor ? runsc : crun, job->workload->answer, error));
-        *ms = ms_since(began);
+        *ms = clock_now_ms() - began;
     }
     return THAW_OK;
 }

@@ -17,7 +17,6 @@
 #define GUEST_CID 3
 #define REPLY_MAX 1024
 #define LISTEN_DELAY_US 50
-#define DECIMAL 10
 
 /* Those of its own test of boot times. */
 #define OWN_ARGS                                                                                   \

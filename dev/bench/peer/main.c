@@ -16,8 +16,6 @@
 #include "lib/guest/agent.h"
 #include "lib/guest/channel.h"
 
-#define STATUS_FILE_MAX 4096
-#define DECIMAL 10
 
 enum argument {
     NAME = 1,
@@ -49,7 +47,7 @@ static int32_t boot(thaw_sandbox *guest, enum boot_purpose purpose, thaw_error *
 
 static int32_t raise_card(thaw_sandbox *guest, thaw_error *error)
 {
-    AUTO_BUFFER struct guest_buffer request = {0};
+    AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
     guest_put_number(&request, TAG_MTU, ETHERMTU);
     guest_put_number(&request, TAG_ADDRESS, ntohl(inet_addr(GUEST_ADDRESS)));
@@ -79,7 +77,7 @@ static int32_t time_guest(thaw_sandbox *guest, bool is_cold, uint64_t bytes, dou
     TRY(renew_disk(guest->job->root, error));
     TRY(guest->monitor->prepare(guest->job, error));
 
-    int64_t began = clock_now_ns();
+    double began = clock_now_ms();
     if (is_cold) {
         TRY(boot(guest, BOOT_TO_RUN, error));
     } else {
@@ -91,18 +89,8 @@ static int32_t time_guest(thaw_sandbox *guest, bool is_cold, uint64_t bytes, dou
     if (workload->script)
         return time_transfer(workload, guest, bytes, ms, error);
     TRY(ask_linux(workload, guest, error));
-    *ms = ms_since(began);
+    *ms = clock_now_ms() - began;
     return THAW_OK;
-}
-
-static double private_kib_of(pid_t pid)
-{
-    static const char key[] = "RssAnon:";
-    path_t path;
-    char status[STATUS_FILE_MAX];
-    read_text(path_format(path, "/proc/%d/status", pid), status, sizeof status);
-    const char *line = strstr(status, key);
-    return line ? strtod(line + strlen(key), NULL) : 0;
 }
 
 static int32_t measure(char **argv, thaw_error *error)
@@ -131,7 +119,9 @@ static int32_t measure(char **argv, thaw_error *error)
         TRY(time_guest(&guest, is_cold, strtoull(argv[TRANSFER_BYTES], NULL, DECIMAL), &ms, error));
     else
         TRY(time_container(&job, !strcmp(argv[NAME], "runsc"), &ms, error));
-    printf("%f %f\n", ms, private_kib_of(guest.pid));
+    path_t status;
+    path_format(status, "/proc/%d/status", guest.pid);
+    printf("%f %f\n", ms, MAX(read_number(status, "RssAnon"), 0));
     return THAW_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "base/spawn.h"
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/util.h"
@@ -74,8 +75,6 @@ int32_t await_input(thaw_sandbox *guest, int fd, thaw_error *error);
 
 /* Fails with `what` and the end of the log. */
 int32_t fail_with_log(const char *what, thaw_error *error);
-
-double ms_since(int64_t began_ns);
 
 /* ---- disk.c ---- */
 

@@ -3,32 +3,13 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "dev/bench/peer/peer.h"
 
 #define LOG_TAIL 400
-
-/* vfork is as quick as the posix_spawn that starts thaw-vmm, and allows for the death signal. */
-/* NOLINTBEGIN(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
-static pid_t spawn(const char *const *argv, int console, int log)
-{
-    pid_t child = vfork();
-    if (child == 0) {
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        dup2(console, STDIN_FILENO);
-        dup2(console, STDOUT_FILENO);
-        dup2(log, STDERR_FILENO);
-        execvp(argv[0], (char *const *)argv);
-        _exit(EXIT_FAILURE);
-    }
-    return child;
-}
-/* NOLINTEND(clang-analyzer-security.insecureAPI.vfork,clang-analyzer-unix.Vfork) */
 
 int32_t start_process(thaw_sandbox *guest, const char *const *argv, thaw_error *error)
 {
@@ -36,12 +17,16 @@ int32_t start_process(thaw_sandbox *guest, const char *const *argv, thaw_error *
     AUTO_CLOSE int log = open(LOG_FILE, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, DEFFILEMODE);
     if (log < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return fail_errno(error, "cannot prepare for %s", argv[0]);
-    guest->pid = spawn(argv, ends[1], log);
-    guest->ended = (int)syscall(SYS_pidfd_open, guest->pid, 0);
+    AUTO_CLOSE int theirs = ends[1];
     guest->console = ends[0];
     guest->control = -1;
-    close(ends[1]);
-    return guest->ended < 0 ? fail_errno(error, "cannot start %s", argv[0]) : THAW_OK;
+    struct spawn peer = {.path = argv[0],
+                         .argv = argv,
+                         .environment = environ,
+                         .fds = {theirs, theirs, log},
+                         .fd_count = STDERR_FILENO + 1,
+                         .death_signal = SIGKILL};
+    return spawn(&peer, &guest->pid, &guest->ended, error);
 }
 
 int await_process(thaw_sandbox *guest)
@@ -62,8 +47,6 @@ int32_t fail_with_log(const char *what, thaw_error *error)
     off_t size = lseek(log, 0, SEEK_END);
     if (pread(log, tail, LOG_TAIL, MAX(size - LOG_TAIL, 0)) <= 0)
         return fail(error, THAW_E_MONITOR, "%s", what);
-    for (char *newline = tail; (newline = strchr(newline, '\n'));)
-        *newline = ' ';
     return fail(error, THAW_E_MONITOR, "%s: %s", what, tail);
 }
 
@@ -75,9 +58,4 @@ int32_t await_input(thaw_sandbox *guest, int fd, thaw_error *error)
     if (watched[0].revents)
         return THAW_OK;
     return fail_with_log(watched[1].revents ? "the peer ended" : "the peer fell silent", error);
-}
-
-double ms_since(int64_t began_ns)
-{
-    return (double)(clock_now_ns() - began_ns) / NS_PER_MS;
 }

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/memory.h"
 #include "dev/lab/init/init.h"
 
 enum {
@@ -29,9 +30,7 @@ static char *take_string(char **cursor)
 
 static char **take_strings(char **cursor, uint32_t count)
 {
-    char **strings = calloc(count + 1, sizeof *strings);
-    if (!strings)
-        abort();
+    char **strings = allocate((count + 1) * sizeof *strings);
     for (uint32_t i = 0; i < count; i++)
         strings[i] = take_string(cursor);
     return strings;
@@ -50,9 +49,9 @@ static void set_variables(bool foreign)
 
 static void start_job(const void *payload, size_t length)
 {
-    static struct link_buffer copy;
-    link_buffer_append(&copy, payload, length);
-    command.job = (const struct lab_job *)copy.bytes;
+    static struct buffer copy;
+    buffer_add(&copy, payload, length);
+    command.job = (const struct lab_job *)copy.data;
     command.groups = (const gid_t *)(command.job + 1);
     char *cursor = (char *)(command.groups + command.job->group_count);
     command.directory = take_string(&cursor);
@@ -153,6 +152,7 @@ int main(void)
         fputs("This is the lab's init, which only `thaw lab` can start.\n", stderr);
         return EXIT_FAILURE;
     }
+    memory_exit_on_failure(LAB_FAILED);
     sigset_t blocked;
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGCHLD);

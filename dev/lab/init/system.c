@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "dev/lab/init/init.h"
 
 enum {
@@ -117,9 +118,9 @@ void system_boot(void)
     mount_new("/dev/vda", LAB_SCRATCH_DIR, "ext4", "noinit_itable,nobarrier");
     must(chmod(LAB_SCRATCH_DIR, S_ISVTX | ACCESSPERMS), LAB_SCRATCH_DIR);
     must(chmod("/dev/kvm", 0660), "/dev/kvm");
-    for (size_t i = 0; i < sizeof for_everyone / sizeof *for_everyone; i++)
+    for (size_t i = 0; i < COUNT_OF(for_everyone); i++)
         must(chmod(for_everyone[i], DEFFILEMODE), for_everyone[i]);
-    for (size_t i = 0; i < sizeof links / sizeof *links; i++)
+    for (size_t i = 0; i < COUNT_OF(links); i++)
         must(symlink(links[i][0], links[i][1]), links[i][1]);
     must(setrlimit(RLIMIT_NOFILE, &(struct rlimit){OPEN_FILES, MAX_OPEN_FILES}), "setrlimit");
     must(sethostname("localhost", strlen("localhost")), "sethostname");
@@ -141,7 +142,7 @@ static void switch_root(void)
     static const char *const kept[] = {"/dev", "/proc", "/sys"};
     mount_new("host", "/host", "virtiofs", NULL);
     must(chdir("/host"), "/host");
-    for (size_t i = 0; i < sizeof kept / sizeof *kept; i++)
+    for (size_t i = 0; i < COUNT_OF(kept); i++)
         must(mount(kept[i], kept[i] + 1, NULL, MS_MOVE, NULL), kept[i]);
     must(mount(".", "/", NULL, MS_MOVE, NULL), "moving the root");
     must(chroot("."), "chroot");

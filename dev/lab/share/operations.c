@@ -9,6 +9,7 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include "base/util.h"
 #include "dev/lab/share/share.h"
 
 enum {
@@ -355,7 +356,7 @@ static void transfer(struct pieces *pieces, void *bytes, size_t length, bool int
 static ssize_t perform(struct call *call)
 {
     uint32_t opcode = call->header.opcode;
-    if (opcode >= sizeof operations / sizeof *operations || !operations[opcode])
+    if (opcode >= COUNT_OF(operations) || !operations[opcode])
         return -ENOSYS;
     return call->node->fd < 0 ? -ESTALE : operations[opcode](call);
 }

@@ -54,8 +54,8 @@ static json_t *describe_host(void)
         "{s:o, s:o, s:s, s:i, s:i, s:b}", "architecture", json_from_text(system.machine),
         "kernel_build", json_from_text(system.version), "glibc", gnu_get_libc_version(), "cpus",
         (int)sysconf(_SC_NPROCESSORS_ONLN), "page_size", getpagesize(), "root", geteuid() == 0));
-    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) {
-        char *value = proc_text(settings[i].path, settings[i].key);
+    for (size_t i = 0; i < COUNT_OF(settings); i++) {
+        char *value = read_field(settings[i].path, settings[i].key);
         if (value)
             json_object_set_new(host, settings[i].name, json_from_text(value));
         free(value);
@@ -76,12 +76,12 @@ static void print_without_home(const char *text)
     puts(text);
 }
 
-void print_report(void)
+void print_report(struct invocation *cli)
 {
-    note_fact("host", describe_host());
-    char *text = allocated(json_dumps(cli.result, JSON_INDENT(INDENT)));
+    note_fact(cli, "host", describe_host());
+    char *text = allocated(json_dumps(cli->result, JSON_INDENT(INDENT)));
     print_without_home(text);
     free(text);
-    json_decref(cli.result);
-    cli.result = NULL;
+    json_decref(cli->result);
+    cli->result = NULL;
 }

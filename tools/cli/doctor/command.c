@@ -11,52 +11,57 @@
 #define GATEWAY "thaw-gateway" /* only a sandbox with a network needs it */
 #define LITTLE_SPACE (1ULL << 30)
 
-static bool wants_report;
+struct doctor_state {
+    bool wants_report;
+};
+#define OWN(member) struct doctor_state, member
 
-static void examine_kvm(const thaw_host_info *host, bool in_lab)
+static void examine_kvm(struct invocation *cli, const thaw_host_info *host, bool in_lab)
 {
     static const char *const kinds[] = {"none", "software", "hardware"};
     bool forbidden = host->kvm != THAW_KVM_NONE && !host->kvm_accessible;
-    note_fact("kvm", json_string(kinds[host->kvm]));
-    note_fact("kvm_accessible", json_boolean(host->kvm_accessible));
-    note_fact("lab", json_boolean(in_lab));
-    show_fact("kvm", "%s%s", kinds[host->kvm], forbidden ? ", which this user may not open" : "");
-    show_fact("guests run", "%s", in_lab ? "in the lab" : "on this host");
+    note_fact(cli, "kvm", json_string(kinds[host->kvm]));
+    note_fact(cli, "kvm_accessible", json_boolean(host->kvm_accessible));
+    note_fact(cli, "lab", json_boolean(in_lab));
+    show_fact(cli, "kvm", "%s%s", kinds[host->kvm],
+              forbidden ? ", which this user may not open" : "");
+    show_fact(cli, "guests run", "%s", in_lab ? "in the lab" : "on this host");
 
     if (host->kvm != THAW_KVM_HARDWARE)
-        advise(in_lab ? REMARK : FAULT,
+        advise(cli, in_lab ? REMARK : FAULT,
                "Linux guests need hardware KVM: turn on VT-x or AMD-V in the firmware, or nested "
                "virtualisation for a cloud machine. %s",
                in_lab ? "Until then the lab stands in: slower, and not a security boundary."
                       : "For development, unset THAW_LAB to use the lab.");
     else if (forbidden)
-        advise(in_lab ? REMARK : FAULT,
+        advise(cli, in_lab ? REMARK : FAULT,
                "To use /dev/kvm, join its group ('sudo usermod -aG kvm $USER') and log in again.");
 }
 
-static void examine_jail(const thaw_host_info *host)
+static void examine_jail(struct invocation *cli, const thaw_host_info *host)
 {
     json_t *layers = json_object();
     for (size_t bit = 0; jail_layer_names[bit]; bit++) {
         bool works = host->jail >> bit & 1;
         json_object_set_new(layers, jail_layer_names[bit], json_boolean(works));
-        show_fact(bit ? "" : "jail", "%-17s%s", jail_layer_names[bit], works ? "yes" : "no");
+        show_fact(cli, bit ? "" : "jail", "%-17s%s", jail_layer_names[bit], works ? "yes" : "no");
     }
-    note_fact("jail", layers);
-    note_fact("cpu_limit", json_boolean(host->cpu_limit));
-    show_fact("cpu limit", "%s",
+    note_fact(cli, "jail", layers);
+    note_fact(cli, "cpu_limit", json_boolean(host->cpu_limit));
+    show_fact(cli, "cpu limit", "%s",
               host->cpu_limit ? "yes" : "no; it needs a cgroup v2 in $THAW_CGROUP");
     if (host->jail && !(host->jail & THAW_JAIL_NAMESPACES))
-        advise(REMARK, "The jail lacks namespaces, as this host restricts user namespaces. %s",
-               proc_number(APPARMOR_LIMIT, "") > 0
+        advise(cli, REMARK, "The jail lacks namespaces, as this host restricts user namespaces. %s",
+               read_number(APPARMOR_LIMIT, "") > 0
                    ? "thaw's Debian package has an AppArmor profile that allows them."
                    : "In a container, allow unshare and mount; on a host, look at the sysctl "
                      "user.max_user_namespaces.");
     if (host->jail && !(host->jail & THAW_JAIL_LANDLOCK))
-        advise(REMARK, "The jail lacks Landlock, which needs Linux 5.13 with it in the lsm= list.");
+        advise(cli, REMARK,
+               "The jail lacks Landlock, which needs Linux 5.13 with it in the lsm= list.");
 }
 
-static void examine_support(void)
+static void examine_support(struct invocation *cli)
 {
     static const char *const needed[] = {"thaw-vmm",    "kernel",   "initrd.cpio",
                                          "python.ext4", PROBE_FILE, GATEWAY};
@@ -64,20 +69,20 @@ static void examine_support(void)
     thaw_error error;
     json_t *missing = json_array();
     if (thaw_support_dir(&folder, &error) != THAW_OK)
-        advise(FAULT, "%s", error.message);
-    for (size_t i = 0; i < sizeof needed / sizeof *needed; i++) {
+        advise(cli, FAULT, "%s", error.message);
+    for (size_t i = 0; i < COUNT_OF(needed); i++) {
         char path[PATH_MAX];
         snprintf(path, sizeof path, "%s/%s", folder ? folder : "", needed[i]);
         if (folder && access(path, R_OK) == 0)
             continue;
         json_array_append_new(missing, json_string(needed[i]));
         if (folder)
-            advise(strcmp(needed[i], GATEWAY) == 0 ? REMARK : FAULT,
+            advise(cli, strcmp(needed[i], GATEWAY) == 0 ? REMARK : FAULT,
                    "%s is missing or unreadable: run make, or install thaw again.", path);
     }
-    show_fact("support files", "%s%s", folder ? folder : "not found",
+    show_fact(cli, "support files", "%s%s", folder ? folder : "not found",
               folder && json_array_size(missing) ? ", incomplete" : "");
-    note_fact("support",
+    note_fact(cli, "support",
               json_pack("{s:o, s:o}", "path", json_from_text(folder), "missing", missing));
     thaw_free(folder);
 }
@@ -94,20 +99,20 @@ static void count_entry(void *context, const thaw_entry *entry)
     counts->damaged += entry->damaged != 0;
 }
 
-static void examine_store(void)
+static void examine_store(struct invocation *cli)
 {
     thaw_error error;
-    if (thaw_store_open(NULL, &cli.store, &error) != THAW_OK) {
-        advise(FAULT, "The store cannot be opened: %s", error.message);
-        note_fact("store", json_null());
+    if (thaw_store_open(NULL, &cli->store, &error) != THAW_OK) {
+        advise(cli, FAULT, "The store cannot be opened: %s", error.message);
+        note_fact(cli, "store", json_null());
         return;
     }
-    const char *path = thaw_store_path(cli.store);
+    const char *path = thaw_store_path(cli->store);
     struct name_counts names = {0};
-    if (thaw_store_list(cli.store, count_entry, &names, &error) != THAW_OK)
-        advise(FAULT, "%s", error.message);
+    if (thaw_store_list(cli->store, count_entry, &names, &error) != THAW_OK)
+        advise(cli, FAULT, "%s", error.message);
     if (names.damaged > 0)
-        advise(REMARK,
+        advise(cli, REMARK,
                "%d of the stored names cannot be restored. 'thaw ls' shows them as damaged, and "
                "using one says why and what to do.",
                names.damaged);
@@ -121,50 +126,53 @@ static void examine_store(void)
     struct statvfs disk;
     uint64_t free_bytes = statvfs(nearest, &disk) == 0 ? disk.f_bavail * disk.f_frsize : 0;
     if (access(nearest, W_OK | X_OK) != 0)
-        advise(FAULT, "Cannot write to %s: set THAW_HOME to a folder of your own.", nearest);
+        advise(cli, FAULT, "Cannot write to %s: set THAW_HOME to a folder of your own.", nearest);
     else if (free_bytes < LITTLE_SPACE)
-        advise(REMARK, "The store's disk is nearly full; 'thaw ls' shows what takes the space.");
+        advise(cli, REMARK,
+               "The store's disk is nearly full; 'thaw ls' shows what takes the space.");
 
-    show_fact("store", "%s, with %d name%s and %s free", path, names.all, names.all == 1 ? "" : "s",
-              size_text(free_bytes).text);
-    note_fact("store", json_pack("{s:o, s:i, s:I}", "path", json_from_text(path), "names",
-                                 names.all, "free_bytes", (json_int_t)free_bytes));
+    show_fact(cli, "store", "%s, with %d name%s and %s free", path, names.all,
+              names.all == 1 ? "" : "s", size_text(free_bytes).text);
+    note_fact(cli, "store",
+              json_pack("{s:o, s:i, s:I}", "path", json_from_text(path), "names", names.all,
+                        "free_bytes", (json_int_t)free_bytes));
 }
 
-static int32_t doctor(thaw_error *error)
+static int32_t doctor(struct invocation *cli, thaw_error *error)
 {
+    struct doctor_state *own = cli->own;
     bool in_lab;
     thaw_host_info host = {.size = sizeof host};
-    CLI_TRY(choose_lab(&in_lab, error));
-    cli.json |= wants_report;
-    note_fact("version", json_string(thaw_version()));
-    note_fact("advice", json_array());
-    show_fact("version", "%s", thaw_version());
+    TRY(choose_lab(&in_lab, error));
+    cli->json |= own->wants_report;
+    note_fact(cli, "version", json_string(thaw_version()));
+    note_fact(cli, "advice", json_array());
+    show_fact(cli, "version", "%s", thaw_version());
     if (thaw_host_check(&host, error) != THAW_OK) {
-        advise(FAULT, "The monitor cannot start: %s", error->message);
-        CLI_TRY(thaw_host_probe(&host, error));
+        advise(cli, FAULT, "The monitor cannot start: %s", error->message);
+        TRY(thaw_host_probe(&host, error));
     }
-    examine_kvm(&host, in_lab);
-    examine_kernel();
-    examine_speed(&host);
-    try_probe(&host);
-    examine_jail(&host);
-    examine_support();
-    examine_store();
-    note_fact("ok", json_boolean(cli.status == 0));
-    if (wants_report)
-        print_report();
+    examine_kvm(cli, &host, in_lab);
+    examine_kernel(cli);
+    examine_speed(cli, &host);
+    try_probe(cli, &host);
+    examine_jail(cli, &host);
+    examine_support(cli);
+    examine_store(cli);
+    note_fact(cli, "ok", json_boolean(cli->status == 0));
+    if (own->wants_report)
+        print_report(cli);
 
     size_t i;
     json_t *advice;
-    json_array_foreach (cli.json ? NULL : json_object_get(cli.result, "advice"), i, advice)
+    json_array_foreach (cli->json ? NULL : json_object_get(cli->result, "advice"), i, advice)
         printf("%s- %s\n", i ? "" : "\n", json_string_value(advice));
     return THAW_OK;
 }
 
 static const struct flag doctor_options[] = {
     {"--report", NULL, "print what a bug report needs, with no secret in it",
-     AS_SWITCH(wants_report)},
+     AS_SWITCH(OWN(wants_report))},
     {0},
 };
 
@@ -182,5 +190,6 @@ const struct command doctor_entry = {
         "  thaw doctor --report >report.json",
     .options = {doctor_options, json_option},
     .without_store = true,
+    OWN_STATE(struct doctor_state, 0),
     .run = doctor,
 };

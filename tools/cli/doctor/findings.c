@@ -2,21 +2,21 @@
 
 #include "tools/cli/doctor/doctor.h"
 
-void advise(enum weight weight, const char *format, ...)
+void advise(struct invocation *cli, enum weight weight, const char *format, ...)
 {
     char text[THAW_MESSAGE_MAX];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    json_array_append_new(json_object_get(cli.result, "advice"), json_from_text(text));
+    json_array_append_new(json_object_get(cli->result, "advice"), json_from_text(text));
     if (weight == FAULT)
-        cli.status = STATUS_FAILED;
+        cli->status = STATUS_FAILED;
 }
 
-void show_fact(const char *topic, const char *format, ...)
+void show_fact(struct invocation *cli, const char *topic, const char *format, ...)
 {
-    if (cli.json)
+    if (cli->json)
         return;
     va_list arguments;
     va_start(arguments, format);
@@ -26,7 +26,7 @@ void show_fact(const char *topic, const char *format, ...)
     va_end(arguments);
 }
 
-void note_fact(const char *key, json_t *value)
+void note_fact(struct invocation *cli, const char *key, json_t *value)
 {
-    json_object_set_new(cli.result, key, value);
+    json_object_set_new(cli->result, key, value);
 }

@@ -24,7 +24,7 @@ static int32_t boot(struct trial *trial, thaw_error *error)
                                     .timeout_ms = STEP_TIMEOUT_MS,
                                     .memory_bytes = PROBE_MEMORY,
                                     .kernel = trial->kernel};
-    CLI_TRY(thaw_sandbox_create(trial->store, &options, &trial->booted, error));
+    TRY(thaw_sandbox_create(trial->store, &options, &trial->booted, error));
     return ask_probe(trial->booted, PROBE_PAGES, 0, error);
 }
 
@@ -37,7 +37,7 @@ static int32_t restore(struct trial *trial, thaw_error *error)
 {
     thaw_sandbox_options options = {
         .size = sizeof options, .from = SNAPSHOT_NAME, .timeout_ms = STEP_TIMEOUT_MS};
-    CLI_TRY(thaw_sandbox_create(trial->store, &options, &trial->restored, error));
+    TRY(thaw_sandbox_create(trial->store, &options, &trial->restored, error));
     return ask_probe(trial->restored, PROBE_PAGES, 1, error);
 }
 
@@ -51,63 +51,64 @@ static const struct step {
     {"restore", "restore_ms", restore},
 };
 
-static int32_t take_steps(struct trial *trial, json_t *times, thaw_error *error)
+static int32_t take_steps(struct invocation *cli, struct trial *trial, json_t *times,
+                          thaw_error *error)
 {
-    for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
-        double began = clock_ms();
+    for (size_t i = 0; i < COUNT_OF(steps); i++) {
+        double began = clock_now_ms();
         int32_t status = steps[i].take(trial, error);
-        double ms = clock_ms() - began;
+        double ms = clock_now_ms() - began;
         if (status != THAW_OK) {
-            show_fact(i ? "" : "test guest", "%-17sfailed", steps[i].name);
+            show_fact(cli, i ? "" : "test guest", "%-17sfailed", steps[i].name);
             return status;
         }
-        show_fact(i ? "" : "test guest", "%-17s%.1f ms", steps[i].name, ms);
+        show_fact(cli, i ? "" : "test guest", "%-17s%.1f ms", steps[i].name, ms);
         json_object_set_new(times, steps[i].key, json_real(ms));
     }
     return THAW_OK;
 }
 
-static int32_t try_in(const char *folder, json_t *times, thaw_error *error)
+static int32_t try_in(struct invocation *cli, const char *folder, json_t *times, thaw_error *error)
 {
     struct trial trial = {0};
     char *support;
-    CLI_TRY(thaw_support_dir(&support, error));
+    TRY(thaw_support_dir(&support, error));
     snprintf(trial.kernel, sizeof trial.kernel, "%s/" PROBE_FILE, support);
     thaw_free(support);
 
     thaw_store_options options = {.size = sizeof options, .path = folder};
-    CLI_TRY(thaw_store_open(&options, &trial.store, error));
-    int32_t status = take_steps(&trial, times, error);
+    TRY(thaw_store_open(&options, &trial.store, error));
+    int32_t status = take_steps(cli, &trial, times, error);
     thaw_sandbox_destroy(trial.booted);
     thaw_sandbox_destroy(trial.restored);
     thaw_store_close(trial.store);
     return status;
 }
 
-static int32_t try_in_new_folder(json_t *times, thaw_error *error)
+static int32_t try_in_new_folder(struct invocation *cli, json_t *times, thaw_error *error)
 {
     char folder[PATH_MAX];
     const char *parent = scratch_folder();
     snprintf(folder, sizeof folder, "%s/thaw-doctor-XXXXXX", parent);
     if (!mkdtemp(folder))
-        return cli_fail_errno(error, "cannot make a folder in %s (set TMPDIR to another)", parent);
-    int32_t status = try_in(folder, times, error);
-    remove_tree(folder);
+        return fail_system(error, "cannot make a folder in %s (set TMPDIR to another)", parent);
+    int32_t status = try_in(cli, folder, times, error);
+    remove_tree(AT_FDCWD, folder);
     return status;
 }
 
-void try_probe(const thaw_host_info *host)
+void try_probe(struct invocation *cli, const thaw_host_info *host)
 {
     if (!host->kvm_accessible) {
-        show_fact("test guest", "not run; 'thaw lab -- thaw doctor' runs it in the lab");
-        note_fact("probe", json_null());
+        show_fact(cli, "test guest", "not run; 'thaw lab -- thaw doctor' runs it in the lab");
+        note_fact(cli, "probe", json_null());
         return;
     }
     thaw_error error;
     json_t *times = json_object();
-    bool works = try_in_new_folder(times, &error) == THAW_OK;
+    bool works = try_in_new_folder(cli, times, &error) == THAW_OK;
     if (!works)
-        advise(FAULT, "The test guest failed: %s", error.message);
+        advise(cli, FAULT, "The test guest failed: %s", error.message);
     json_object_set_new(times, "ok", json_boolean(works));
-    note_fact("probe", times);
+    note_fact(cli, "probe", times);
 }
