@@ -11,6 +11,12 @@
 size_t strings_count(const char *const *list);
 void strings_free(char **list);
 
+static inline void strings_free_variable(char ***list)
+{
+    strings_free(*list);
+}
+#define AUTO_STRINGS __attribute__((cleanup(strings_free_variable)))
+
 /* These return false when memory runs out, and leave the list usable. */
 bool strings_add(char ***list, const char *text);
 bool strings_add_all(char ***list, const char *const *more);

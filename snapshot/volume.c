@@ -134,11 +134,3 @@ uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t 
     }
     return end;
 }
-
-uint64_t volume_data_end(const struct volume *volume)
-{
-    uint32_t count = volume->map.count;
-    if (count > 0 && volume->map.items[count - 1].layer == LAYER_NONE)
-        count--;
-    return extents_start(&volume->map, count) * VOLUME_BLOCK;
-}

@@ -56,9 +56,6 @@ bool volume_read_flat(const struct volume *volume, void *data, size_t length, ui
 /* The first block from `block` on that may hold anything but zeros, or `end`. */
 uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t end);
 
-/* The offset from which no layer holds anything. */
-uint64_t volume_data_end(const struct volume *volume);
-
 /* In a layer of version 1 it ends after `magic`, so the rest reads as zeros. */
 struct layer_trailer {
     uint64_t id;

@@ -79,7 +79,7 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
     }
 
     TRY(memory_open(&vm->memory, request->memory_bytes, &platform.memory, pagemap, error));
-    TRY(vm_create(vm, request->eager_memory_bytes, error));
+    TRY(vm_create(vm, error));
     return create_devices(machine, request->disk_count, loop, error);
 }
 
@@ -150,7 +150,6 @@ static int32_t lay_over(struct machine *machine, const struct manifest *base, co
 {
     struct vm *vm = &machine->vm;
     const struct volume *memory = &base->volumes[MEMORY_VOLUME];
-    TRY(vm_register_memory(vm, round_up(volume_data_end(memory), MEMORY_UNIT), error));
     TRY(memory_rebase(&vm->memory, memory, way, error));
     for (uint32_t i = 0; i < disk_count_of(machine); i++) {
         const struct volume *volume = &base->volumes[FIRST_DISK_VOLUME + i];

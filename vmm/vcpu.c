@@ -12,33 +12,17 @@
 #define KICK_SIGNAL SIGUSR1
 #define THREAD_STACK_SIZE (256 * KIB)
 
-/* Returns whether there was any memory that KVM did not know of. */
-static bool register_all_memory(struct vm *vm)
-{
-    thaw_error error;
-    pthread_mutex_lock(&vm->lock);
-    bool was_partial = vm->registered_bytes < vm->memory.size;
-    pthread_mutex_unlock(&vm->lock);
-    if (vm_register_memory(vm, vm->memory.size, &error) != THAW_OK)
-        report_failure(&error);
-    return was_partial;
-}
-
 static bool handle_mmio(struct vm *vm, struct kvm_run *run)
 {
     uint64_t address = run->mmio.phys_addr;
     uint32_t length = MIN(run->mmio.len, sizeof run->mmio.data);
     bool is_write = run->mmio.is_write;
     uint64_t slot = (address - platform.first_device_address) / DEVICE_PAGE;
-    uint8_t *memory = memory_at(&vm->memory, address, length);
 
     if (!is_write)
         memset(run->mmio.data, 0, length);
     if (slot < vm->device_count) {
         device_mmio(vm->devices[slot], address % DEVICE_PAGE, run->mmio.data, length, is_write);
-    } else if (memory) {
-        register_all_memory(vm);
-        memcpy(is_write ? memory : run->mmio.data, is_write ? run->mmio.data : memory, length);
     } else if (platform.serial_address && address - platform.serial_address < SERIAL_REGISTERS) {
         serial_access(&vm->serial, address - platform.serial_address, run->mmio.data, is_write);
     } else {
@@ -54,9 +38,6 @@ static void handle_exit(struct vcpu *cpu)
     bool is_mmio = run->exit_reason == KVM_EXIT_MMIO;
     /* An address with nothing behind it reads as zeros, and ignores writes. */
     if ((is_mmio && handle_mmio(vm, run)) || arch_handle_exit(vm, run) || is_mmio)
-        return;
-    if (run->exit_reason == KVM_EXIT_INTERNAL_ERROR &&
-        run->internal.suberror == KVM_INTERNAL_ERROR_EMULATION && register_all_memory(vm))
         return;
     thaw_error error;
     exit_reason_explain(cpu, &error);

@@ -37,8 +37,6 @@ struct vm {
     pthread_mutex_t lock; /* over the rest */
     pthread_cond_t parked;
     pthread_cond_t resumed;
-    uint64_t registered_bytes; /* how much of the memory KVM knows of */
-    uint32_t slot_count;
     uint32_t parked_threads;
     bool is_running;
     bool has_run;
@@ -52,13 +50,10 @@ struct vm {
     } while (0)
 
 /* Needs `kvm`, `memory` and `cpu_count`. The vCPUs start out paused. */
-int32_t vm_create(struct vm *vm, uint64_t eager_memory_bytes, thaw_error *error);
+int32_t vm_create(struct vm *vm, thaw_error *error);
 
 /* Makes the guest's kicks wake the device's thread without leaving the kernel. */
 int32_t vm_connect_kicks(struct vm *vm, const struct device *device, thaw_error *error);
-
-/* Tells KVM of the first `bytes` of memory, as far as it does not know of them yet. */
-int32_t vm_register_memory(struct vm *vm, uint64_t bytes, thaw_error *error);
 
 /* The rest is in vcpu.c. */
 enum thread_place {

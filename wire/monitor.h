@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raise it with every change, so that a library and a monitor from two builds say so. */
-#define MONITOR_WIRE_VERSION 2
+#define MONITOR_WIRE_VERSION 3
 
 /* Where a helper process finds its control socket. */
 #define HELPER_CONTROL_FD 3
@@ -67,8 +67,6 @@ struct create_request {
     uint32_t wire_version;
     uint32_t cpus; /* 0 only tries the jail */
     uint64_t memory_bytes;
-    /* KVM learns of the rest when the guest first touches it. The rest must be all zeros. */
-    uint64_t eager_memory_bytes;
     uint32_t disk_count;
     uint32_t required_jail;
     uint64_t largest_disk_bytes;

@@ -19,8 +19,6 @@
 #include "lib/host/api.h"
 #include "lib/host/close_on_fork.h"
 #include "lib/host/threads.h"
-#include "lib/network/network.h"
-#include "lib/sandbox/sandbox.h"
 
 #define LOG_VERSION 1
 #define KNOWN_FLAGS (THAW_AUDIT_STREAM | THAW_AUDIT_HOST_ONLY)
@@ -33,11 +31,7 @@
 #define LAST_WORDS_MS 300
 
 struct audit {
-    thaw_sandbox *sandbox;
-    struct audit_on *on; /* NULL while the log is off; set before anyone else has the sandbox */
-};
-
-struct audit_on {
+    pid_t owner; /* the process that made it */
     uint32_t flags;
     int file;
     int wake;     /* an eventfd for the thread */
@@ -63,90 +57,74 @@ struct audit_on {
     bool stopped;
 };
 
-struct audit *audit_new(thaw_sandbox *sandbox)
+static void release(struct audit *audit)
 {
-    struct audit *audit = calloc(1, sizeof *audit);
-    if (audit)
-        audit->sandbox = sandbox;
-    return audit;
-}
-
-static void free_on(struct audit_on *on)
-{
-    int *fds[] = {&on->file, &on->wake, &on->readable, &on->loop.epoll, &on->gateway, &on->guest};
+    int *fds[] = {&audit->file,       &audit->wake,    &audit->readable,
+                  &audit->loop.epoll, &audit->gateway, &audit->guest};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close_fd(fds[i]);
-    buffer_free(&on->from_gateway);
-    buffer_free(&on->from_guest);
-    buffer_free(&on->log.file.lines);
-    buffer_free(&on->log.stream.lines);
-    free(on);
-}
-
-void audit_free(struct audit *audit)
-{
-    if (audit && audit->on) {
-        audit_stop(audit);
-        free_on(audit->on);
-    }
+    buffer_free(&audit->from_gateway);
+    buffer_free(&audit->from_guest);
+    buffer_free(&audit->log.file.lines);
+    buffer_free(&audit->log.stream.lines);
     free(audit);
 }
 
 /* ---- The thread. All but write_lines and run are called with the lock held. ---- */
 
-static void close_source(struct audit_on *on, int *fd, struct buffer *input)
+static void close_source(struct audit *audit, int *fd, struct buffer *input)
 {
     if (*fd >= 0) {
-        loop_remove(&on->loop, *fd);
+        loop_remove(&audit->loop, *fd);
         shutdown(*fd, SHUT_RDWR);
     }
     close_fd(fd);
     buffer_free(input);
 }
 
-static void add_own(struct audit_on *on, struct record *record)
+static void add_own(struct audit *audit, struct record *record)
 {
-    audit_log_add(&on->log, THAW_SOURCE_HOST, record_finish(record));
-    eventfd_write(on->wake, 1);
+    audit_log_add(&audit->log, THAW_SOURCE_HOST, record_finish(record));
+    eventfd_write(audit->wake, 1);
 }
 
-static void read_gateway(struct audit_on *on)
+static void read_gateway(struct audit *audit)
 {
-    struct buffer *input = &on->from_gateway;
-    for (size_t total = 0; on->gateway >= 0 && total < GATEWAY_READ_BYTES; total += RECORD_MAX) {
+    struct buffer *input = &audit->from_gateway;
+    for (size_t total = 0; audit->gateway >= 0 && total < GATEWAY_READ_BYTES; total += RECORD_MAX) {
         char data[RECORD_MAX];
-        ssize_t length = recv(on->gateway, data, sizeof data, MSG_DONTWAIT);
+        ssize_t length = recv(audit->gateway, data, sizeof data, MSG_DONTWAIT);
         if (length < 0 && errno == EAGAIN)
             return;
         bool sound = length > 0;
         if (sound)
             buffer_add(input, data, length);
-        for (uint8_t *end; sound && input->length > 0 &&
-                           (end = memchr(input->data, '\n', input->length));) {
+        for (uint8_t *end;
+             sound && input->length > 0 && (end = memchr(input->data, '\n', input->length));) {
             *end = '\0';
-            sound = audit_log_add_gateway_line(&on->log, (char *)input->data);
+            sound = audit_log_add_gateway_line(&audit->log, (char *)input->data);
             buffer_consume(input, end + 1 - input->data);
         }
         if (!sound || input->failed || input->length > RECORD_MAX)
-            close_source(on, &on->gateway, input);
+            close_source(audit, &audit->gateway, input);
     }
 }
 
-static void read_guest(struct audit_on *on)
+static void read_guest(struct audit *audit)
 {
-    for (int count = 0; on->guest >= 0 && count < REPORTS_PER_TURN; count++) {
+    for (int count = 0; audit->guest >= 0 && count < REPORTS_PER_TURN; count++) {
         struct guest_frame frame;
-        enum guest_read result = guest_read(on->guest, &on->from_guest, &frame);
+        enum guest_read result = guest_read(audit->guest, &audit->from_guest, &frame);
         if (result == GUEST_READ_WAIT)
             return;
         if (result == GUEST_READ_FRAME && frame.type == GUEST_OK)
-            on->pongs++;
-        else if (result != GUEST_READ_FRAME || !audit_log_add_report(&on->log, &frame))
-            close_source(on, &on->guest, &on->from_guest);
+            audit->pongs++;
+        else if (result != GUEST_READ_FRAME || !audit_log_add_report(&audit->log, &frame))
+            close_source(audit, &audit->guest, &audit->from_guest);
     }
     /* Frames that were read ahead would not wake the thread. */
-    if (on->guest >= 0)
-        eventfd_write(on->wake, 1);
+    if (audit->guest >= 0)
+        eventfd_write(audit->wake, 1);
 }
 
 /* One write for many whole lines, so sandboxes can share a file. Returns errno's value, or 0. */
@@ -162,53 +140,54 @@ static int write_lines(int file, struct buffer *lines)
     return 0;
 }
 
-static void write_file(struct audit_on *on)
+static void write_file(struct audit *audit)
 {
-    AUTO_BUFFER struct buffer lines = on->log.file.lines;
-    on->log.file.lines = (struct buffer){0};
-    pthread_mutex_unlock(&on->lock);
-    int cause = write_lines(on->file, &lines);
-    pthread_mutex_lock(&on->lock);
-    on->write_error = on->write_error ? on->write_error : cause;
+    AUTO_BUFFER struct buffer lines = audit->log.file.lines;
+    audit->log.file.lines = (struct buffer){0};
+    pthread_mutex_unlock(&audit->lock);
+    int cause = write_lines(audit->file, &lines);
+    pthread_mutex_lock(&audit->lock);
+    audit->write_error = audit->write_error ? audit->write_error : cause;
     for (size_t i = 0; i < lines.length; i++)
-        on->log.file.dropped += lines.data[i] == '\n';
+        audit->log.file.dropped += lines.data[i] == '\n';
 }
 
 /* Returns whether this was the last turn. */
-static bool take_turn(struct audit_on *on)
+static bool take_turn(struct audit *audit)
 {
     eventfd_t ignored;
-    eventfd_read(on->wake, &ignored);
-    uint64_t flushes = on->flushes_asked;
-    read_gateway(on);
-    read_guest(on);
-    bool last = on->stop_by != DEADLINE_NEVER && (on->gateway < 0 || clock_now_ns() >= on->stop_by);
+    eventfd_read(audit->wake, &ignored);
+    uint64_t flushes = audit->flushes_asked;
+    read_gateway(audit);
+    read_guest(audit);
+    bool last = audit->stop_by != DEADLINE_NEVER &&
+                (audit->gateway < 0 || clock_now_ns() >= audit->stop_by);
     if (last) {
         struct record record;
         record_start(&record, "end");
-        add_own(on, &record);
+        add_own(audit, &record);
     }
-    if (last || flushes != on->flushes_done)
-        audit_log_admit_drops(&on->log, &on->log.file);
-    write_file(on);
-    on->flushes_done = flushes;
-    on->stopped = last;
-    if (last || on->log.stream.lines.length > 0)
-        eventfd_write(on->readable, 1);
-    pthread_cond_broadcast(&on->changed);
+    if (last || flushes != audit->flushes_done)
+        audit_log_admit_drops(&audit->log, &audit->log.file);
+    write_file(audit);
+    audit->flushes_done = flushes;
+    audit->stopped = last;
+    if (last || audit->log.stream.lines.length > 0)
+        eventfd_write(audit->readable, 1);
+    pthread_cond_broadcast(&audit->changed);
     return last;
 }
 
 static void *run(void *argument)
 {
-    struct audit_on *on = argument;
+    struct audit *audit = argument;
     deadline_t deadline = DEADLINE_NEVER;
     for (bool last = false; !last;) {
-        loop_turn(&on->loop, deadline);
-        pthread_mutex_lock(&on->lock);
-        last = take_turn(on);
-        deadline = on->stop_by;
-        pthread_mutex_unlock(&on->lock);
+        loop_turn(&audit->loop, deadline);
+        pthread_mutex_lock(&audit->lock);
+        last = take_turn(audit);
+        deadline = audit->stop_by;
+        pthread_mutex_unlock(&audit->lock);
     }
     return NULL;
 }
@@ -221,36 +200,36 @@ static void do_nothing(struct watch *watch, uint32_t events)
 }
 
 /* The thread looks at every source in each turn, so a watch only has to wake it. */
-static bool watch_fd(struct audit_on *on, int fd)
+static bool watch_fd(struct audit *audit, int fd)
 {
     static const struct watch waker = {do_nothing};
-    return loop_add(&on->loop, fd, EPOLLIN, (struct watch *)&waker);
+    return loop_add(&audit->loop, fd, EPOLLIN, (struct watch *)&waker);
 }
 
 static void announce_end(struct watch *watch, uint32_t events)
 {
     (void)events;
-    struct audit_on *on = CONTAINER_OF(watch, struct audit_on, end_watch);
-    pthread_mutex_lock(&on->lock);
-    on->sandbox_ended = true;
-    eventfd_write(on->readable, 1);
-    pthread_mutex_unlock(&on->lock);
+    struct audit *audit = CONTAINER_OF(watch, struct audit, end_watch);
+    pthread_mutex_lock(&audit->lock);
+    audit->sandbox_ended = true;
+    eventfd_write(audit->readable, 1);
+    pthread_mutex_unlock(&audit->lock);
 }
 
-static int32_t replace_source(struct audit_on *on, int *source, struct buffer *input, int *fd,
+static int32_t replace_source(struct audit *audit, int *source, struct buffer *input, int *fd,
                               thaw_error *error)
 {
-    pthread_mutex_lock(&on->lock);
-    read_gateway(on);
-    close_source(on, source, input);
-    bool watched = watch_fd(on, *fd);
+    pthread_mutex_lock(&audit->lock);
+    read_gateway(audit);
+    close_source(audit, source, input);
+    bool watched = watch_fd(audit, *fd);
     if (watched)
         *source = take_fd(fd);
-    if (source == &on->guest) {
-        on->guest_was_missed = false;
-        on->pings = on->pongs = 0;
+    if (source == &audit->guest) {
+        audit->guest_was_missed = false;
+        audit->pings = audit->pongs = 0;
     }
-    pthread_mutex_unlock(&on->lock);
+    pthread_mutex_unlock(&audit->lock);
     return watched ? THAW_OK : fail_errno(error, "cannot start the behaviour log");
 }
 
@@ -261,21 +240,22 @@ static bool tell_guest(int fd, enum guest_type type)
     return send(fd, header, sizeof header, MSG_DONTWAIT | MSG_NOSIGNAL) == sizeof header;
 }
 
-int32_t audit_restart(struct audit *audit, thaw_error *error)
+bool audit_follows_guest(const struct audit *audit)
 {
-    struct audit_on *on = audit->on;
-    if (!on || on->flags & THAW_AUDIT_HOST_ONLY)
-        return THAW_OK;
-    AUTO_CLOSE int fd = -1;
-    TRY(sandbox_link(audit->sandbox, GUEST_CONTROL_PORT, LINK_QUIET, &fd, error));
+    return audit && !(audit->flags & THAW_AUDIT_HOST_ONLY);
+}
+
+int32_t audit_listen_to_guest(struct audit *audit, int stream, thaw_error *error)
+{
+    AUTO_CLOSE int fd = stream;
     tell_guest(fd, GUEST_AUDIT);
-    return replace_source(on, &on->guest, &on->from_guest, &fd, error);
+    return replace_source(audit, &audit->guest, &audit->from_guest, &fd, error);
 }
 
 int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error)
 {
     *fd = -1;
-    if (!audit->on)
+    if (!audit)
         return THAW_OK;
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) < 0)
@@ -283,19 +263,20 @@ int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error)
     AUTO_CLOSE int ours = pair[0], theirs = pair[1];
     close_on_fork(ours);
     close_on_fork(theirs);
-    TRY(replace_source(audit->on, &audit->on->gateway, &audit->on->from_gateway, &ours, error));
+    TRY(replace_source(audit, &audit->gateway, &audit->from_gateway, &ours, error));
     *fd = take_fd(&theirs);
     return THAW_OK;
 }
 
-static int32_t turn_on(struct audit *audit, uint32_t flags, int *file, uint64_t limit,
-                       const char *parent, thaw_error *error)
+static int32_t open_log(uint32_t flags, int *file, uint64_t limit, const char *parent, int ended,
+                        struct audit **opened, thaw_error *error)
 {
-    struct audit_on *on = malloc(sizeof *on);
-    if (!on)
+    struct audit *audit = malloc(sizeof *audit);
+    if (!audit)
         return fail_no_memory(error);
-    *on = (struct audit_on){
-        .flags = flags | (audit->sandbox->has_own_agent ? THAW_AUDIT_HOST_ONLY : 0),
+    *audit = (struct audit){
+        .owner = getpid(),
+        .flags = flags,
         .end_watch = {announce_end},
         .log = {.file.limit = *file < 0 ? 0 : limit,
                 .stream.limit = flags & THAW_AUDIT_STREAM ? STREAM_LIMIT : 0},
@@ -307,29 +288,28 @@ static int32_t turn_on(struct audit *audit, uint32_t flags, int *file, uint64_t 
         .guest = -1,
         .stop_by = DEADLINE_NEVER,
     };
-    on->file = take_fd(file);
+    audit->file = take_fd(file);
     uint64_t id = 0;
-    bool ready = loop_open(&on->loop) && on->readable >= 0 && watch_fd(on, on->wake) &&
-                 loop_add(&on->loop, thaw_sandbox_fd(audit->sandbox), EPOLLIN | EPOLLONESHOT,
-                          &on->end_watch) &&
+    bool ready = loop_open(&audit->loop) && audit->readable >= 0 && watch_fd(audit, audit->wake) &&
+                 loop_add(&audit->loop, ended, EPOLLIN | EPOLLONESHOT, &audit->end_watch) &&
                  getentropy(&id, sizeof id) == 0;
-    snprintf(on->log.id, sizeof on->log.id, "%016" PRIx64, id);
+    snprintf(audit->log.id, sizeof audit->log.id, "%016" PRIx64, id);
     struct record record;
     record_start(&record, "start");
     record_number(&record, "version", LOG_VERSION);
     record_text(&record, "parent", parent);
-    add_own(on, &record);
-    int32_t status = ready ? start_thread(&on->thread, run, on, error)
+    add_own(audit, &record);
+    int32_t status = ready ? start_thread(&audit->thread, run, audit, error)
                            : fail_errno(error, "cannot start the behaviour log");
     if (status != THAW_OK) {
-        free_on(on);
+        release(audit);
         return status;
     }
-    int fds[] = {on->file, on->wake, on->readable, on->loop.epoll};
+    int fds[] = {audit->file, audit->wake, audit->readable, audit->loop.epoll};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close_on_fork(fds[i]);
-    audit->on = on;
-    return audit_restart(audit, error);
+    *opened = audit;
+    return THAW_OK;
 }
 
 static int32_t read_options(thaw_audit_options *own, const thaw_audit_options *options,
@@ -347,7 +327,8 @@ int32_t audit_check(const thaw_audit_options *options, thaw_error *error)
     return read_options(&own, options, error);
 }
 
-int32_t audit_start(struct audit *audit, const thaw_audit_options *options, thaw_error *error)
+int32_t audit_start(const thaw_audit_options *options, bool is_host_only, int ended,
+                    struct audit **audit, thaw_error *error)
 {
     thaw_audit_options own;
     TRY(read_options(&own, options, error));
@@ -357,147 +338,136 @@ int32_t audit_start(struct audit *audit, const thaw_audit_options *options, thaw
     AUTO_CLOSE int file = own.path ? open(own.path, flags, 0600) : -1;
     if (own.path && file < 0)
         return fail_errno(error, "cannot write the behaviour log %s", own.path);
-    return turn_on(audit, own.flags, &file, own.max_bytes ? own.max_bytes : DEFAULT_FILE_LIMIT,
-                   NULL, error);
+    return open_log(own.flags | (is_host_only ? THAW_AUDIT_HOST_ONLY : 0), &file,
+                    own.max_bytes ?: DEFAULT_FILE_LIMIT, NULL, ended, audit, error);
 }
 
-int32_t audit_start_fork(struct audit *audit, struct audit *parent, thaw_error *error)
+int32_t audit_start_fork(const struct audit *parent, int ended, struct audit **audit,
+                         thaw_error *error)
 {
-    const struct audit_on *model = parent->on;
-    if (!model)
+    if (!parent)
         return THAW_OK;
-    AUTO_CLOSE int file = model->file < 0 ? -1 : fcntl(model->file, F_DUPFD_CLOEXEC, 0);
-    if (model->file >= 0 && file < 0)
+    AUTO_CLOSE int file = parent->file < 0 ? -1 : fcntl(parent->file, F_DUPFD_CLOEXEC, 0);
+    if (parent->file >= 0 && file < 0)
         return fail_errno(error, "cannot share the behaviour log");
-    return turn_on(audit, model->flags, &file, model->log.file.limit, model->log.id, error);
+    return open_log(parent->flags, &file, parent->log.file.limit, parent->log.id, ended, audit,
+                    error);
 }
 
-static bool wait_for_change(struct audit_on *on, deadline_t deadline)
+static bool wait_for_change(struct audit *audit, deadline_t deadline)
 {
     struct timespec until = {deadline / NS_PER_SECOND, deadline % NS_PER_SECOND};
-    return pthread_cond_clockwait(&on->changed, &on->lock, CLOCK_MONOTONIC, &until) == 0;
+    return pthread_cond_clockwait(&audit->changed, &audit->lock, CLOCK_MONOTONIC, &until) == 0;
 }
 
 void audit_stop(struct audit *audit)
 {
-    struct audit_on *on = audit->on;
-    if (!on)
+    if (!audit)
         return;
-    pthread_mutex_lock(&on->lock);
-    bool first = on->stop_by == DEADLINE_NEVER;
+    pthread_mutex_lock(&audit->lock);
+    bool first = audit->stop_by == DEADLINE_NEVER;
     if (first)
-        on->stop_by = deadline_after_ms(LAST_WORDS_MS);
-    eventfd_write(on->wake, 1);
-    while (!on->stopped)
-        wait_for_change(on, DEADLINE_NEVER);
-    pthread_mutex_unlock(&on->lock);
+        audit->stop_by = deadline_after_ms(LAST_WORDS_MS);
+    eventfd_write(audit->wake, 1);
+    while (!audit->stopped)
+        wait_for_change(audit, DEADLINE_NEVER);
+    pthread_mutex_unlock(&audit->lock);
     if (first)
-        pthread_join(on->thread, NULL);
+        pthread_join(audit->thread, NULL);
+}
+
+void audit_free(struct audit *audit)
+{
+    audit_stop(audit);
+    if (audit)
+        release(audit);
 }
 
 /* ---- While it runs ---- */
 
-/* False if the guest took too long. A guest that has stopped reporting is logged as such. */
-static bool hear_guest_out(struct audit_on *on, deadline_t deadline)
+bool audit_await_guest(struct audit *audit, deadline_t deadline)
 {
-    pthread_mutex_lock(&on->lock);
+    pthread_mutex_lock(&audit->lock);
     bool in_time = true;
-    bool expected =
-        !(on->flags & THAW_AUDIT_HOST_ONLY) && !on->sandbox_ended && on->stop_by == DEADLINE_NEVER;
-    if (expected && on->guest >= 0)
-        in_time = tell_guest(on->guest, GUEST_PING);
-    on->pings += expected && in_time;
-    for (uint64_t ping = on->pings;
-         in_time && on->guest >= 0 && on->pongs < MIN(ping, on->pings) && !on->stopped;)
-        in_time = wait_for_change(on, deadline);
-    if (expected && (on->guest < 0 || !in_time) && !on->guest_was_missed) {
+    bool expected = !(audit->flags & THAW_AUDIT_HOST_ONLY) && !audit->sandbox_ended &&
+                    audit->stop_by == DEADLINE_NEVER;
+    if (expected && audit->guest >= 0)
+        in_time = tell_guest(audit->guest, GUEST_PING);
+    audit->pings += expected && in_time;
+    for (uint64_t ping = audit->pings;
+         in_time && audit->guest >= 0 && audit->pongs < MIN(ping, audit->pings) && !audit->stopped;)
+        in_time = wait_for_change(audit, deadline);
+    if (expected && (audit->guest < 0 || !in_time) && !audit->guest_was_missed) {
         struct record record;
         record_start(&record, "guest_silent");
-        add_own(on, &record);
-        on->guest_was_missed = on->guest < 0;
+        add_own(audit, &record);
+        audit->guest_was_missed = audit->guest < 0;
     }
-    pthread_mutex_unlock(&on->lock);
+    pthread_mutex_unlock(&audit->lock);
     return in_time;
 }
 
 void audit_settle(struct audit *audit)
 {
-    if (audit->on)
-        hear_guest_out(audit->on, deadline_after_ms(SETTLE_MS));
+    if (audit)
+        audit_await_guest(audit, deadline_after_ms(SETTLE_MS));
 }
 
-void audit_call(thaw_sandbox *sandbox, const char *call, const char *target,
-                const char *const *argv)
+void audit_call(struct audit *audit, const char *call, const char *target, const char *const *argv)
 {
-    struct audit_on *on = sandbox_audit(sandbox)->on;
-    if (!on || sandbox_check_owner(sandbox, NULL) != THAW_OK)
+    if (!audit || check_not_forked(audit->owner, NULL) != THAW_OK)
         return;
     struct record record;
     record_start(&record, "call");
     record_text(&record, "call", call);
     record_text(&record, "target", target);
     record_list(&record, "argv", argv);
-    pthread_mutex_lock(&on->lock);
-    if (!on->stopped)
-        add_own(on, &record);
-    pthread_mutex_unlock(&on->lock);
+    pthread_mutex_lock(&audit->lock);
+    if (!audit->stopped)
+        add_own(audit, &record);
+    pthread_mutex_unlock(&audit->lock);
 }
 
-int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *error)
+int32_t audit_flush(struct audit *audit, bool in_time, deadline_t deadline, thaw_error *error)
 {
-    struct audit_on *on = sandbox_audit(sandbox)->on;
-    deadline_t deadline = deadline_after_ms(timeout_ms);
-    TRY(sandbox_check_owner(sandbox, error));
-    if (!on)
-        return THAW_OK;
-    deadline_t guest_deadline =
-        deadline == DEADLINE_NEVER ? sandbox_answer_deadline(sandbox, clock_now_ns()) : deadline;
-    bool in_time = sandbox->is_paused || hear_guest_out(on, guest_deadline);
-    TRY(network_flush(sandbox_network(sandbox), deadline, error));
-    pthread_mutex_lock(&on->lock);
-    uint64_t flush = ++on->flushes_asked;
-    eventfd_write(on->wake, 1);
-    while (in_time && on->flushes_done < flush && !on->stopped)
-        in_time = wait_for_change(on, deadline);
-    errno = on->write_error;
-    pthread_mutex_unlock(&on->lock);
+    pthread_mutex_lock(&audit->lock);
+    uint64_t flush = ++audit->flushes_asked;
+    eventfd_write(audit->wake, 1);
+    while (in_time && audit->flushes_done < flush && !audit->stopped)
+        in_time = wait_for_change(audit, deadline);
+    errno = audit->write_error;
+    pthread_mutex_unlock(&audit->lock);
     if (errno)
         return fail_errno(error, "cannot write the behaviour log");
     return in_time ? THAW_OK : fail(error, THAW_E_TIMEOUT, "the behaviour log is still behind");
 }
 
-int32_t thaw_audit_fd(const thaw_sandbox *sandbox)
+int audit_fd(const struct audit *audit)
 {
-    const struct audit_on *on = sandbox_audit(sandbox)->on;
-    return on && on->flags & THAW_AUDIT_STREAM ? on->readable : -1;
+    return audit && audit->flags & THAW_AUDIT_STREAM ? audit->readable : -1;
 }
 
-int32_t thaw_audit_read(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_audit_event *event,
-                        thaw_error *error)
+int32_t audit_read(struct audit *audit, deadline_t deadline, void (*wind_up)(void *), void *context,
+                   thaw_audit_event *event, thaw_error *error)
 {
-    TRY(sandbox_check_owner(sandbox, error));
-    if (thaw_audit_fd(sandbox) < 0)
-        return fail(error, THAW_E_UNSUPPORTED, "this sandbox was started with no stream of events");
-    struct audit_on *on = sandbox_audit(sandbox)->on;
-    deadline_t deadline = deadline_after_ms(timeout_ms);
     thaw_audit_event own;
     bool found;
-    pthread_mutex_lock(&on->lock);
-    while (!(found = audit_log_take(&on->log, &on->event, &own)) && !on->stopped) {
-        if (on->sandbox_ended) {
+    pthread_mutex_lock(&audit->lock);
+    while (!(found = audit_log_take(&audit->log, &audit->event, &own)) && !audit->stopped) {
+        if (audit->sandbox_ended) {
             /* It ended by itself, so nobody has yet asked the gateway for its last words. */
-            pthread_mutex_unlock(&on->lock);
-            network_stop(sandbox_network(sandbox));
-            audit_stop(sandbox_audit(sandbox));
-            pthread_mutex_lock(&on->lock);
+            pthread_mutex_unlock(&audit->lock);
+            wind_up(context);
+            audit_stop(audit);
+            pthread_mutex_lock(&audit->lock);
             continue;
         }
-        eventfd_read(on->readable, &(eventfd_t){0});
-        if (!wait_for_change(on, deadline))
+        eventfd_read(audit->readable, &(eventfd_t){0});
+        if (!wait_for_change(audit, deadline))
             break;
     }
-    bool stopped = on->stopped;
-    pthread_mutex_unlock(&on->lock);
+    bool stopped = audit->stopped;
+    pthread_mutex_unlock(&audit->lock);
     if (found)
         return API_WRITE(event, &own, error);
     return stopped ? fail(error, THAW_E_STOPPED, "the sandbox has ended, and its log with it")

@@ -1,42 +1,52 @@
-/* A sandbox's behaviour log, as the core drives it through the sandbox's life. */
+/* A sandbox's behaviour log. It is NULL while the log is off, which most calls here allow. */
 #ifndef LIB_AUDIT_AUDIT_H
 #define LIB_AUDIT_AUDIT_H
 
 #include <stdbool.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 
 struct audit;
 
-/* Starts nothing, and is NULL when memory runs out. It must last as long as `sandbox`. */
-struct audit *audit_new(thaw_sandbox *sandbox);
-void audit_free(struct audit *audit);
-
 int32_t audit_check(const thaw_audit_options *options, thaw_error *error);
 
-/*
- * The three ways to start follow the monitor's start, and precede the network's start and the
- * guest's wake. They never wait for the guest. `options` may be NULL.
- */
-int32_t audit_start(struct audit *audit, const thaw_audit_options *options, thaw_error *error);
-int32_t audit_start_fork(struct audit *audit, struct audit *parent, thaw_error *error);
-/* After a reset in place. */
-int32_t audit_restart(struct audit *audit, thaw_error *error);
+/* `ended` becomes readable when the sandbox has ended. `options` may be NULL. */
+int32_t audit_start(const thaw_audit_options *options, bool is_host_only, int ended,
+                    struct audit **audit, thaw_error *error);
+int32_t audit_start_fork(const struct audit *parent, int ended, struct audit **audit,
+                         thaw_error *error);
 
-/* Collects the guest's last reports, briefly. Call it before freezing or ending a running guest. */
-void audit_settle(struct audit *audit);
-
-/* When the sandbox ends, after network_stop. Any number of times, from any thread. */
-void audit_stop(struct audit *audit);
-
-/* Logs a call of the API, if the log is on. Its `target` and `argv` may be NULL. */
-void audit_call(thaw_sandbox *sandbox, const char *call, const char *target,
-                const char *const *argv);
+/* If it does, it takes a stream to guest-init's control port before each new life's wake. */
+bool audit_follows_guest(const struct audit *audit);
+int32_t audit_listen_to_guest(struct audit *audit, int stream, thaw_error *error);
 
 /* The stream into which a new gateway writes its events, or -1 if the log is off. */
 int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error);
 
-/* The core's. */
-struct audit *sandbox_audit(const thaw_sandbox *sandbox);
+/* Logs a call of the API. Its `target` and `argv` may be NULL. */
+void audit_call(struct audit *audit, const char *call, const char *target, const char *const *argv);
+
+/* Collects the guest's last reports, briefly. Call it before freezing or ending a running guest. */
+void audit_settle(struct audit *audit);
+
+/* When the sandbox ends, after its gateway has. Any number of times, from any thread. */
+void audit_stop(struct audit *audit);
+void audit_free(struct audit *audit);
+
+/* Is readable when there are events, or is -1 without THAW_AUDIT_STREAM. */
+int audit_fd(const struct audit *audit);
+
+/* ---- For a log that is on ---- */
+
+/* False if the guest took too long. A guest that has stopped reporting is logged as such. */
+bool audit_await_guest(struct audit *audit, deadline_t deadline);
+
+/* Waits for the file to be written, unless the sources were already not heard `in_time`. */
+int32_t audit_flush(struct audit *audit, bool in_time, deadline_t deadline, thaw_error *error);
+
+/* Calls `wind_up`, which should stop the gateway, if the sandbox has ended by itself. */
+int32_t audit_read(struct audit *audit, deadline_t deadline, void (*wind_up)(void *), void *context,
+                   thaw_audit_event *event, thaw_error *error);
 
 #endif

@@ -9,17 +9,15 @@
 #define ENTROPY_SIZE 32
 #define CELL_FRAMES_MAX 10000
 
-_Static_assert(AGENT_READY_PORT == GUEST_READY_PORT, "both ends agree on the port");
-
-int32_t agent_freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, thaw_error *error)
+int32_t agent_freeze(struct guest *guest, bool sync, deadline_t deadline, thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_FREEZE);
     guest_put_number(&request, TAG_SYNC, sync);
-    return channel_call(sandbox, &request, deadline, error);
+    return channel_call(guest, &request, deadline, error);
 }
 
-int32_t agent_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error)
+int32_t agent_wake(struct guest *guest, enum agent_wake wake, thaw_error *error)
 {
     uint8_t entropy[ENTROPY_SIZE];
     if (getentropy(entropy, sizeof entropy) < 0)
@@ -33,15 +31,15 @@ int32_t agent_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *erro
     guest_put_bytes(&request, TAG_ENTROPY, entropy, sizeof entropy);
     guest_put_number(&request, TAG_CLONE, wake == AGENT_WAKE_CLONE);
     AUTO_CHANNEL struct channel channel;
-    return channel_open(&channel, sandbox, LINK_WAKE, &request,
+    return channel_open(&channel, guest, FOR_WAKE, &request,
                         deadline_after_ms(CHANNEL_DEFAULT_TIMEOUT_MS), error);
 }
 
-int32_t agent_ping(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+int32_t agent_ping(struct guest *guest, deadline_t deadline, thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_PING);
-    return channel_call(sandbox, &request, deadline, error);
+    return channel_call(guest, &request, deadline, error);
 }
 
 static uint64_t timeout_option(deadline_t deadline)
@@ -49,13 +47,13 @@ static uint64_t timeout_option(deadline_t deadline)
     return deadline == DEADLINE_NEVER ? 0 : (uint64_t)MAX(deadline_left_ms(deadline), 1);
 }
 
-int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
+int32_t agent_rehearse(struct guest *guest, const char *const *argv, deadline_t deadline,
                        thaw_error *error)
 {
     thaw_exec_options options = {
         .size = sizeof options, .argv = argv, .timeout_ms = timeout_option(deadline)};
     thaw_run_result result = {.size = sizeof result};
-    TRY(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, error));
+    TRY(thaw_sandbox_run(guest_handle(guest), &options, NULL, 0, &result, error));
     thaw_free(result.out);
     thaw_free(result.err);
     if (result.end == THAW_END_TIMEOUT)
@@ -64,7 +62,7 @@ int32_t agent_rehearse(thaw_sandbox *sandbox, const char *const *argv, deadline_
 }
 
 /* An image with no Python, or with one that cannot run the worker, simply has no interpreter. */
-int32_t agent_rehearse_cell(thaw_sandbox *sandbox, const char *code, deadline_t deadline,
+int32_t agent_rehearse_cell(struct guest *guest, const char *code, deadline_t deadline,
                             thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
@@ -74,8 +72,8 @@ int32_t agent_rehearse_cell(thaw_sandbox *sandbox, const char *code, deadline_t 
         guest_put_text(&request, TAG_CODE, code);
     else
         guest_put_number(&request, TAG_PREPARE, true);
-    TRY(channel_put_setting(&request, sandbox, NULL, NULL, NULL, error));
-    TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));
+    TRY(channel_put_setting(&request, guest, NULL, NULL, NULL, error));
+    TRY(channel_open(&channel, guest, FOR_CALL, &request, deadline, error));
     for (size_t count = 0; count < CELL_FRAMES_MAX; count++) {
         struct guest_frame frame;
         int32_t status = channel_read(&channel, deadline, &frame, error);
@@ -86,7 +84,7 @@ int32_t agent_rehearse_cell(thaw_sandbox *sandbox, const char *code, deadline_t 
     return channel_nonsense(error);
 }
 
-int32_t agent_warm_up(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+int32_t agent_warm_up(struct guest *guest, deadline_t deadline, thaw_error *error)
 {
     static const char *const commands[][4] = {
         {"bash", "-c", ":"},
@@ -94,8 +92,8 @@ int32_t agent_warm_up(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *er
         {"python3", "-c", "print()"},
         {"true"},
     };
-    TRY(agent_rehearse_cell(sandbox, NULL, deadline, error));
+    TRY(agent_rehearse_cell(guest, NULL, deadline, error));
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        TRY(agent_rehearse(sandbox, commands[i], deadline, error));
+        TRY(agent_rehearse(guest, commands[i], deadline, error));
     return THAW_OK;
 }

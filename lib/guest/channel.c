@@ -8,17 +8,22 @@
 #include "base/io.h"
 #include "base/string_list.h"
 #include "base/util.h"
-#include "lib/network/network.h"
 
 /* A Unix socket takes a frame of this size whole or not at all. */
 #define WRITE_CHUNK (32 * KIB)
 #define GUEST_MESSAGE_MAX 1024
 
+static int32_t explain_break(struct channel *channel, thaw_error *error)
+{
+    TRY(channel->guest->operations->check(channel->guest, error));
+    return fail(error, THAW_E_DISCONNECTED, "the stream to the guest broke");
+}
+
 static int32_t explain(struct channel *channel, thaw_error *error)
 {
     if (errno == ETIMEDOUT)
         return fail(error, THAW_E_TIMEOUT, "the guest did not answer in time");
-    return failure_code(sandbox_explain_break(channel->sandbox, error));
+    return explain_break(channel, error);
 }
 
 static uint32_t port_for(const struct buffer *request)
@@ -31,20 +36,23 @@ static uint32_t port_for(const struct buffer *request)
     return control ? GUEST_CONTROL_PORT : GUEST_REQUEST_PORT;
 }
 
-int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_use use,
+int32_t channel_open(struct channel *channel, struct guest *guest, enum stream_use use,
                      const struct buffer *request, deadline_t deadline, thaw_error *error)
 {
     *channel = (struct channel){.fd = -1};
     if (request->failed)
         return fail(error, THAW_E_LIMIT, "a request to the guest may hold at most %llu MiB",
                     GUEST_FRAME_MAX / MIB);
-    TRY(sandbox_link(sandbox, port_for(request), use, &channel->fd, error));
-    channel->sandbox = sandbox_retain(sandbox);
+    if (guest->has_own_agent)
+        return fail(error, THAW_E_UNSUPPORTED,
+                    "this sandbox runs its own agent, which only raw vsock reaches");
+    TRY(guest->operations->connect(guest, port_for(request), use, &channel->fd, error));
+    channel->guest = guest_retain(guest);
     return channel_send(channel, request, deadline, error);
 }
 
-int32_t channel_send(struct channel *channel, const struct buffer *frames,
-                     deadline_t deadline, thaw_error *error)
+int32_t channel_send(struct channel *channel, const struct buffer *frames, deadline_t deadline,
+                     thaw_error *error)
 {
     if (!io_send_all(channel->fd, frames->data, frames->length, deadline))
         return explain(channel, error);
@@ -53,13 +61,13 @@ int32_t channel_send(struct channel *channel, const struct buffer *frames,
 
 void channel_close(struct channel *channel)
 {
-    if (!channel->sandbox)
+    if (!channel->guest)
         return;
     /* A child of the caller that has yet to exec may hold the descriptor too. */
     shutdown(channel->fd, SHUT_RDWR);
     close_fd(&channel->fd);
     buffer_free(&channel->input);
-    sandbox_release(TAKE_POINTER(channel->sandbox));
+    guest_release(TAKE_POINTER(channel->guest));
 }
 
 int32_t channel_nonsense(thaw_error *error)
@@ -101,20 +109,12 @@ int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_
         case GUEST_READ_BAD:
             return channel->input.failed ? fail_no_memory(error) : channel_nonsense(error);
         case GUEST_READ_CLOSED:
-            return failure_code(sandbox_explain_break(channel->sandbox, error));
+            return explain_break(channel, error);
         case GUEST_READ_WAIT:
             if (!io_wait(channel->fd, POLLIN, deadline))
                 return explain(channel, error);
         }
     }
-}
-
-/* For a stand-in of the core that never holds its guest up. */
-__attribute__((weak)) deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox,
-                                                         int64_t asked_ns)
-{
-    (void)sandbox;
-    return asked_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
 }
 
 int32_t channel_read_answer(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
@@ -124,7 +124,7 @@ int32_t channel_read_answer(struct channel *channel, deadline_t deadline, struct
         return channel_read(channel, deadline, frame, error);
     int64_t asked_ns = clock_now_ns();
     for (;;) {
-        deadline = sandbox_answer_deadline(channel->sandbox, asked_ns);
+        deadline = guest_answer_deadline(channel->guest, asked_ns);
         bool is_last_try = deadline_left_ms(deadline) == 0;
         int32_t status = channel_read(channel, deadline, frame, error);
         if (status != THAW_E_TIMEOUT || is_last_try)
@@ -155,11 +155,11 @@ int32_t channel_expect_silence(struct channel *channel, thaw_error *error)
     return status == THAW_E_TIMEOUT ? THAW_OK : status;
 }
 
-int32_t channel_call(thaw_sandbox *sandbox, const struct buffer *request, deadline_t deadline,
+int32_t channel_call(struct guest *guest, const struct buffer *request, deadline_t deadline,
                      thaw_error *error)
 {
     AUTO_CHANNEL struct channel channel;
-    TRY(channel_open(&channel, sandbox, LINK_CALL, request, deadline, error));
+    TRY(channel_open(&channel, guest, FOR_CALL, request, deadline, error));
     return channel_expect_ok(&channel, deadline, error);
 }
 
@@ -232,18 +232,17 @@ static int32_t put_workdir(struct buffer *request, const char *base, const char 
     return THAW_OK;
 }
 
-int32_t channel_put_setting(struct buffer *request, thaw_sandbox *sandbox, const char *user,
+int32_t channel_put_setting(struct buffer *request, struct guest *guest, const char *user,
                             const char *workdir, const char *const *env, thaw_error *error)
 {
-    const struct command_defaults *defaults = sandbox_defaults(sandbox);
+    const struct command_defaults *defaults = guest->defaults;
     TRY(channel_check_env(env, error));
-    char **merged = NULL;
-    bool complete = strings_merge(&merged, CONST_STRINGS(defaults->env)) &&
-                    network_add_env(sandbox, &merged) && strings_merge(&merged, env);
-    guest_put_texts(request, TAG_ENV, CONST_STRINGS(merged));
-    strings_free(merged);
-    if (!complete)
+    AUTO_STRINGS char **merged = NULL;
+    if (!strings_merge(&merged, CONST_STRINGS(defaults->env)) ||
+        (guest->operations->add_env && !guest->operations->add_env(guest, &merged)) ||
+        !strings_merge(&merged, env))
         return fail_no_memory(error);
+    guest_put_texts(request, TAG_ENV, CONST_STRINGS(merged));
     guest_put_text(request, TAG_USER, user ?: defaults->user);
     return put_workdir(request, defaults->workdir, workdir, error);
 }

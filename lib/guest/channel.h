@@ -10,7 +10,7 @@
 #define CHANNEL_DEFAULT_TIMEOUT_MS 60000
 
 struct channel {
-    thaw_sandbox *sandbox; /* NULL unless it is open */
+    struct guest *guest; /* NULL unless it is open */
     int fd;
     struct buffer input;
     struct guest_frame refusal;
@@ -19,7 +19,7 @@ struct channel {
 #define AUTO_CHANNEL __attribute__((cleanup(channel_close)))
 
 /* Sends `request`, and waits only if it is too long for the socket. Always close the channel. */
-int32_t channel_open(struct channel *channel, thaw_sandbox *sandbox, enum link_use use,
+int32_t channel_open(struct channel *channel, struct guest *guest, enum stream_use use,
                      const struct buffer *request, deadline_t deadline, thaw_error *error);
 void channel_close(struct channel *channel);
 
@@ -39,11 +39,11 @@ int32_t channel_await_done(struct channel *channel, deadline_t deadline, thaw_er
 int32_t channel_expect_silence(struct channel *channel, thaw_error *error);
 
 /* A whole conversation whose answer is GUEST_OK. */
-int32_t channel_call(thaw_sandbox *sandbox, const struct buffer *request, deadline_t deadline,
+int32_t channel_call(struct guest *guest, const struct buffer *request, deadline_t deadline,
                      thaw_error *error);
 
-int32_t channel_send(struct channel *channel, const struct buffer *frames,
-                     deadline_t deadline, thaw_error *error);
+int32_t channel_send(struct channel *channel, const struct buffer *frames, deadline_t deadline,
+                     thaw_error *error);
 
 /* Sends as many GUEST_DATA frames as fit, and waits only while none does. */
 int32_t channel_write(struct channel *channel, const void *data, uint64_t length,
@@ -56,7 +56,7 @@ int32_t channel_tell(struct channel *channel, enum guest_type type, deadline_t d
 int32_t channel_nonsense(thaw_error *error);
 
 /* Adds the user, directory and environment: the given ones, laid over the sandbox's. */
-int32_t channel_put_setting(struct buffer *request, thaw_sandbox *sandbox, const char *user,
+int32_t channel_put_setting(struct buffer *request, struct guest *guest, const char *user,
                             const char *workdir, const char *const *env, thaw_error *error);
 int32_t channel_check_env(const char *const *env, thaw_error *error);
 

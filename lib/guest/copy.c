@@ -51,7 +51,8 @@ static int32_t conclude(struct transfer *transfer, bool copied, const char *acti
         return fail(error, THAW_E_LIMIT, "%s is larger than the limit of %" PRIu64 " bytes",
                     call->path, call->options.max_bytes);
     if (copy->failure == ELOOP && copy->depth == 0 && copy->distrust)
-        return fail_invalid(error, "%s is a symbolic link; end it with / to copy into its directory", host_path);
+        return fail_invalid(
+            error, "%s is a symbolic link; end it with / to copy into its directory", host_path);
     text_make_one_line(copy->path);
     errno = copy->failure;
     return fail_errno(error, "cannot %s %s%.1000s", action, host_path, copy->path);
@@ -73,7 +74,7 @@ int32_t thaw_copy_in(thaw_sandbox *sandbox, const char *host_path, const char *g
         call.source--;
     while (call.source > host_path && call.source[-1] != '/')
         call.source--;
-    TRY(file_call_start(&call, sandbox, options, error));
+    TRY(file_call_start(&call, guest_of(sandbox), options, error));
     struct transfer transfer = {.copy.send = send_frames, .call = &call, .error = error};
     return conclude(&transfer, tree_send(&transfer.copy, host_path), "copy", host_path);
 }
@@ -85,7 +86,7 @@ int32_t thaw_copy_out(thaw_sandbox *sandbox, const char *guest_path, const char 
         .type = GUEST_COPY_OUT, .name = "copy_out", .path = guest_path};
     if (!host_path || !*host_path)
         return fail_invalid(error, "a path on the host is needed");
-    TRY(file_call_start(&call, sandbox, options, error));
+    TRY(file_call_start(&call, guest_of(sandbox), options, error));
     if (!call.options.max_bytes)
         call.options.max_bytes = DEFAULT_MAX_BYTES;
     struct transfer transfer = {

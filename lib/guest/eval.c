@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "lib/audit/audit.h"
 #include "lib/guest/grace_period.h"
 #include "lib/host/api.h"
 
@@ -24,7 +23,7 @@ struct thaw_eval {
     char cause[CAUSE_SIZE];
 };
 
-static int32_t build_request(struct buffer *request, thaw_sandbox *sandbox,
+static int32_t build_request(struct buffer *request, struct guest *guest,
                              const thaw_eval_options *options, thaw_error *error)
 {
     if (!options->code)
@@ -35,24 +34,25 @@ static int32_t build_request(struct buffer *request, thaw_sandbox *sandbox,
     guest_put_text(request, TAG_CONTEXT, options->context);
     guest_put_texts(request, TAG_CELL_ENV, options->env);
     guest_put_number(request, TAG_TIMEOUT_MS, options->timeout_ms);
-    return channel_put_setting(request, sandbox, NULL, options->workdir, NULL, error);
+    return channel_put_setting(request, guest, NULL, options->workdir, NULL, error);
 }
 
 int32_t thaw_eval_start(thaw_sandbox *sandbox, const thaw_eval_options *options, thaw_eval **eval,
                         thaw_error *error)
 {
+    struct guest *guest = guest_of(sandbox);
     thaw_eval_options own;
     AUTO_BUFFER struct buffer request = {0};
     TRY(API_READ(&own, options, error));
-    TRY(build_request(&request, sandbox, &own, error));
-    audit_call(sandbox, "eval", own.code, NULL);
+    TRY(build_request(&request, guest, &own, error));
+    audit_call(guest->audit, "eval", own.code, NULL);
     thaw_eval *started = calloc(1, sizeof *started);
     if (!started)
         return fail_no_memory(error);
-    started->output_left = sandbox_defaults(sandbox)->max_output_bytes ?: UINT64_MAX;
+    started->output_left = guest->defaults->max_output_bytes ?: UINT64_MAX;
     overtime_start(&started->overtime, own.timeout_ms, TIMEOUT_GRACE_MS);
     deadline_t deadline = deadline_from_option(own.timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
-    int32_t status = channel_open(&started->channel, sandbox, LINK_CELL, &request, deadline, error);
+    int32_t status = channel_open(&started->channel, guest, FOR_CELL, &request, deadline, error);
     if (status == THAW_OK)
         *eval = started;
     else
@@ -187,8 +187,8 @@ int32_t thaw_eval_forget(thaw_sandbox *sandbox, const char *context, int64_t tim
                          thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
-    audit_call(sandbox, "eval_forget", context, NULL);
+    audit_call(guest_of(sandbox)->audit, "eval_forget", context, NULL);
     guest_begin(&request, GUEST_FORGET);
     guest_put_text(&request, TAG_CONTEXT, context);
-    return channel_call(sandbox, &request, deadline_after_ms(timeout_ms), error);
+    return channel_call(guest_of(sandbox), &request, deadline_after_ms(timeout_ms), error);
 }

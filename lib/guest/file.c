@@ -18,11 +18,11 @@ struct thaw_watch {
 };
 
 /* Hands over the call's channel once the guest has agreed. */
-static int32_t establish(struct file_call *call, thaw_sandbox *sandbox,
+static int32_t establish(struct file_call *call, struct guest *guest,
                          const thaw_file_options *options, struct channel *channel,
                          thaw_error *error)
 {
-    int32_t status = file_call_complete(call, sandbox, options, error);
+    int32_t status = file_call_complete(call, guest, options, error);
     if (status == THAW_OK)
         *channel = call->channel;
     else
@@ -30,14 +30,14 @@ static int32_t establish(struct file_call *call, thaw_sandbox *sandbox,
     return status;
 }
 
-static int32_t open_file(struct file_call *call, thaw_sandbox *sandbox,
+static int32_t open_file(struct file_call *call, struct guest *guest,
                          const thaw_file_options *options, thaw_file **file, thaw_error *error)
 {
     thaw_file *opened = calloc(1, sizeof *opened);
     if (!opened)
         return fail_no_memory(error);
     opened->writing = call->type == GUEST_WRITE;
-    int32_t status = establish(call, sandbox, options, &opened->channel, error);
+    int32_t status = establish(call, guest, options, &opened->channel, error);
     if (status == THAW_OK)
         *file = opened;
     else
@@ -49,14 +49,14 @@ int32_t thaw_file_open(thaw_sandbox *sandbox, const char *path, const thaw_file_
                        thaw_file **file, thaw_error *error)
 {
     struct file_call call = {.type = GUEST_READ, .name = "file_open", .path = path};
-    return open_file(&call, sandbox, options, file, error);
+    return open_file(&call, guest_of(sandbox), options, file, error);
 }
 
 int32_t thaw_file_create(thaw_sandbox *sandbox, const char *path, const thaw_file_options *options,
                          thaw_file **file, thaw_error *error)
 {
     struct file_call call = {.type = GUEST_WRITE, .name = "file_create", .path = path};
-    return open_file(&call, sandbox, options, file, error);
+    return open_file(&call, guest_of(sandbox), options, file, error);
 }
 
 int32_t thaw_file_read(thaw_file *file, void *buffer, uint64_t capacity, int64_t timeout_ms,
@@ -127,7 +127,7 @@ int32_t thaw_watch_start(thaw_sandbox *sandbox, const char *path, const thaw_fil
     thaw_watch *started = calloc(1, sizeof *started);
     if (!started)
         return fail_no_memory(error);
-    int32_t status = establish(&call, sandbox, options, &started->channel, error);
+    int32_t status = establish(&call, guest_of(sandbox), options, &started->channel, error);
     if (status == THAW_OK)
         *watch = started;
     else

@@ -3,7 +3,6 @@
 
 #include <sys/stat.h>
 
-#include "lib/audit/audit.h"
 #include "lib/host/api.h"
 #include "wire/guest_tree.h"
 
@@ -19,7 +18,7 @@ deadline_t file_call_deadline(const struct file_call *call)
     return deadline_from_option(call->options.timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
 }
 
-int32_t file_call_start(struct file_call *call, thaw_sandbox *sandbox,
+int32_t file_call_start(struct file_call *call, struct guest *guest,
                         const thaw_file_options *options, thaw_error *error)
 {
     TRY(API_READ(&call->options, options, error));
@@ -29,8 +28,8 @@ int32_t file_call_start(struct file_call *call, thaw_sandbox *sandbox,
         return fail_invalid(error, "unknown THAW_FILE_ flags: %#x", call->options.flags);
     if (call->options.mode & ~(uint32_t)ALLPERMS)
         return fail_invalid(error, "%#o is not a file mode", call->options.mode);
-    audit_call(sandbox, call->name, call->path, NULL);
-    const struct command_defaults *defaults = sandbox_defaults(sandbox);
+    audit_call(guest->audit, call->name, call->path, NULL);
+    const struct command_defaults *defaults = guest->defaults;
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, call->type);
     guest_put_text(&request, TAG_PATH, call->path);
@@ -41,8 +40,7 @@ int32_t file_call_start(struct file_call *call, thaw_sandbox *sandbox,
     guest_put_text(&request, TAG_USER, call->options.user ?: defaults->user);
     if (defaults->workdir && *defaults->workdir)
         guest_put_text(&request, TAG_WORKDIR, defaults->workdir);
-    return channel_open(&call->channel, sandbox, LINK_CALL, &request, file_call_deadline(call),
-                        error);
+    return channel_open(&call->channel, guest, FOR_CALL, &request, file_call_deadline(call), error);
 }
 
 static int32_t read_info(const struct guest_frame *entry, thaw_file_info *info, thaw_error *error)
@@ -71,7 +69,7 @@ int32_t thaw_file_stat(thaw_sandbox *sandbox, const char *path, const thaw_file_
     AUTO_FILE_CALL struct file_call call = {.type = GUEST_STAT, .name = "file_stat", .path = path};
     struct guest_frame entry;
     thaw_file_info info;
-    TRY(file_call_start(&call, sandbox, options, error));
+    TRY(file_call_start(&call, guest_of(sandbox), options, error));
     TRY(channel_read(&call.channel, file_call_deadline(&call), &entry, error));
     TRY(read_info(&entry, &info, error));
     visit(context, &info);
@@ -82,7 +80,7 @@ int32_t thaw_file_list(thaw_sandbox *sandbox, const char *path, const thaw_file_
                        thaw_file_fn visit, void *context, thaw_error *error)
 {
     AUTO_FILE_CALL struct file_call call = {.type = GUEST_LIST, .name = "file_list", .path = path};
-    TRY(file_call_start(&call, sandbox, options, error));
+    TRY(file_call_start(&call, guest_of(sandbox), options, error));
     for (size_t count = 0; count <= LISTED_MAX; count++) {
         struct guest_frame entry;
         thaw_file_info info;
@@ -98,10 +96,10 @@ int32_t thaw_file_list(thaw_sandbox *sandbox, const char *path, const thaw_file_
     return fail(error, THAW_E_LIMIT, "%s has over %u entries", path, LISTED_MAX);
 }
 
-int32_t file_call_complete(struct file_call *call, thaw_sandbox *sandbox,
+int32_t file_call_complete(struct file_call *call, struct guest *guest,
                            const thaw_file_options *options, thaw_error *error)
 {
-    TRY(file_call_start(call, sandbox, options, error));
+    TRY(file_call_start(call, guest, options, error));
     return channel_await_done(&call->channel, file_call_deadline(call), error);
 }
 
@@ -110,7 +108,7 @@ int32_t thaw_file_mkdir(thaw_sandbox *sandbox, const char *path, const thaw_file
 {
     AUTO_FILE_CALL struct file_call call = {
         .type = GUEST_MKDIR, .name = "file_mkdir", .path = path};
-    return file_call_complete(&call, sandbox, options, error);
+    return file_call_complete(&call, guest_of(sandbox), options, error);
 }
 
 int32_t thaw_file_move(thaw_sandbox *sandbox, const char *from, const char *to,
@@ -120,7 +118,7 @@ int32_t thaw_file_move(thaw_sandbox *sandbox, const char *from, const char *to,
         return fail_invalid(error, "a move needs a path to move to");
     AUTO_FILE_CALL struct file_call call = {
         .type = GUEST_MOVE, .name = "file_move", .path = from, .target = to};
-    return file_call_complete(&call, sandbox, options, error);
+    return file_call_complete(&call, guest_of(sandbox), options, error);
 }
 
 int32_t thaw_file_remove(thaw_sandbox *sandbox, const char *path, const thaw_file_options *options,
@@ -133,5 +131,5 @@ int32_t thaw_file_remove(thaw_sandbox *sandbox, const char *path, const thaw_fil
         return fail_invalid(error, "cannot remove %.200s: %s", path, objection);
     AUTO_FILE_CALL struct file_call call = {
         .type = GUEST_REMOVE, .name = "file_remove", .path = path ? trimmed : NULL};
-    return file_call_complete(&call, sandbox, options, error);
+    return file_call_complete(&call, guest_of(sandbox), options, error);
 }

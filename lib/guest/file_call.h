@@ -15,11 +15,11 @@ struct file_call {
 };
 
 /* Fills in the call's options and opens its channel, which the caller closes in any case. */
-int32_t file_call_start(struct file_call *call, thaw_sandbox *sandbox,
+int32_t file_call_start(struct file_call *call, struct guest *guest,
                         const thaw_file_options *options, thaw_error *error);
 
 /* The same, and waits for GUEST_OK. */
-int32_t file_call_complete(struct file_call *call, thaw_sandbox *sandbox,
+int32_t file_call_complete(struct file_call *call, struct guest *guest,
                            const thaw_file_options *options, thaw_error *error);
 
 /* For one wait for the guest that starts now. */

@@ -4,7 +4,6 @@
 #include <sys/socket.h>
 
 #include "base/util.h"
-#include "lib/audit/audit.h"
 #include "lib/guest/grace_period.h"
 #include "lib/host/api.h"
 
@@ -34,7 +33,7 @@ struct thaw_process {
     char reason[REASON_SIZE];
 };
 
-static int32_t build_request(struct buffer *request, thaw_sandbox *sandbox,
+static int32_t build_request(struct buffer *request, struct guest *guest,
                              const thaw_exec_options *options, thaw_error *error)
 {
     if (!options->argv || !options->argv[0])
@@ -50,11 +49,11 @@ static int32_t build_request(struct buffer *request, thaw_sandbox *sandbox,
     guest_put_number(request, TAG_ROWS, options->rows);
     guest_put_number(request, TAG_COLUMNS, options->columns);
     guest_put_texts(request, TAG_ARGV, options->argv);
-    return channel_put_setting(request, sandbox, options->user, options->workdir, options->env,
+    return channel_put_setting(request, guest, options->user, options->workdir, options->env,
                                error);
 }
 
-static int32_t open_process(thaw_sandbox *sandbox, const struct buffer *request,
+static int32_t open_process(struct guest *guest, const struct buffer *request,
                             const thaw_exec_options *options, thaw_process **opened,
                             thaw_error *error)
 {
@@ -67,7 +66,7 @@ static int32_t open_process(thaw_sandbox *sandbox, const struct buffer *request,
     overtime_start(&process->overtime, options->timeout_ms, TIMEOUT_GRACE_MS);
     process->input_deadline = overtime_deadline(&process->overtime);
     deadline_t deadline = deadline_from_option(options->timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
-    int32_t status = channel_open(&process->channel, sandbox, LINK_CALL, request, deadline, error);
+    int32_t status = channel_open(&process->channel, guest, FOR_CALL, request, deadline, error);
     if (status == THAW_OK)
         *opened = process;
     else
@@ -78,14 +77,15 @@ static int32_t open_process(thaw_sandbox *sandbox, const struct buffer *request,
 int32_t thaw_process_start(thaw_sandbox *sandbox, const thaw_exec_options *options,
                            thaw_process **process, thaw_error *error)
 {
+    struct guest *guest = guest_of(sandbox);
     thaw_exec_options own;
     AUTO_BUFFER struct buffer request = {0};
     TRY(API_READ(&own, options, error));
     if (!own.max_output_bytes)
-        own.max_output_bytes = sandbox_defaults(sandbox)->max_output_bytes;
-    TRY(build_request(&request, sandbox, &own, error));
-    audit_call(sandbox, "exec", own.argv[0], own.argv);
-    return open_process(sandbox, &request, &own, process, error);
+        own.max_output_bytes = guest->defaults->max_output_bytes;
+    TRY(build_request(&request, guest, &own, error));
+    audit_call(guest->audit, "exec", own.argv[0], own.argv);
+    return open_process(guest, &request, &own, process, error);
 }
 
 static int32_t take_start(thaw_process *process, const struct guest_frame *frame, thaw_error *error)
@@ -100,16 +100,17 @@ static int32_t take_start(thaw_process *process, const struct guest_frame *frame
 int32_t thaw_process_attach(thaw_sandbox *sandbox, uint32_t pid, int64_t timeout_ms,
                             thaw_process **process, thaw_error *error)
 {
+    struct guest *guest = guest_of(sandbox);
     thaw_exec_options options = {
         .flags = THAW_EXEC_BACKGROUND | THAW_EXEC_STDIN,
-        .max_output_bytes = sandbox_defaults(sandbox)->max_output_bytes,
+        .max_output_bytes = guest->defaults->max_output_bytes,
     };
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_ATTACH);
     guest_put_number(&request, TAG_PID, pid);
-    audit_call(sandbox, "attach", NULL, NULL);
+    audit_call(guest->audit, "attach", NULL, NULL);
     thaw_process *joined = NULL;
-    TRY(open_process(sandbox, &request, &options, &joined, error));
+    TRY(open_process(guest, &request, &options, &joined, error));
     struct guest_frame frame;
     int32_t status =
         channel_read_answer(&joined->channel, deadline_after_ms(timeout_ms), &frame, error);

@@ -2,7 +2,6 @@
 #include <signal.h>
 
 #include "base/util.h"
-#include "lib/audit/audit.h"
 #include "lib/guest/channel.h"
 
 #define LISTED_MAX 65536
@@ -13,11 +12,11 @@ int32_t thaw_process_signal(thaw_sandbox *sandbox, uint32_t pid, int32_t signal,
     if (signal < 0 || signal >= NSIG)
         return fail_invalid(error, "there is no signal %d", signal);
     AUTO_BUFFER struct buffer request = {0};
-    audit_call(sandbox, "signal", NULL, NULL);
+    audit_call(guest_of(sandbox)->audit, "signal", NULL, NULL);
     guest_begin(&request, GUEST_SIGNAL);
     guest_put_number(&request, TAG_PID, pid);
     guest_put_number(&request, TAG_SIGNAL, (uint64_t)signal);
-    return channel_call(sandbox, &request, deadline_after_ms(timeout_ms), error);
+    return channel_call(guest_of(sandbox), &request, deadline_after_ms(timeout_ms), error);
 }
 
 int32_t thaw_process_resize(thaw_sandbox *sandbox, uint32_t pid, uint32_t rows, uint32_t columns,
@@ -30,7 +29,7 @@ int32_t thaw_process_resize(thaw_sandbox *sandbox, uint32_t pid, uint32_t rows, 
     guest_put_number(&request, TAG_PID, pid);
     guest_put_number(&request, TAG_ROWS, rows);
     guest_put_number(&request, TAG_COLUMNS, columns);
-    return channel_call(sandbox, &request, deadline_after_ms(timeout_ms), error);
+    return channel_call(guest_of(sandbox), &request, deadline_after_ms(timeout_ms), error);
 }
 
 static int32_t visit_entry(const struct guest_frame *entry, thaw_process_fn visit, void *context,
@@ -62,7 +61,7 @@ int32_t thaw_process_list(thaw_sandbox *sandbox, thaw_process_fn visit, void *co
     AUTO_BUFFER struct buffer request = {0};
     AUTO_CHANNEL struct channel channel;
     guest_begin(&request, GUEST_LIST_COMMANDS);
-    TRY(channel_open(&channel, sandbox, LINK_CALL, &request, deadline, error));
+    TRY(channel_open(&channel, guest_of(sandbox), FOR_CALL, &request, deadline, error));
     for (size_t count = 0; count < LISTED_MAX; count++) {
         struct guest_frame frame;
         TRY(channel_read_answer(&channel, deadline, &frame, error));

@@ -51,7 +51,7 @@ static int32_t gather(struct run *run, thaw_run_result *callers, thaw_error *err
     while (event.type != THAW_PROCESS_ENDED && !run->out.failed && !run->err.failed) {
         TRY(next_event(run, &event, error));
         buffer_add(event.type == THAW_PROCESS_STDOUT ? &run->out : &run->err, event.data,
-                     event.length);
+                   event.length);
     }
     thaw_run_result result = {
         .end = event.end,
@@ -79,7 +79,7 @@ int32_t thaw_sandbox_run(thaw_sandbox *sandbox, const thaw_exec_options *options
     if (input_length > 0)
         own.flags |= THAW_EXEC_STDIN;
     if (!own.max_output_bytes)
-        own.max_output_bytes = sandbox_defaults(sandbox)->max_output_bytes;
+        own.max_output_bytes = guest_of(sandbox)->defaults->max_output_bytes;
     if (!own.max_output_bytes)
         own.max_output_bytes = GATHERED_DEFAULT_MAX;
     struct run run = {

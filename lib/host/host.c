@@ -6,12 +6,9 @@
 
 #include "base/files.h"
 #include "lib/host/api.h"
-#include "lib/host/cgroup.h"
-#include "lib/sandbox/monitor.h"
 
 #define KVM_PATH "/dev/kvm"
 #define LAB_ADVICE "for development, `thaw lab -- COMMAND` emulates one"
-#define CHECK_TIMEOUT_MS 30000
 
 #ifndef THAW_INSTALLED_SUPPORT_DIR
 #define THAW_INSTALLED_SUPPORT_DIR "/usr/local/lib/thaw"
@@ -84,38 +81,12 @@ int32_t host_check_runs_linux(uint32_t kvm_kind, thaw_error *error)
                     : "this host's KVM is a software one that cannot run Linux");
 }
 
-static thaw_host_info probe(void)
-{
-    thaw_host_info info = {.size = sizeof info, .kvm = host_kvm_kind()};
-    info.kvm_accessible = faccessat(AT_FDCWD, KVM_PATH, R_OK | W_OK, AT_EACCESS) == 0;
-    return info;
-}
-
 int32_t thaw_host_probe(thaw_host_info *info, thaw_error *error)
 {
-    thaw_host_info found = probe();
+    thaw_host_info found = {.size = sizeof found, .kvm = host_kvm_kind()};
+    found.kvm_accessible = faccessat(AT_FDCWD, KVM_PATH, R_OK | W_OK, AT_EACCESS) == 0;
     return API_WRITE(info, &found, error);
 }
-
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
-int32_t thaw_host_check(thaw_host_info *info, thaw_error *error)
-{
-    thaw_host_info found = probe();
-    found.cpu_limit = cgroup_check(NULL) == THAW_OK;
-
-    AUTO_FREE char *support = NULL;
-    TRY(thaw_support_dir(&support, error));
-    struct monitor monitor;
-    deadline_t deadline = deadline_after_ms(CHECK_TIMEOUT_MS);
-    int32_t status = monitor_start(&monitor, support, &(struct create_request){0}, 0, error);
-    if (status == THAW_OK)
-        status = monitor_call(&monitor, REQUEST_REPORT, deadline, error);
-    found.jail = monitor_facts(&monitor).jail & THAW_JAIL_ALL;
-    monitor_close(&monitor);
-    TRY(status);
-    return API_WRITE(info, &found, error);
-}
-/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 /* The folder at `relative` from the one that holds `file`, if the monitor is in it. */
 static char *support_near(const char *file, const char *relative)

@@ -6,7 +6,8 @@
 #include "lib/host/host.h"
 #include "lib/images/source.h"
 #include "lib/launch/image_commands.h"
-#include "lib/sandbox/sandbox.h"
+#include "lib/launch/launch.h"
+#include "lib/store/cache.h"
 
 #define DEFAULT_MAX_BYTES (32 * GIB)
 /* So that the file system fits on the largest disk. */
@@ -16,7 +17,7 @@ struct addition {
     thaw_image_options options;
     thaw_sandbox_options setup_sandbox;
     struct image_import import;
-    struct snapshot *image; /* as far as it has come; its metadata is kept in `import` */
+    struct snapshot *image; /* as far as it has come; its settings are kept in `import` */
 };
 
 static bool is_empty(const char *const *argv)
@@ -31,9 +32,9 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
     thaw_sandbox_options *machine = &addition->setup_sandbox;
     thaw_sandbox_options defaults;
     TRY(API_READ(options, given, error));
-    TRY(sandbox_read_options(
+    TRY(launch_read_options(
         &defaults, &(thaw_sandbox_options){.size = sizeof defaults, .env = options->env}, error));
-    TRY(sandbox_read_options(machine, options->setup_sandbox, error));
+    TRY(launch_read_options(machine, options->setup_sandbox, error));
     if (is_empty(options->setup) || is_empty(options->start) || is_empty(options->ready))
         return fail_invalid(error, "a command may not be empty");
     if (!options->start && (options->ready || options->ready_port || options->ready_timeout_ms))
@@ -42,7 +43,7 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
         return fail_invalid(error, "%u is not a port", options->ready_port);
     if (options->max_bytes > HIGHEST_MAX_BYTES)
         return fail_invalid(error, "the size limit may be %llu GiB at most",
-                    HIGHEST_MAX_BYTES / GIB);
+                            HIGHEST_MAX_BYTES / GIB);
     if (options->workdir && options->workdir[0] != '/')
         return fail_invalid(error, "the working directory must start with '/'");
     if (machine->from || (machine->flags & THAW_SANDBOX_OWN_AGENT))
@@ -56,7 +57,10 @@ static int32_t keep_root_of(struct addition *addition, const struct snapshot *so
 {
     struct snapshot *kept;
     const struct volume *root = &source->manifest.volumes[FIRST_DISK_VOLUME];
-    TRY(image_from_volume(root, CONST_STRINGS(addition->import.metadata), shelf, &kept, error));
+    AUTO_STRINGS char **metadata = NULL;
+    if (!settings_store(&addition->import.settings, ON_SNAPSHOT, &metadata))
+        return fail_no_memory(error);
+    TRY(image_from_volume(root, CONST_STRINGS(metadata), shelf, &kept, error));
     snapshot_release(addition->image);
     addition->image = kept;
     return THAW_OK;
@@ -68,7 +72,7 @@ static int32_t load_stored(struct addition *addition, const char *name, thaw_err
     TRY(store_load(import->store, name, import->deadline, &addition->image, error));
     if (addition->image->manifest.machine)
         return fail_invalid(error, "it is a snapshot or a sandbox, and not an image");
-    return strings_add_all(&import->metadata, snapshot_metadata(addition->image))
+    return settings_load(&import->settings, snapshot_metadata(addition->image), ON_SNAPSHOT)
                ? THAW_OK
                : fail_no_memory(error);
 }
@@ -87,15 +91,19 @@ static int32_t load_source(struct addition *addition, const char *text, struct s
     return image_from_file(root, NULL, shelf, &addition->image, error);
 }
 
-static bool lay_defaults_over(char ***metadata, const thaw_image_options *options)
+static bool apply_options(struct settings *settings, const thaw_image_options *options)
 {
-    struct command_defaults defaults = {0};
     thaw_sandbox_options given = {
         .env = options->env, .workdir = options->workdir, .user = options->user};
-    bool is_whole = defaults_load(&defaults, CONST_STRINGS(*metadata), &given) &&
-                    defaults_save(&defaults, metadata);
-    defaults_free(&defaults);
-    return is_whole;
+    struct start_command *start = &settings->start;
+    if (options->start) {
+        strings_free(start->argv);
+        strings_free(start->ready);
+        *start = (struct start_command){NULL, NULL, options->ready_port, options->ready_timeout_ms};
+    }
+    return settings_apply_defaults(settings, &given) &&
+           strings_add_all(&start->argv, options->start) &&
+           strings_add_all(&start->ready, options->ready);
 }
 
 static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox, struct shelf *shelf,
@@ -104,8 +112,7 @@ static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox, struc
     AUTO_RELEASE struct snapshot *captured = NULL;
     struct host_shelf scratch = scratch_shelf(sandbox->store);
     deadline_t deadline = addition->import.deadline;
-    TRY(sandbox_hand_over(sandbox, &addition->setup_sandbox, NULL, AGENT_WAKE_CLONE, deadline,
-                          error));
+    TRY(launch_hand_over(sandbox, &addition->setup_sandbox, AGENT_WAKE_CLONE, deadline, error));
     thaw_file_options parents = {.size = sizeof parents, .flags = THAW_FILE_PARENTS};
     int32_t status = addition->options.workdir
                          ? thaw_file_mkdir(sandbox, addition->options.workdir, &parents, error)
@@ -114,7 +121,7 @@ static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox, struc
         TRY(status);
     TRY(image_run_setup(sandbox, addition->options.setup, deadline, error));
     store_progress(sandbox->store, "storing what the setup has changed");
-    TRY(sandbox_capture(sandbox, CAPTURE_SNAPSHOT, &scratch.shelf, deadline, &captured, error));
+    TRY(sandbox_capture(sandbox, ON_SNAPSHOT, &scratch.shelf, deadline, &captured, error));
     return keep_root_of(addition, captured, shelf, error);
 }
 
@@ -123,20 +130,18 @@ static int32_t set_up(struct addition *addition, struct shelf *shelf, thaw_error
     thaw_store *store = addition->import.store;
     thaw_sandbox_options *options = &addition->setup_sandbox;
     thaw_sandbox *sandbox;
-    struct shape shape;
     options->user = options->user ? options->user : "0";
-
-    /* The same disk and defaults, but the start command has no part in this boot. */
-    AUTO_RELEASE struct snapshot *booted = NULL;
-    TRY(snapshot_copy(addition->image, CONST_STRINGS(addition->import.metadata), shelf, &booted,
-                      error));
-    strings_drop(booted->manifest.metadata, KEY_START_PREFIX);
 
     store_progress(store, "booting for the setup");
     deadline_t deadline = deadline_from_option(options->timeout_ms, START_TIMEOUT_MS);
-    TRY(sandbox_choose_shape(options, booted, &shape, error));
-    TRY(sandbox_boot(store, booted, &shape, options, MIN(deadline, addition->import.deadline),
-                     &sandbox, error));
+    AUTO_LAUNCH struct launch launch = {
+        .store = store, .options = options, .deadline = MIN(deadline, addition->import.deadline)};
+    if (!settings_copy(&launch.settings, &addition->import.settings, ON_START))
+        return fail_no_memory(error);
+    settings_apply_limits(&launch.settings, options);
+    /* The start command has no part in this boot. */
+    strings_free(TAKE_POINTER(launch.settings.start.argv));
+    TRY(launch_boot(&launch, addition->image, &sandbox, error));
     int32_t status = set_up_in(addition, sandbox, shelf, error);
     thaw_sandbox_destroy(sandbox);
     return status;
@@ -148,11 +153,9 @@ static int32_t add(struct addition *addition, const char *name, const char *sour
     /* The work is done in nameless files, which not even a kill can leave behind. */
     thaw_store *store = addition->import.store;
     struct host_shelf scratch = scratch_shelf(store);
-    char ***metadata = &addition->import.metadata;
     TRY(error_prefix(error, load_source(addition, source, &scratch.shelf, error),
                      "cannot add '%.500s'", source ? source : ""));
-    if (!lay_defaults_over(metadata, &addition->options) ||
-        !image_save_start(metadata, &addition->options))
+    if (!apply_options(&addition->import.settings, &addition->options))
         return fail_no_memory(error);
     if (addition->options.setup)
         TRY(set_up(addition, &scratch.shelf, error));
@@ -179,6 +182,6 @@ int32_t thaw_image_add(thaw_store *store, const char *name, const char *source,
     };
     int32_t status = add(&addition, name, source, error);
     snapshot_release(addition.image);
-    strings_free(addition.import.metadata);
+    settings_clear(&addition.import.settings);
     return status;
 }

@@ -92,22 +92,17 @@ static int32_t lend_file(struct conversion *conversion, const char *path, thaw_e
     return THAW_OK;
 }
 
-static int32_t keep_setting(char ***metadata, const struct image_report *report, thaw_error *error)
+static int32_t keep_setting(struct settings *settings, const struct image_report *report,
+                            thaw_error *error)
 {
-    char **variable = NULL;
-    bool is_kept;
-    if (strings_count(CONST_STRINGS(*metadata)) >= METADATA_ENTRIES_MAX / 2)
+    if (strings_count(CONST_STRINGS(settings->defaults.env)) >= METADATA_ENTRIES_MAX / 2)
         return fail(error, THAW_E_LIMIT, "it sets more than %d variables",
                     METADATA_ENTRIES_MAX / 2);
-    if (report->type == IMAGE_ENV)
-        is_kept = strings_select(&variable, (const char *const[]){report->text, NULL}, "",
-                                  KEY_ENV_PREFIX) &&
-                  strings_merge(metadata, CONST_STRINGS(variable));
-    else
-        is_kept = strings_set(metadata, report->type == IMAGE_USER ? KEY_USER : KEY_WORKDIR,
-                              report->text);
-    strings_free(variable);
-    return is_kept ? THAW_OK : fail_no_memory(error);
+    const char *const variable[] = {report->text, NULL};
+    thaw_sandbox_options given = {.env = report->type == IMAGE_ENV ? variable : NULL,
+                                  .workdir = report->type == IMAGE_WORKDIR ? report->text : NULL,
+                                  .user = report->type == IMAGE_USER ? report->text : NULL};
+    return settings_apply_defaults(settings, &given) ? THAW_OK : fail_no_memory(error);
 }
 
 static int32_t explain_end(struct conversion *conversion, thaw_error *error)
@@ -153,7 +148,7 @@ static int32_t serve(struct conversion *conversion, thaw_error *error)
         else if (report->type == IMAGE_OPEN)
             TRY(lend_file(conversion, report->text, error));
         else
-            TRY(keep_setting(&conversion->import->metadata, report, error));
+            TRY(keep_setting(&conversion->import->settings, report, error));
     }
 }
 

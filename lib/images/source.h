@@ -23,8 +23,8 @@ struct image_import {
     thaw_store *store;
     uint64_t max_bytes;
     deadline_t deadline;
-    const char *workdir; /* to make, beside the image's own; may be NULL */
-    char **metadata;     /* takes the image's settings */
+    const char *workdir;      /* to make, beside the image's own; may be NULL */
+    struct settings settings; /* takes the image's */
 };
 
 /* image_convert.c. Gives a nameless file with the file system of a path or of stdin. */

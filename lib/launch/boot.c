@@ -1,13 +1,11 @@
 /* Starts a sandbox by booting its kernel. */
-#include "lib/launch/boot.h"
-
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
 #include "base/string_list.h"
 #include "lib/host/api.h"
-#include "lib/launch/image_commands.h"
+#include "lib/launch/launch.h"
 
 /* Every line on the console costs two exits for each character, so it shows errors alone. */
 #define GUEST_INIT_ARGS "thaw_guest=1 quiet loglevel=4"
@@ -88,16 +86,8 @@ static int32_t describe_machine(struct manifest *manifest, const struct snapshot
     for (size_t i = 0; options->disks && options->disks[i]; i++)
         TRY(add_disk(manifest, options->disks[i], error));
 
-    /* All else in a snapshot's metadata describes its memory. */
-    struct command_defaults defaults = {0};
     bool has_own_agent = options->flags & THAW_SANDBOX_OWN_AGENT;
-    const char *const *stored = source ? snapshot_metadata(source) : NULL;
-    bool is_whole =
-        defaults_load(&defaults, stored, &(thaw_sandbox_options){0}) &&
-        strings_select(&manifest->metadata, stored, KEY_START_PREFIX, KEY_START_PREFIX) &&
-        defaults_save(&defaults, &manifest->metadata) &&
-        strings_set(&manifest->metadata, KEY_OWN_AGENT, has_own_agent ? "1" : NULL);
-    defaults_free(&defaults);
+    bool is_whole = strings_set(&manifest->metadata, KEY_OWN_AGENT, has_own_agent ? "1" : NULL);
     return is_whole ? THAW_OK : fail_no_memory(error);
 }
 
@@ -105,8 +95,8 @@ static int32_t run_until_ready(thaw_sandbox *sandbox, deadline_t deadline, thaw_
 {
     thaw_listener *listener = NULL;
     AUTO_CLOSE int32_t greeting = -1;
-    if (!sandbox->has_own_agent)
-        TRY(vsock_listen(sandbox, AGENT_READY_PORT, &listener, error));
+    if (!sandbox->guest.has_own_agent)
+        TRY(vsock_listen(sandbox, GUEST_READY_PORT, &listener, error));
     int32_t status = monitor_call(&sandbox->monitor, REQUEST_RESUME, deadline, error);
     sandbox->running_ns = clock_now_ns();
     if (status == THAW_OK && listener)
@@ -118,29 +108,31 @@ static int32_t run_until_ready(thaw_sandbox *sandbox, deadline_t deadline, thaw_
     return status;
 }
 
-static int32_t boot(thaw_store *store, const struct snapshot *source, const struct shape *shape,
-                    const thaw_sandbox_options *options, const struct limits *limits,
-                    deadline_t deadline, thaw_sandbox **sandbox, thaw_error *error)
+int32_t launch_boot(const struct launch *launch, const struct snapshot *source,
+                    thaw_sandbox **sandbox, thaw_error *error)
 {
+    const thaw_sandbox_options *options = launch->options;
+    struct shape shape;
+    TRY(launch_choose_shape(options, source, &shape, error));
     __attribute__((cleanup(close_boot_files))) struct boot_files files = {0};
     AUTO_RELEASE struct snapshot *base = snapshot_new();
     if (!base)
         return fail_no_memory(error);
-    TRY(open_boot_files(store, options, &files, error));
-    TRY(describe_machine(&base->manifest, source, shape, options, error));
+    TRY(open_boot_files(launch->store, options, &files, error));
+    TRY(describe_machine(&base->manifest, source, &shape, options, error));
     TRY(snapshot_seal(base, error));
 
     thaw_sandbox *made;
-    TRY(sandbox_new(store, base, limits, &made, error));
+    TRY(sandbox_new(launch->store, base, &launch->settings, 0, &made, error));
     struct monitor_request request = {.type = REQUEST_BOOT};
     snprintf(request.boot.kernel_args, sizeof request.boot.kernel_args, "%s %s",
-             made->has_own_agent ? "" : GUEST_INIT_ARGS,
+             made->guest.has_own_agent ? "" : GUEST_INIT_ARGS,
              options->kernel_args ? options->kernel_args : "");
     int32_t status = monitor_send(&made->monitor, &request, files.fds, files.count, error);
     if (status == THAW_OK)
-        status = run_until_ready(made, deadline, error);
+        status = run_until_ready(made, launch->deadline, error);
     if (status != THAW_OK) {
-        sandbox_release(made);
+        guest_release(&made->guest);
         bool blames_kernel = status == THAW_E_INVALID && options->kernel;
         return blames_kernel ? error_prefix(error, status, "cannot boot %s", options->kernel)
                              : status;
@@ -149,24 +141,17 @@ static int32_t boot(thaw_store *store, const struct snapshot *source, const stru
     return THAW_OK;
 }
 
-int32_t sandbox_boot(thaw_store *store, const struct snapshot *source, const struct shape *shape,
-                     const thaw_sandbox_options *options, deadline_t deadline,
-                     thaw_sandbox **sandbox, thaw_error *error)
+int32_t launch_reboot(const struct launch *launch, const struct snapshot *stored,
+                      thaw_sandbox **sandbox, thaw_error *error)
 {
-    struct limits limits = limits_from(options, NULL);
-    return boot(store, source, shape, options, &limits, deadline, sandbox, error);
-}
-
-int32_t sandbox_reboot(thaw_store *store, const char *name, const struct snapshot *stored,
-                       const thaw_sandbox_options *options, const struct limits *limits,
-                       deadline_t deadline, thaw_sandbox **sandbox, thaw_error *error)
-{
-    struct shape shape;
-    thaw_sandbox_options own = *options;
+    thaw_sandbox_options options = *launch->options;
+    struct launch same = *launch;
+    same.options = &options;
     if (strings_get(snapshot_metadata(stored), KEY_OWN_AGENT))
-        own.flags |= THAW_SANDBOX_OWN_AGENT;
-    if ((own.flags & THAW_SANDBOX_OWN_AGENT) && !own.kernel)
-        return fail_invalid(error, "'%s' runs an agent of its own, so give its kernel again to boot it", name);
-    TRY(sandbox_choose_shape(&own, stored, &shape, error));
-    return boot(store, stored, &shape, &own, limits, deadline, sandbox, error);
+        options.flags |= THAW_SANDBOX_OWN_AGENT;
+    if ((options.flags & THAW_SANDBOX_OWN_AGENT) && !options.kernel)
+        return fail_invalid(error,
+                            "'%s' runs an agent of its own, so give its kernel again to boot it",
+                            launch->name);
+    return launch_boot(&same, stored, sandbox, error);
 }

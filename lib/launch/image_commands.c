@@ -7,12 +7,6 @@
 #include "base/string_list.h"
 #include "lib/sandbox/sandbox.h"
 
-#define KEY_COMMAND KEY_START_PREFIX "argv."
-#define KEY_READY KEY_START_PREFIX "ready."
-#define KEY_PORT KEY_START_PREFIX "port"
-#define KEY_TIMEOUT KEY_START_PREFIX "timeout-ms"
-#define KEY_SIZE 48
-
 #define DEFAULT_READY_TIMEOUT_MS (60 * MS_PER_SECOND)
 #define REPORT_TIMEOUT_MS (30 * MS_PER_SECOND)
 #define LOOK_INTERVAL_MS 100
@@ -80,7 +74,7 @@ static int32_t follow(struct followed *command, deadline_t until, thaw_error *er
     if (!command->has_ended || command->status == 0)
         return THAW_OK;
     return fail_invalid(error, "the %s command failed with status %d%s%s", command->role,
-                command->status, *command->last_line ? ": " : "", command->last_line);
+                        command->status, *command->last_line ? ": " : "", command->last_line);
 }
 
 /* A download that the rules refused is the usual reason for a setup to fail. */
@@ -108,63 +102,10 @@ int32_t image_run_setup(thaw_sandbox *sandbox, const char *const *argv, deadline
     return status == THAW_OK ? logged : status;
 }
 
-static const char *word_key(char key[KEY_SIZE], const char *prefix, size_t index)
-{
-    snprintf(key, KEY_SIZE, "%s%zu", prefix, index);
-    return key;
-}
-
-static bool save_words(char ***metadata, const char *prefix, const char *const *words)
-{
-    char key[KEY_SIZE];
-    for (size_t i = 0; words && words[i]; i++) {
-        if (!strings_set(metadata, word_key(key, prefix, i), words[i]))
-            return false;
-    }
-    return true;
-}
-
-static bool load_words(char ***words, const char *prefix, const char *const *metadata)
-{
-    char key[KEY_SIZE];
-    const char *word;
-    for (size_t i = 0; (word = strings_get(metadata, word_key(key, prefix, i))); i++) {
-        if (!strings_add(words, word))
-            return false;
-    }
-    return true;
-}
-
-static bool save_number(char ***metadata, const char *key, uint64_t number)
-{
-    char text[NUMBER_SIZE];
-    snprintf(text, sizeof text, "%" PRIu64, number);
-    return number == 0 || strings_set(metadata, key, text);
-}
-
-static uint64_t load_number(const char *const *metadata, const char *key)
-{
-    const char *text = strings_get(metadata, key);
-    return text ? strtoull(text, NULL, DECIMAL) : 0;
-}
-
-bool image_save_start(char ***metadata, const thaw_image_options *options)
-{
-    if (!options->start)
-        return true;
-    strings_drop(*metadata, KEY_START_PREFIX);
-    return save_words(metadata, KEY_COMMAND, options->start) &&
-           save_words(metadata, KEY_READY, options->ready) &&
-           save_number(metadata, KEY_PORT, options->ready_port) &&
-           save_number(metadata, KEY_TIMEOUT, options->ready_timeout_ms);
-}
-
 struct startup {
     thaw_sandbox *sandbox;
-    struct command_defaults defaults; /* the image's, and not those of a cold boot's caller */
-    char **command;
-    char **ready;
-    uint64_t port;
+    const struct command_defaults *defaults;
+    const struct start_command *start;
     deadline_t deadline;
     deadline_t window_end; /* of the time over which idleness is judged */
     uint64_t busy_ticks;
@@ -176,9 +117,9 @@ static thaw_exec_options exec_options(const struct startup *startup, char **argv
 {
     return (thaw_exec_options){.size = sizeof(thaw_exec_options),
                                .argv = CONST_STRINGS(argv),
-                               .env = CONST_STRINGS(startup->defaults.env),
-                               .workdir = startup->defaults.workdir ?: "/",
-                               .user = startup->defaults.user ?: "0"};
+                               .env = CONST_STRINGS(startup->defaults->env),
+                               .workdir = startup->defaults->workdir ?: "/",
+                               .user = startup->defaults->user ?: "0"};
 }
 
 /* Reading /proc takes no program in the image. A file that the kernel lacks reads as empty. */
@@ -217,7 +158,7 @@ static int32_t is_listening(struct startup *startup, bool *answer, thaw_error *e
     *answer = false;
     for (size_t i = 0; i < COUNT_OF(paths) && !*answer; i++) {
         TRY(read_table(startup, paths[i], error));
-        *answer = lists_listener(startup->table, startup->port);
+        *answer = lists_listener(startup->table, startup->start->ready_port);
     }
     return THAW_OK;
 }
@@ -244,7 +185,7 @@ static int32_t has_gone_idle(struct startup *startup, bool *answer, thaw_error *
 
 static int32_t passes_check(struct startup *startup, bool *answer, thaw_error *error)
 {
-    thaw_exec_options options = exec_options(startup, startup->ready);
+    thaw_exec_options options = exec_options(startup, startup->start->ready);
     thaw_run_result result = {.size = sizeof result};
     options.timeout_ms = (uint64_t)MAX(deadline_left_ms(startup->deadline), 1);
     TRY(thaw_sandbox_run(startup->sandbox, &options, NULL, 0, &result, error));
@@ -259,28 +200,29 @@ static int32_t passes_check(struct startup *startup, bool *answer, thaw_error *e
 static int32_t is_ready(struct startup *startup, bool *answer, thaw_error *error)
 {
     *answer = true;
-    if (startup->port || !startup->ready)
+    if (startup->start->ready_port || !startup->start->ready)
         TRY(is_listening(startup, answer, error));
-    if (startup->ready)
+    if (startup->start->ready)
         return *answer ? passes_check(startup, answer, error) : THAW_OK;
-    return *answer || startup->port ? THAW_OK : has_gone_idle(startup, answer, error);
+    return *answer || startup->start->ready_port ? THAW_OK : has_gone_idle(startup, answer, error);
 }
 
 static int32_t fail_not_ready(const struct startup *startup, bool is_listening, thaw_error *error)
 {
     const char *late = "the start command was not ready in time";
-    if (startup->port && !is_listening)
+    if (startup->start->ready_port && !is_listening)
         return fail(error, THAW_E_TIMEOUT, "%s: nothing listens on port %" PRIu64, late,
-                    startup->port);
+                    startup->start->ready_port);
     return fail(error, THAW_E_TIMEOUT, "%s: %s", late,
-                startup->ready ? "the ready command never succeeded"
-                               : "it stays busy and opens no port, so give it a ready command");
+                startup->start->ready
+                    ? "the ready command never succeeded"
+                    : "it stays busy and opens no port, so give it a ready command");
 }
 
 static int32_t start_and_wait(struct startup *startup, thaw_error *error)
 {
     AUTO_STOP_FOLLOWING struct followed command = {.sandbox = startup->sandbox, .role = "start"};
-    thaw_exec_options options = exec_options(startup, startup->command);
+    thaw_exec_options options = exec_options(startup, startup->start->argv);
     options.flags = THAW_EXEC_BACKGROUND;
     store_progress(startup->sandbox->store, "waiting for the image's start command");
     TRY(thaw_process_start(startup->sandbox, &options, &command.process, error));
@@ -298,25 +240,16 @@ static int32_t start_and_wait(struct startup *startup, thaw_error *error)
     return fail_not_ready(startup, answer, error);
 }
 
-int32_t image_run_start(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+int32_t image_run_start(thaw_sandbox *sandbox, const struct settings *image, deadline_t deadline,
+                        thaw_error *error)
 {
-    const char *const *metadata = snapshot_metadata(sandbox->base);
-    if (sandbox->has_own_agent || !strings_get(metadata, KEY_COMMAND "0"))
-        return THAW_OK;
     AUTO_FREE struct startup *startup = calloc(1, sizeof *startup);
     if (!startup)
         return fail_no_memory(error);
-    deadline_t own_deadline =
-        deadline_from_option(load_number(metadata, KEY_TIMEOUT), DEFAULT_READY_TIMEOUT_MS);
     startup->sandbox = sandbox;
-    startup->port = load_number(metadata, KEY_PORT);
-    startup->deadline = MIN(deadline, own_deadline);
-    bool is_whole = defaults_load(&startup->defaults, metadata, &(thaw_sandbox_options){0}) &&
-                    load_words(&startup->command, KEY_COMMAND, metadata) &&
-                    load_words(&startup->ready, KEY_READY, metadata);
-    int32_t status = is_whole ? start_and_wait(startup, error) : fail_no_memory(error);
-    defaults_free(&startup->defaults);
-    strings_free(startup->command);
-    strings_free(startup->ready);
-    return status;
+    startup->defaults = &image->defaults;
+    startup->start = &image->start;
+    startup->deadline = MIN(
+        deadline, deadline_from_option(image->start.ready_timeout_ms, DEFAULT_READY_TIMEOUT_MS));
+    return start_and_wait(startup, error);
 }

@@ -1,48 +1,37 @@
-/* Checks a sandbox's options, and keeps them in a snapshot's metadata. */
+/* Checks a sandbox's options, and makes its settings and its size from them. */
 #include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 
-#include "base/string_list.h"
-#include "lib/audit/audit.h"
 #include "lib/host/api.h"
 #include "lib/host/cgroup.h"
-#include "lib/sandbox/sandbox.h"
+#include "lib/launch/launch.h"
 
 #define KNOWN_FLAGS (THAW_SANDBOX_COLD | THAW_SANDBOX_OWN_AGENT)
 #define DISK_MIN MIB
 #define CPU_PERCENT_MAX (100 * CPUS_MAX)
 #define OWN_KERNEL_ARGS_ROOM 256
-
-static const struct {
-    const char *key;
-    size_t offset;
-    uint64_t bit;
-} limit_fields[] = {
-    {"max-output-bytes", offsetof(struct limits, max_output_bytes), THAW_LIMIT_MAX_OUTPUT},
-    {"disk-bytes-per-second", offsetof(struct limits, disk_bytes_per_second), THAW_LIMIT_DISK_RATE},
-    {"lifetime-ms", offsetof(struct limits, lifetime_ms), THAW_LIMIT_LIFETIME},
-    {"idle-ms", offsetof(struct limits, idle_ms), THAW_LIMIT_IDLE},
-    {"cpu-percent", offsetof(struct limits, cpu_percent), THAW_LIMIT_CPU_PERCENT},
-    {SETTING_REQUIRED_JAIL, offsetof(struct limits, required_jail), THAW_LIMIT_REQUIRE_JAIL},
-};
+#define DEFAULT_MEMORY (512 * MIB)
+#define DEFAULT_DISK (4 * GIB)
+#define DEFAULT_FREE_DISK GIB
 
 static int32_t check_machine(thaw_sandbox_options *options, thaw_error *error)
 {
     if (options->cpus > CPUS_MAX)
         return fail_invalid(error, "a sandbox has 1 to %d vCPUs, and not %u", CPUS_MAX,
-                    options->cpus);
+                            options->cpus);
     if (options->memory_bytes &&
         (options->memory_bytes < MEMORY_MIN || options->memory_bytes > MEMORY_MAX))
-        return fail_invalid(error, "memory must be from 64 MiB to 64 GiB, and not %" PRIu64 " bytes",
-                    options->memory_bytes);
+        return fail_invalid(error,
+                            "memory must be from 64 MiB to 64 GiB, and not %" PRIu64 " bytes",
+                            options->memory_bytes);
     if (options->disk_bytes && (options->disk_bytes < DISK_MIN || options->disk_bytes > DISK_MAX))
-        return fail_invalid(error, "the disk must be from 1 MiB to 1 TiB, and not %" PRIu64 " bytes",
-                    options->disk_bytes);
+        return fail_invalid(error,
+                            "the disk must be from 1 MiB to 1 TiB, and not %" PRIu64 " bytes",
+                            options->disk_bytes);
     if (options->kernel_args &&
         strlen(options->kernel_args) >= KERNEL_ARGS_MAX - OWN_KERNEL_ARGS_ROOM)
         return fail_invalid(error, "the kernel's arguments must be under %d bytes",
-                    KERNEL_ARGS_MAX - OWN_KERNEL_ARGS_ROOM);
+                            KERNEL_ARGS_MAX - OWN_KERNEL_ARGS_ROOM);
     if ((options->flags & THAW_SANDBOX_OWN_AGENT) && !options->kernel)
         return fail_invalid(error, "a guest with its own agent needs its own kernel");
     options->memory_bytes = round_up(options->memory_bytes, MEMORY_UNIT);
@@ -53,8 +42,8 @@ static int32_t check_machine(thaw_sandbox_options *options, thaw_error *error)
     return THAW_OK;
 }
 
-int32_t sandbox_read_options(thaw_sandbox_options *own, const thaw_sandbox_options *given,
-                             thaw_error *error)
+int32_t launch_read_options(thaw_sandbox_options *own, const thaw_sandbox_options *given,
+                            thaw_error *error)
 {
     TRY(API_READ(own, given, error));
     if ((own->flags & ~(uint32_t)KNOWN_FLAGS) || (own->required_jail & ~(uint32_t)THAW_JAIL_ALL) ||
@@ -75,67 +64,39 @@ int32_t sandbox_read_options(thaw_sandbox_options *own, const thaw_sandbox_optio
     return own->audit ? audit_check(own->audit, error) : THAW_OK;
 }
 
-struct limits limits_from(const thaw_sandbox_options *options, const char *const *settings)
+int32_t launch_load_settings(struct launch *launch, const struct snapshot *source,
+                             enum transition way, thaw_error *error)
 {
-    struct limits limits = {
-        .max_output_bytes = options->max_output_bytes,
-        .disk_bytes_per_second = options->disk_bytes_per_second,
-        .lifetime_ms = options->lifetime_ms,
-        .idle_ms = options->idle_ms,
-        .cpu_percent = options->cpu_percent,
-        .required_jail = options->required_jail,
-    };
-    for (size_t i = 0; i < COUNT_OF(limit_fields); i++) {
-        uint64_t *limit = (uint64_t *)((char *)&limits + limit_fields[i].offset);
-        const char *stored = strings_get(settings, limit_fields[i].key);
-        if (*limit == 0 && stored && !(options->clear_limits & limit_fields[i].bit))
-            *limit = strtoull(stored, NULL, DECIMAL);
-    }
-    return limits;
+    if (source && !settings_load(&launch->settings, snapshot_metadata(source), way))
+        return fail_no_memory(error);
+    settings_apply_limits(&launch->settings, launch->options);
+    return THAW_OK;
 }
 
-bool limits_save(const struct limits *limits, char ***settings)
+int32_t launch_choose_shape(const thaw_sandbox_options *options, const struct snapshot *source,
+                            struct shape *shape, thaw_error *error)
 {
-    for (size_t i = 0; i < COUNT_OF(limit_fields); i++) {
-        uint64_t limit = *(const uint64_t *)((const char *)limits + limit_fields[i].offset);
-        char text[NUMBER_SIZE];
-        snprintf(text, sizeof text, "%" PRIu64, limit);
-        if (limit > 0 && !strings_set(settings, limit_fields[i].key, text))
-            return false;
-    }
-    return true;
-}
+    const struct manifest *manifest = source ? &source->manifest : NULL;
+    uint64_t root_size = manifest ? manifest->volumes[FIRST_DISK_VOLUME].size : 0;
+    uint64_t roomy_size = MIN(DISK_MAX, round_up(root_size, GIB) + DEFAULT_FREE_DISK);
+    struct shape usual = {1, DEFAULT_MEMORY, MAX(DEFAULT_DISK, roomy_size)};
+    if (manifest && manifest->cpus > 0)
+        usual = (struct shape){manifest->cpus, manifest->volumes[MEMORY_VOLUME].size, root_size};
+    shape->cpus = options->cpus ? options->cpus : usual.cpus;
+    shape->memory_bytes = options->memory_bytes ? options->memory_bytes : usual.memory_bytes;
+    shape->disk_bytes = options->disk_bytes ? options->disk_bytes : usual.disk_bytes;
 
-static bool choose(char **chosen, const char *given, const char *stored)
-{
-    const char *text = given ? given : stored;
-    if (text) {
-        free(*chosen);
-        *chosen = strdup(text);
-    }
-    return !text || *chosen;
-}
-
-bool defaults_load(struct command_defaults *defaults, const char *const *metadata,
-                   const thaw_sandbox_options *options)
-{
-    return strings_select(&defaults->env, metadata, KEY_ENV_PREFIX, "") &&
-           strings_merge(&defaults->env, options->env) &&
-           choose(&defaults->workdir, options->workdir, strings_get(metadata, KEY_WORKDIR)) &&
-           choose(&defaults->user, options->user, strings_get(metadata, KEY_USER));
-}
-
-bool defaults_save(const struct command_defaults *defaults, char ***metadata)
-{
-    strings_drop(*metadata, KEY_ENV_PREFIX);
-    return strings_select(metadata, CONST_STRINGS(defaults->env), "", KEY_ENV_PREFIX) &&
-           strings_set(metadata, KEY_WORKDIR, defaults->workdir) &&
-           strings_set(metadata, KEY_USER, defaults->user);
-}
-
-void defaults_free(struct command_defaults *defaults)
-{
-    strings_free(defaults->env);
-    free(defaults->workdir);
-    free(defaults->user);
+    if (shape->disk_bytes < root_size)
+        return fail_invalid(error, "the disk is too small: its contents need %llu MiB",
+                            round_up(root_size, MIB) / MIB);
+    bool is_usual = shape->cpus == usual.cpus && shape->memory_bytes == usual.memory_bytes &&
+                    shape->disk_bytes == usual.disk_bytes;
+    if (manifest && manifest->machine && !is_usual && !(options->flags & THAW_SANDBOX_COLD))
+        return fail_invalid(
+            error,
+            "'%s' has %u vCPU%s, %llu MiB of memory and %llu MiB of disk; only a cold boot "
+            "can change that",
+            options->from, usual.cpus, usual.cpus == 1 ? "" : "s", usual.memory_bytes / MIB,
+            usual.disk_bytes / MIB);
+    return THAW_OK;
 }

@@ -5,9 +5,8 @@
 #include <time.h>
 
 #include "base/io.h"
-#include "lib/audit/audit.h"
 #include "lib/host/close_on_fork.h"
-#include "lib/sandbox/sandbox.h"
+#include "lib/launch/launch.h"
 
 #define POOL_SIZE_MAX 10000
 #define WARMING_TIMEOUT_MS 30000
@@ -21,8 +20,7 @@ struct thaw_pool {
     pid_t owner; /* the process that made it */
     thaw_store *store;
     struct snapshot *snapshot;
-    struct limits limits;
-    struct command_defaults defaults;
+    struct settings settings;
     uint32_t size;
     int events; /* an epoll of `wake` and of the ready sandboxes' ends */
     int wake;
@@ -39,8 +37,8 @@ struct thaw_pool {
 /* One exchange makes the guest fault in the pages that its first request will need. */
 static int32_t warm(thaw_sandbox *sandbox, thaw_error *error)
 {
-    if (!sandbox->has_own_agent)
-        return agent_ping(sandbox, deadline_after_ms(WARMING_TIMEOUT_MS), error);
+    if (!sandbox->guest.has_own_agent)
+        return agent_ping(&sandbox->guest, deadline_after_ms(WARMING_TIMEOUT_MS), error);
     AUTO_CLOSE int32_t stream = -1;
     thaw_vsock_connect(sandbox, UNUSED_PORT, RETRY_MS, &stream, NULL);
     return thaw_sandbox_check(sandbox, error);
@@ -66,7 +64,7 @@ static int32_t add_member(thaw_pool *pool, thaw_sandbox *sandbox, thaw_error *er
 
 static int32_t restore(thaw_pool *pool, thaw_sandbox **sandbox, thaw_error *error)
 {
-    return sandbox_restore(pool->store, pool->snapshot, &pool->limits,
+    return sandbox_restore(pool->store, pool->snapshot, &pool->settings,
                            deadline_after_ms(START_TIMEOUT_MS), sandbox, error);
 }
 
@@ -133,7 +131,7 @@ static void free_pool(thaw_pool *pool)
     close_fd(&pool->events);
     close_fd(&pool->wake);
     snapshot_release(pool->snapshot);
-    defaults_free(&pool->defaults);
+    settings_clear(&pool->settings);
     thaw_store_close(pool->store);
     free(pool);
 }
@@ -143,12 +141,15 @@ static int32_t start_pool(thaw_pool *pool, const thaw_sandbox_options *options, 
     struct epoll_event woken = {.events = EPOLLIN | EPOLLET, .data.ptr = &pool->wake};
     if (epoll_ctl(pool->events, EPOLL_CTL_ADD, pool->wake, &woken) != 0)
         return fail_errno(error, "cannot make a pool");
-    if (!defaults_load(&pool->defaults, NULL, options))
-        return fail_no_memory(error);
 
     thaw_sandbox *first;
-    TRY(sandbox_start(pool->store, options,
-                      deadline_from_option(options->timeout_ms, START_TIMEOUT_MS), &first, error));
+    AUTO_LAUNCH struct launch launch = {.store = pool->store, .options = options};
+    TRY(launch_new(&launch, &first, error));
+    if (!settings_apply_defaults(&first->settings, options) ||
+        !settings_copy(&pool->settings, &first->settings, ON_OPEN)) {
+        thaw_sandbox_destroy(first);
+        return fail_no_memory(error);
+    }
     pool->snapshot = snapshot_retain(first->origin);
     TRY(add_member(pool, first, error));
     return start_thread(&pool->thread, keep_full, pool, error);
@@ -158,7 +159,7 @@ int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options,
                          thaw_pool **pool, thaw_error *error)
 {
     thaw_sandbox_options own;
-    TRY(sandbox_read_options(&own, options, error));
+    TRY(launch_read_options(&own, options, error));
     if (count == 0 || count > POOL_SIZE_MAX)
         return fail_invalid(error, "a pool holds 1 to %d sandboxes", POOL_SIZE_MAX);
     if (own.flags)
@@ -171,7 +172,6 @@ int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options,
         return fail_no_memory(error);
     made->owner = getpid();
     made->store = store_retain(store);
-    made->limits = limits_from(&own, NULL);
     made->size = count;
     made->events = epoll_create1(EPOLL_CLOEXEC);
     made->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -199,40 +199,23 @@ static thaw_sandbox *take_ready(thaw_pool *pool)
     }
 }
 
-static int32_t hand_over(thaw_pool *pool, thaw_sandbox *sandbox, thaw_sandbox_options *options,
-                         thaw_error *error)
-{
-    struct command_defaults merged = {0};
-    thaw_sandbox_options pools = {.env = (const char *const *)pool->defaults.env,
-                                  .workdir = pool->defaults.workdir,
-                                  .user = pool->defaults.user};
-    bool is_whole = defaults_load(&merged, NULL, &pools) && defaults_load(&merged, NULL, options);
-    options->env = (const char *const *)merged.env;
-    options->workdir = merged.workdir;
-    options->user = merged.user;
-    int32_t status = is_whole ? sandbox_hand_over(sandbox, options, NULL, AGENT_WAKE_CLONE,
-                                                  deadline_after_ms(START_TIMEOUT_MS), error)
-                              : fail_no_memory(error);
-    defaults_free(&merged);
-    return status;
-}
-
 int32_t thaw_pool_take(thaw_pool *pool, const thaw_sandbox_options *options, thaw_sandbox **sandbox,
                        thaw_error *error)
 {
     thaw_sandbox_options own;
     TRY(check_not_forked(pool->owner, error));
-    TRY(sandbox_read_options(&own, options, error));
+    TRY(launch_read_options(&own, options, error));
     thaw_sandbox *taken = take_ready(pool);
     int32_t status = taken ? THAW_OK : restore(pool, &taken, error);
     if (status == THAW_OK)
-        status = hand_over(pool, taken, &own, error);
+        status = launch_hand_over(taken, &own, AGENT_WAKE_CLONE,
+                                  deadline_after_ms(START_TIMEOUT_MS), error);
     eventfd_write(pool->wake, 1);
     if (status != THAW_OK) {
         thaw_sandbox_destroy(taken);
         return status;
     }
-    audit_call(taken, "take", NULL, NULL);
+    audit_call(taken->guest.audit, "take", NULL, NULL);
     *sandbox = taken;
     return THAW_OK;
 }

@@ -1,17 +1,16 @@
 #include "lib/launch/prefetch_profile.h"
 
-#include "lib/sandbox/sandbox.h"
+#include "lib/launch/launch.h"
 
-static int32_t run_and_record(thaw_sandbox *clone, struct manifest *manifest, deadline_t deadline,
-                              thaw_error *error)
+static int32_t run_and_record(thaw_sandbox *clone, enum working_set set, struct manifest *manifest,
+                              deadline_t deadline, thaw_error *error)
 {
     TRY(monitor_call(&clone->monitor, REQUEST_RESUME, deadline, error));
-    TRY(sandbox_hand_over(clone, &(thaw_sandbox_options){0}, NULL, AGENT_WAKE_CLONE, deadline,
-                          error));
-    if (clone->limits.recorded_set == WORKING_SET_CELL)
-        TRY(agent_rehearse_cell(clone, "6 * 7", deadline, error));
+    TRY(launch_hand_over(clone, &(thaw_sandbox_options){0}, AGENT_WAKE_CLONE, deadline, error));
+    if (set == WORKING_SET_CELL)
+        TRY(agent_rehearse_cell(&clone->guest, "6 * 7", deadline, error));
     else
-        TRY(agent_rehearse(clone, (const char *const[]){"true", NULL}, deadline, error));
+        TRY(agent_rehearse(&clone->guest, (const char *const[]){"true", NULL}, deadline, error));
     return sandbox_receive(clone, REQUEST_WORKING_SET, manifest, NULL, deadline, error);
 }
 
@@ -19,8 +18,11 @@ static int32_t rehearse(thaw_store *store, struct snapshot *template, enum worki
                         deadline_t deadline, thaw_error *error)
 {
     thaw_sandbox *clone;
-    TRY(sandbox_new(store, template, &(struct limits){.recorded_set = set}, &clone, error));
-    int32_t status = run_and_record(clone, &template->manifest, deadline, error);
+    AUTO_SETTINGS struct settings settings = {0};
+    if (!settings_load(&settings, snapshot_metadata(template), ON_START))
+        return fail_no_memory(error);
+    TRY(sandbox_new(store, template, &settings, set, &clone, error));
+    int32_t status = run_and_record(clone, set, &template->manifest, deadline, error);
     thaw_sandbox_destroy(clone);
     return status;
 }

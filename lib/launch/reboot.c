@@ -2,9 +2,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
-#include "base/string_list.h"
 #include "lib/host/lock.h"
-#include "lib/launch/boot.h"
+#include "lib/launch/launch.h"
 
 /* Keeps two reboots of one snapshot from removing each other's new layers. */
 #define REBOOT_LOCK_FILE "reboot-lock"
@@ -21,15 +20,13 @@ static int32_t reboot_sandbox(thaw_store *store, const char *name,
 }
 
 static int32_t replace_state(thaw_sandbox *booted, const struct entry *entry,
-                             const struct snapshot *stored, const thaw_sandbox_options *options,
-                             deadline_t deadline, thaw_error *error)
+                             const thaw_sandbox_options *options, deadline_t deadline,
+                             thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *made = NULL;
     struct host_shelf layers = directory_shelf(entry->directory);
-    if (!strings_select(&booted->labels, snapshot_metadata(stored), KEY_LABEL_PREFIX, ""))
-        return fail_no_memory(error);
-    TRY(sandbox_hand_over(booted, options, NULL, AGENT_WAKE_CLONE, deadline, error));
-    TRY(sandbox_capture(booted, CAPTURE_SNAPSHOT, &layers.shelf, deadline, &made, error));
+    TRY(launch_hand_over(booted, options, AGENT_WAKE_CLONE, deadline, error));
+    TRY(sandbox_capture(booted, ON_SNAPSHOT, &layers.shelf, deadline, &made, error));
     return snapshot_write(made, entry->directory, STATE_FILE, error);
 }
 
@@ -47,9 +44,10 @@ static int32_t reboot_snapshot(thaw_store *store, const char *name,
     TRY(entry_open_disks(&entry, name, &stored, error));
 
     thaw_sandbox *booted;
-    struct limits limits = limits_from(options, NULL);
-    TRY(sandbox_reboot(store, name, stored, options, &limits, deadline, &booted, error));
-    int32_t status = replace_state(booted, &entry, stored, options, deadline, error);
+    AUTO_LAUNCH struct launch launch = {store, name, options, .deadline = deadline};
+    TRY(launch_load_settings(&launch, stored, ON_OPEN, error));
+    TRY(launch_reboot(&launch, stored, &booted, error));
+    int32_t status = replace_state(booted, &entry, options, deadline, error);
     thaw_sandbox_destroy(booted);
     entry_sweep(&entry);
     return status;
@@ -60,7 +58,7 @@ int32_t thaw_store_reboot(thaw_store *store, const char *name, const thaw_sandbo
 {
     thaw_sandbox_options own;
     thaw_entry entry = {.size = sizeof entry};
-    TRY(sandbox_read_options(&own, options, error));
+    TRY(launch_read_options(&own, options, error));
     TRY(thaw_store_stat(store, name, &entry, error));
     if (own.from)
         return fail_invalid(error, "'%s' can be rebooted only from its own disks", name);

@@ -6,28 +6,22 @@
 #include <sys/socket.h>
 
 #include "base/string_list.h"
-#include "lib/audit/audit.h"
-#include "lib/guest/channel.h"
 #include "lib/host/threads.h"
 #include "lib/network/gateway.h"
 #include "lib/network/tap.h"
 #include "lib/network/trust.h"
-#include "lib/sandbox/sandbox.h"
 #include "wire/net_rule.h"
 
-#define KEY_PREFIX "network."
 /* In the state: what the guest's eth0 is set up for, and the addresses that it may remember. */
 #define KEY_CARD "network.card"
 #define KEY_NAMES "network.names"
 #define CARD_GATEWAY "gateway"
-/* In the settings. */
-#define KEY_SEED "network.seed"
 
 #define SEED_SIZE (2 * GATEWAY_SEED_BYTES + 1)
 #define DROPPED_LIST_SIZE 256
 
 struct network {
-    thaw_sandbox *sandbox;
+    struct network_owner owner;
 
     pthread_mutex_t lock; /* over all that follows, up to `env_lock` */
     struct plan plan;
@@ -37,8 +31,7 @@ struct network {
     char **state;
     char seed[SEED_SIZE];
     bool stopped;
-    bool is_offline; /* it could not get its kept options, which `kept` holds for the next save */
-    char **kept;
+    bool is_offline; /* it could not get its kept rules, which a save then leaves alone */
 
     pthread_mutex_t env_lock;
     char **env;
@@ -55,11 +48,11 @@ static void unlock(struct network **network)
     pthread_mutex_lock(&(which)->lock);                                                            \
     __attribute__((cleanup(unlock), unused)) struct network *locked = (which)
 
-struct network *network_new(thaw_sandbox *sandbox)
+struct network *network_new(const struct network_owner *owner)
 {
     struct network *network = malloc(sizeof *network);
     if (network)
-        *network = (struct network){.sandbox = sandbox,
+        *network = (struct network){.owner = *owner,
                                     .lock = PTHREAD_MUTEX_INITIALIZER,
                                     .gateway = GATEWAY_NONE,
                                     .card = -1,
@@ -81,7 +74,6 @@ void network_free(struct network *network)
     plan_clear(&network->plan);
     strings_free(network->configured);
     strings_free(network->state);
-    strings_free(network->kept);
     strings_free(network->env);
     free(network->certificate);
     free(network);
@@ -145,15 +137,15 @@ static int32_t prepare_gateway(struct network *network, const struct plan *plan,
     struct gateway *gateway = &network->gateway;
     if (!gateway_is_running(gateway)) {
         struct gateway_setup setup = {
-            .support = network->sandbox->store->support,
+            .support = network->owner.store->support,
             .seed = network->seed,
             .names = state_get(network, KEY_NAMES),
-            .required_jail = (uint32_t)network->sandbox->limits.required_jail,
+            .required_jail = network->owner.required_jail,
         };
         gateway = &change->gateway;
         if (!network->seed[0])
             TRY(make_seed(network->seed, error));
-        TRY(audit_open_gateway(sandbox_audit(network->sandbox), &setup.events, error));
+        TRY(audit_open_gateway(network->owner.guest->audit, &setup.events, error));
         TRY(gateway_start(gateway, &setup, &change->card, deadline, error));
     }
     TRY(gateway_configure(gateway, plan, &change->reply, deadline, error));
@@ -186,7 +178,7 @@ static int32_t attach_card(struct network *network, thaw_error *error)
     if (network->card < 0)
         return THAW_OK;
     uint64_t rate = strtoull(plan_get(&network->plan, "rate") ?: "0", NULL, 10);
-    return sandbox_attach_network(network->sandbox, network->card, rate, error);
+    return network->owner.attach(network->owner.guest, network->card, rate, error);
 }
 
 #define SWAP(a, b)                                                                                 \
@@ -248,7 +240,7 @@ static int32_t tell_guest(struct network *network, bool abort_connections, struc
                           deadline_t deadline, thaw_error *error)
 {
     const char *card = card_of(&network->plan);
-    if (network->sandbox->has_own_agent || (!card && !state_get(network, KEY_CARD)))
+    if (network->owner.guest->has_own_agent || (!card && !state_get(network, KEY_CARD)))
         return THAW_OK;
     if (!strings_set(&network->state, KEY_CARD, card))
         return fail_no_memory(error);
@@ -257,7 +249,7 @@ static int32_t tell_guest(struct network *network, bool abort_connections, struc
     guest_put_number(&request, TAG_ABORT, abort_connections);
     guest_put_text(&request, TAG_CERTIFICATE, network->certificate);
     plan_describe_card(&network->plan, &request);
-    return channel_open(channel, network->sandbox, LINK_CALL, &request, deadline, error);
+    return channel_open(channel, network->owner.guest, FOR_CALL, &request, deadline, error);
 }
 
 static int32_t start(struct network *network, struct plan *plan, const char *const *state,
@@ -274,40 +266,33 @@ static int32_t start(struct network *network, struct plan *plan, const char *con
     return tell_guest(network, !connections_survive(network), &channel, deadline, error);
 }
 
-/* The guest is told nothing, so to it the cable is out until the next resume. */
-static int32_t go_offline(struct network *network, const char *const *state,
-                          const char *const *settings, thaw_error *error)
-{
-    LOCK(network);
-    network->is_offline = true;
-    bool is_whole = copy_state(&network->state, state) &&
-                    strings_select(&network->kept, settings, KEY_PREFIX, KEY_PREFIX);
-    return is_whole ? THAW_OK : fail_no_memory(error);
-}
-
 static int32_t start_as_kept(struct network *network, const char *const *state,
-                             const char *const *settings, deadline_t deadline, thaw_error *error)
+                             const struct settings *settings, deadline_t deadline,
+                             thaw_error *error)
 {
     AUTO_PLAN struct plan plan = {0};
-    TRY(plan_from_settings(&plan, settings, error));
-    return start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error);
+    TRY(plan_from_rules(&plan, CONST_STRINGS(settings->network_rules), error));
+    return start(network, &plan, state, settings->network_seed, deadline, error);
 }
 
+/* If it is not, the guest is told nothing, so to it the cable is out until the next resume. */
 static int32_t start_if_possible(struct network *network, const char *const *state,
-                                 const char *const *settings, deadline_t deadline,
+                                 const struct settings *settings, deadline_t deadline,
                                  thaw_error *error)
 {
     thaw_error cause;
     if (start_as_kept(network, state, settings, deadline, &cause) == THAW_OK)
         return THAW_OK;
-    store_progress(network->sandbox->store,
+    store_progress(network->owner.store,
                    "the sandbox keeps its rules, but has no network for now: %s", cause.message);
-    return go_offline(network, state, settings, error);
+    LOCK(network);
+    network->is_offline = true;
+    return copy_state(&network->state, state) ? THAW_OK : fail_no_memory(error);
 }
 
 int32_t network_start(struct network *network, const thaw_network_options *options,
-                      const char *const *state, const char *const *settings, deadline_t deadline,
-                      thaw_error *error)
+                      const char *const *state, const struct settings *settings,
+                      deadline_t deadline, thaw_error *error)
 {
     AUTO_PLAN struct plan plan = {0};
     if (!options)
@@ -316,10 +301,11 @@ int32_t network_start(struct network *network, const thaw_network_options *optio
     if (plan.is_optional)
         return start_if_possible(network, state, settings, deadline, error);
     char dropped[DROPPED_LIST_SIZE];
-    bool has_dropped = plan_list_dropped(&plan, settings, dropped, sizeof dropped);
-    TRY(start(network, &plan, state, strings_get(settings, KEY_SEED), deadline, error));
+    bool has_dropped =
+        plan_list_dropped(&plan, CONST_STRINGS(settings->network_rules), dropped, sizeof dropped);
+    TRY(start(network, &plan, state, settings->network_seed, deadline, error));
     if (has_dropped)
-        store_progress(network->sandbox->store,
+        store_progress(network->owner.store,
                        "network options replace all that the sandbox had kept, so it loses %s",
                        dropped);
     return THAW_OK;
@@ -359,38 +345,40 @@ int32_t network_restart(struct network *network, const char *const *state, deadl
     return tell_guest(network, true, &channel, deadline, error);
 }
 
-int32_t network_save(struct network *network, char ***state, char ***settings, deadline_t deadline,
-                     thaw_error *error)
+int32_t network_save(struct network *network, char ***state, struct settings *settings,
+                     deadline_t deadline, thaw_error *error)
 {
     LOCK(network);
     TRY(remember_names(network, deadline, error));
     bool saved = copy_state(state, CONST_STRINGS(network->state));
-    if (saved && settings && network->is_offline)
-        saved = strings_merge(settings, CONST_STRINGS(network->kept));
-    else if (saved && settings)
-        saved = plan_store(&network->plan, settings) &&
-                strings_set(settings, KEY_SEED, network->seed[0] ? network->seed : NULL);
+    if (saved && !network->is_offline) {
+        strings_free(TAKE_POINTER(settings->network_rules));
+        free(settings->network_seed);
+        settings->network_seed = network->seed[0] ? strdup(network->seed) : NULL;
+        saved = plan_store(&network->plan, &settings->network_rules) &&
+                (settings->network_seed || !network->seed[0]);
+    }
     return saved ? THAW_OK : fail_no_memory(error);
 }
 
 /* ---- While it runs ---- */
 
-bool network_add_env(thaw_sandbox *sandbox, char ***env)
+bool network_add_env(struct network *network, bool is_paused, char ***env)
 {
-    struct network *network = sandbox_network(sandbox);
     pthread_mutex_lock(&network->env_lock);
     bool added = strings_merge(env, CONST_STRINGS(network->env));
     bool has_secrets = network->certificate;
     char *certificate = has_secrets ? strdup(network->certificate) : NULL;
     pthread_mutex_unlock(&network->env_lock);
     if (added && has_secrets)
-        added = certificate && trust_add_env(sandbox, certificate, env);
+        added = certificate && trust_add_env(network->owner.guest, network->owner.store, is_paused,
+                                             certificate, env);
     free(certificate);
     return added;
 }
 
-static int32_t change_plan(struct network *network, struct plan *plan, struct channel *channel,
-                           deadline_t deadline, thaw_error *error)
+int32_t network_change(struct network *network, struct plan *plan, struct channel *channel,
+                       deadline_t deadline, thaw_error *error)
 {
     LOCK(network);
     bool is_new_card;
@@ -399,29 +387,9 @@ static int32_t change_plan(struct network *network, struct plan *plan, struct ch
                       error);
 }
 
-int32_t thaw_network_set(thaw_sandbox *sandbox, const thaw_network_options *options,
-                         int64_t timeout_ms, thaw_error *error)
+int32_t network_port(struct network *network, uint32_t guest_port, uint32_t *host_port,
+                     thaw_error *error)
 {
-    deadline_t deadline = deadline_after_ms(timeout_ms);
-    AUTO_PLAN struct plan plan = {0};
-    AUTO_CHANNEL struct channel channel = {0};
-    TRY(plan_from_options(&plan, options, error));
-    if (plan.is_optional)
-        return fail_invalid(error, "THAW_NETWORK_OPTIONAL is only for opening a sandbox");
-    audit_call(sandbox, "network_set", NULL, NULL);
-    /* So that a snapshot sees the guest and its state on the same side of the change. */
-    TRY(sandbox_begin(sandbox, deadline, error));
-    int32_t status = change_plan(sandbox_network(sandbox), &plan, &channel, deadline, error);
-    bool will_answer = channel.sandbox && !sandbox->is_paused;
-    sandbox_end(sandbox);
-    TRY(status);
-    return will_answer ? channel_expect_ok(&channel, deadline, error) : THAW_OK;
-}
-
-int32_t thaw_network_port(thaw_sandbox *sandbox, uint32_t guest_port, uint32_t *host_port,
-                          thaw_error *error)
-{
-    struct network *network = sandbox_network(sandbox);
     LOCK(network);
     char key[sizeof "4294967295"];
     snprintf(key, sizeof key, "%u", guest_port);
@@ -431,25 +399,18 @@ int32_t thaw_network_port(thaw_sandbox *sandbox, uint32_t guest_port, uint32_t *
     return THAW_OK;
 }
 
-int32_t thaw_network_denials(thaw_sandbox *sandbox, int64_t timeout_ms, char **text,
-                             thaw_error *error)
+int32_t network_denials(struct network *network, deadline_t deadline, char **text,
+                        thaw_error *error)
 {
-    struct network *network = sandbox_network(sandbox);
     LOCK(network);
     AUTO_MESSAGE struct gateway_message reply = {0};
     if (network->plan.backend == BACKEND_GATEWAY && !network->stopped)
-        TRY(gateway_ask(&network->gateway, GATEWAY_DENIALS, &reply, deadline_after_ms(timeout_ms),
-                        error));
-    size_t length = 0;
+        TRY(gateway_ask(&network->gateway, GATEWAY_DENIALS, &reply, deadline, error));
+    struct buffer lines = {0};
     for (char **line = reply.entries; line && *line; line++)
-        length += strlen(*line) + strlen("\n");
-    char *joined = calloc(length + 1, 1);
-    if (!joined)
-        return fail_no_memory(error);
-    *text = joined;
-    for (char **line = reply.entries; line && *line; line++)
-        joined = stpcpy(stpcpy(joined, *line), "\n");
-    return THAW_OK;
+        buffer_print(&lines, "%s\n", *line);
+    *text = buffer_take_text(&lines);
+    return *text ? THAW_OK : fail_no_memory(error);
 }
 
 int32_t network_flush(struct network *network, deadline_t deadline, thaw_error *error)

@@ -8,11 +8,11 @@
 
 #include "base/string_list.h"
 #include "lib/host/api.h"
+#include "lib/store/settings.h"
 #include "wire/gateway.h"
 #include "wire/net_policy.h"
 
 #define KNOWN_FLAGS (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD | THAW_NETWORK_OPTIONAL)
-#define SETTING_PREFIX "network.rule."
 /* Leaves the gateway's message room for its header. */
 #define PLAN_BYTES_MAX (GATEWAY_MESSAGE_MAX - KIB)
 
@@ -78,15 +78,14 @@ static int32_t check_tap(const struct plan *plan, thaw_error *error)
     if (name && plan_get(plan, "tap_fd"))
         return fail_invalid(error, "give a TAP device by name or by descriptor, not both");
     if (name && (!name[0] || strlen(name) >= IF_NAMESIZE))
-        return fail_invalid(error, "a TAP device's name has 1 to %d characters",
-                    IF_NAMESIZE - 1);
+        return fail_invalid(error, "a TAP device's name has 1 to %d characters", IF_NAMESIZE - 1);
     if (own && (!strchr(own, '/') || !parse_ipv4(own, &address, &mask)))
-        return fail_invalid(error, "the guest's address '%s' is not like 192.0.2.2/24",
-                    own);
+        return fail_invalid(error, "the guest's address '%s' is not like 192.0.2.2/24", own);
     if (router && (!own || strchr(router, '/') || !parse_ipv4(router, &other, &other_mask) ||
                    (other ^ address) & mask))
-        return fail_invalid(error, "the router '%s' is not an address in the network of the guest's address",
-                    router);
+        return fail_invalid(
+            error, "the router '%s' is not an address in the network of the guest's address",
+            router);
     struct in6_addr server;
     if (dns && !net_address_parse(dns, &server))
         return fail_invalid(error, "the name server '%s' is not an address", dns);
@@ -111,8 +110,9 @@ static int32_t check(struct plan *plan, thaw_error *error)
     if (plan_get(plan, "tap") || plan_get(plan, "tap_fd")) {
         plan->backend = BACKEND_TAP;
         if (speaks_of_gateway)
-            return fail_invalid(error, "rules, secrets and published ports are the gateway's, and cannot be "
-                        "enforced on a TAP device");
+            return fail_invalid(
+                error, "rules, secrets and published ports are the gateway's, and cannot be "
+                       "enforced on a TAP device");
         return check_tap(plan, error);
     }
     plan->backend = needs_gateway ? BACKEND_GATEWAY : BACKEND_NONE;
@@ -184,19 +184,11 @@ int32_t thaw_network_check(const thaw_network_options *options, thaw_error *erro
     return options ? plan_from_options(&plan, options, error) : THAW_OK;
 }
 
-static const char *stored_entry(const char *const *settings, size_t index)
+int32_t plan_from_rules(struct plan *plan, const char *const *rules, thaw_error *error)
 {
-    char key[sizeof SETTING_PREFIX + NUMBER_SIZE];
-    snprintf(key, sizeof key, SETTING_PREFIX "%zu", index);
-    return strings_get(settings, key);
-}
-
-int32_t plan_from_settings(struct plan *plan, const char *const *settings, thaw_error *error)
-{
-    const char *entry;
-    for (size_t i = 0; (entry = stored_entry(settings, i)); i++) {
-        const char *secret = net_entry_value(entry, "secret");
-        if (!strings_add(&plan->entries, entry) || (secret && !add(plan, "value", getenv(secret))))
+    for (; rules && *rules; rules++) {
+        const char *secret = net_entry_value(*rules, "secret");
+        if (!strings_add(&plan->entries, *rules) || (secret && !add(plan, "value", getenv(secret))))
             return fail_no_memory(error);
     }
     return plan->entries ? check(plan, error) : THAW_OK;
@@ -211,12 +203,11 @@ static bool has_entry(const struct plan *plan, const char *wanted)
     return false;
 }
 
-bool plan_list_dropped(const struct plan *plan, const char *const *settings, char *text,
-                       size_t size)
+bool plan_list_dropped(const struct plan *plan, const char *const *rules, char *text, size_t size)
 {
-    const char *entry;
     size_t used = 0, unlisted = 0;
-    for (size_t i = 0; (entry = stored_entry(settings, i)); i++) {
+    for (; rules && *rules; rules++) {
+        const char *entry = *rules;
         if (has_entry(plan, entry))
             continue;
         if (used + strlen(entry) + sizeof ", (and more)" + NUMBER_SIZE < size)
@@ -229,36 +220,21 @@ bool plan_list_dropped(const struct plan *plan, const char *const *settings, cha
     return used || unlisted;
 }
 
-bool plan_store(const struct plan *plan, char ***settings)
+bool plan_store(const struct plan *plan, char ***rules)
 {
-    char key[sizeof SETTING_PREFIX + NUMBER_SIZE];
-    size_t count = 0;
     char **entries = plan_get(plan, "tap_fd") ? NULL : plan->entries;
     for (; entries && *entries; entries++) {
-        if (net_entry_value(*entries, "value"))
-            continue;
-        snprintf(key, sizeof key, SETTING_PREFIX "%zu", count++);
-        if (!strings_set(settings, key, *entries))
+        if (!net_entry_value(*entries, "value") && !strings_add(rules, *entries))
             return false;
     }
-    /* What an earlier, longer plan left. */
-    for (;; count++) {
-        snprintf(key, sizeof key, SETTING_PREFIX "%zu", count);
-        if (!strings_get(CONST_STRINGS(*settings), key))
-            return true;
-        strings_set(settings, key, NULL);
-    }
+    return true;
 }
 
 int32_t plan_for_fork(struct plan *plan, const struct plan *parent, thaw_error *error)
 {
-    if (parent->backend != BACKEND_GATEWAY)
-        return THAW_OK;
-    for (char **entry = parent->entries; *entry; entry++) {
-        if (!net_entry_value(*entry, "publish") && !strings_add(&plan->entries, *entry))
-            return fail_no_memory(error);
-    }
-    return check(plan, error);
+    if (!network_rules_for_fork(&plan->entries, CONST_STRINGS(parent->entries)))
+        return fail_no_memory(error);
+    return plan->entries ? check(plan, error) : THAW_OK;
 }
 
 bool plan_make_env(const struct plan *plan, char ***env)

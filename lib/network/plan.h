@@ -25,19 +25,18 @@ struct plan {
 /* Each of these fills a zeroed plan, and checks all of it. Always clear the plan. */
 int32_t plan_from_options(struct plan *plan, const thaw_network_options *options,
                           thaw_error *error);
-int32_t plan_from_settings(struct plan *plan, const char *const *settings, thaw_error *error);
+int32_t plan_from_rules(struct plan *plan, const char *const *rules, thaw_error *error);
 int32_t plan_for_fork(struct plan *plan, const struct plan *parent, thaw_error *error);
 void plan_clear(struct plan *plan);
 
 /* The first value of `key`, or NULL. */
 const char *plan_get(const struct plan *plan, const char *key);
 
-/* Leaves out the values of secrets. */
-bool plan_store(const struct plan *plan, char ***settings);
+/* Adds its entries to `rules`, but for the values of secrets. */
+bool plan_store(const struct plan *plan, char ***rules);
 
-/* Lists what `settings` had kept and `plan` lacks, as far as it fits. False if there is nothing. */
-bool plan_list_dropped(const struct plan *plan, const char *const *settings, char *text,
-                       size_t size);
+/* Lists what `rules` have and `plan` lacks, as far as it fits. False if there is nothing. */
+bool plan_list_dropped(const struct plan *plan, const char *const *rules, char *text, size_t size);
 
 /* The placeholders of its secrets. */
 bool plan_make_env(const struct plan *plan, char ***env);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "base/string_list.h"
-#include "lib/sandbox/sandbox.h"
 #include "wire/guest.h"
 
 #define EXTENDED_FOLDER "/run/thaw"
@@ -34,6 +33,8 @@ static const struct variable {
 
 struct extension {
     thaw_sandbox *sandbox;
+    const thaw_store *store;
+    bool is_paused;
     const char *gateway_certificate;
     deadline_t deadline;
 };
@@ -52,8 +53,8 @@ static thaw_file_options as_root(const struct extension *extension, uint32_t fla
                                .timeout_ms = MAX(deadline_left_ms(extension->deadline), 1)};
 }
 
-static int32_t read_file(const struct extension *extension, const char *path,
-                         struct buffer *text, thaw_error *error)
+static int32_t read_file(const struct extension *extension, const char *path, struct buffer *text,
+                         thaw_error *error)
 {
     AUTO_CLOSE_FILE thaw_file *file = NULL;
     thaw_file_options options = as_root(extension, 0);
@@ -108,7 +109,7 @@ static int32_t extend(const struct extension *extension, const char *own, const 
     AUTO_BUFFER struct buffer original = {0};
     AUTO_BUFFER struct buffer wanted = {0};
     AUTO_BUFFER struct buffer present = {0};
-    if (extension->sandbox->is_paused)
+    if (extension->is_paused)
         return fail_invalid(error, "the sandbox is paused");
     TRY(read_file(extension, own, &original, error));
     append_certificates(&wanted, buffer_text(&original));
@@ -124,9 +125,9 @@ static int32_t extend(const struct extension *extension, const char *own, const 
 }
 
 /* The CA file that the variable's client reads in a sandbox with no secret, or NULL. */
-static const char *own_file(const thaw_sandbox *sandbox, const struct variable *variable)
+static const char *own_file(const struct guest *guest, const struct variable *variable)
 {
-    const char *const *env = CONST_STRINGS(sandbox->defaults.env);
+    const char *const *env = CONST_STRINGS(guest->defaults->env);
     const char *path = strings_get(env, variable->name);
     if ((!path || !*path) && variable->fallback)
         path = strings_get(env, variable->fallback);
@@ -143,20 +144,22 @@ static const char *stand_in_for(const struct extension *extension, const char *o
     path_format(extended, EXTENDED_FOLDER "/%s.pem", variable);
     if (extend(extension, own, extended, &error) == THAW_OK)
         return extended;
-    store_progress(extension->sandbox->store,
+    store_progress(extension->store,
                    "cannot join the CAs of $%s with the one that secrets need: %s", variable,
                    error.message);
     return NULL;
 }
 
-bool trust_add_env(thaw_sandbox *sandbox, const char *gateway_certificate, char ***env)
+bool trust_add_env(struct guest *guest, const thaw_store *store, bool is_paused,
+                   const char *gateway_certificate, char ***env)
 {
-    struct extension extension = {sandbox, gateway_certificate, deadline_after_ms(ANSWER_MS)};
+    struct extension extension = {guest_handle(guest), store, is_paused, gateway_certificate,
+                                  deadline_after_ms(ANSWER_MS)};
     char **stand_ins = NULL; /* by the sandbox's own file, which many variables may name */
     bool is_whole = true;
     for (size_t i = 0; is_whole && i < COUNT_OF(variables); i++) {
         path_t extended;
-        const char *own = own_file(sandbox, &variables[i]);
+        const char *own = own_file(guest, &variables[i]);
         if (own && !strings_get(CONST_STRINGS(stand_ins), own))
             is_whole = strings_set(
                 &stand_ins, own, stand_in_for(&extension, own, variables[i].name, extended) ?: "");

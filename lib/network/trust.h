@@ -2,14 +2,14 @@
 #ifndef LIB_NETWORK_TRUST_H
 #define LIB_NETWORK_TRUST_H
 
-#include <stdbool.h>
-
-#include "thaw.h"
+#include "lib/guest/guest.h"
+#include "lib/store/store.h"
 
 /*
  * Sets the variables for one command. It talks to the guest, for a bounded time, only if the
  * sandbox's own variables name a CA file. False when memory runs out.
  */
-bool trust_add_env(thaw_sandbox *sandbox, const char *gateway_certificate, char ***env);
+bool trust_add_env(struct guest *guest, const thaw_store *store, bool is_paused,
+                   const char *gateway_certificate, char ***env);
 
 #endif

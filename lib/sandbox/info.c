@@ -39,7 +39,7 @@ int32_t thaw_sandbox_set_label(thaw_sandbox *sandbox, const char *key, const cha
     if (value && strlen(value) > LABEL_MAX)
         return fail(error, THAW_E_LIMIT, "a label holds %llu KiB at most", LABEL_MAX / KIB);
     pthread_mutex_lock(&sandbox->lists);
-    bool is_set = strings_set(&sandbox->labels, key, value);
+    bool is_set = strings_set(&sandbox->settings.labels, key, value);
     pthread_mutex_unlock(&sandbox->lists);
     return is_set ? THAW_OK : fail_no_memory(error);
 }

@@ -6,43 +6,98 @@
 
 #include "base/io.h"
 #include "base/string_list.h"
-#include "lib/audit/audit.h"
 #include "lib/host/close_on_fork.h"
 #include "lib/host/host.h"
-#include "lib/launch/image_commands.h"
-#include "lib/network/network.h"
 
-/* The least that a software KVM is told of at first. See eager_memory. */
-#define EAGER_MEMORY_MIN (128 * MIB)
+/* ---- What the layers below know of it ---- */
 
-/*
- * With shadow paging, telling KVM of memory takes time by its size: about 1 ms for each GiB. So
- * there, the zeros at its end are left out until the guest touches them.
- */
-static uint64_t eager_memory(const thaw_store *store, const struct manifest *manifest)
+static int32_t connect_to_guest(struct guest *guest, uint32_t port, enum stream_use use, int *fd,
+                                thaw_error *error)
 {
-    const struct volume *memory = &manifest->volumes[MEMORY_VOLUME];
-    if (store->kvm_kind == THAW_KVM_HARDWARE || !manifest->machine)
-        return memory->size;
-    return MAX(EAGER_MEMORY_MIN, round_up(volume_data_end(memory), MEMORY_UNIT));
+    static const uint32_t flags[] = {[FOR_CELL] = STREAM_CELL, [FOR_AUDIT] = STREAM_QUIET};
+    thaw_sandbox *sandbox = guest_handle(guest);
+    struct monitor_request request = {
+        .type = REQUEST_CONNECT, .stream = {.port = port, .flags = STREAM_ABANDON | flags[use]}};
+    struct stream_pair *reserved = use == FOR_WAKE ? &sandbox->wake_stream : NULL;
+    TRY(monitor_send_stream(&sandbox->monitor, &request, reserved, fd, error));
+    fcntl(*fd, F_SETFL, O_NONBLOCK);
+    return THAW_OK;
 }
 
+static int32_t check_after_break(struct guest *guest, thaw_error *error)
+{
+    return monitor_check_after_break(&guest_handle(guest)->monitor, error);
+}
+
+static bool add_env(struct guest *guest, char ***env)
+{
+    thaw_sandbox *sandbox = guest_handle(guest);
+    return network_add_env(sandbox->network, sandbox->is_paused, env);
+}
+
+static int32_t attach_network(struct guest *guest, int fd, uint64_t bytes_per_second,
+                              thaw_error *error)
+{
+    struct monitor_request request = {.type = REQUEST_ATTACH_NETWORK,
+                                      .network.bytes_per_second = bytes_per_second};
+    struct stat file;
+    if (fstat(fd, &file) != 0 || fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0)
+        return fail_errno(error, "cannot use the network's descriptor");
+    /* A socket leads to the gateway, while a TAP device may be the caller's own. */
+    if (S_ISSOCK(file.st_mode))
+        close_on_fork(fd);
+    return monitor_send(&guest_handle(guest)->monitor, &request, &fd, 1, error);
+}
+
+static deadline_t answer_deadline(struct guest *guest, int64_t asked_ns)
+{
+    int64_t held_until_ns = guest_handle(guest)->held_until_ns;
+    int64_t from_ns = MAX(asked_ns, MIN(held_until_ns, clock_now_ns()));
+    return from_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
+}
+
+static void release(struct guest *guest)
+{
+    thaw_sandbox *sandbox = guest_handle(guest);
+    if (sandbox_check_owner(sandbox, NULL) != THAW_OK)
+        return;
+    if (sandbox->network)
+        network_free(sandbox->network);
+    audit_free(guest->audit);
+    monitor_close(&sandbox->monitor);
+    snapshot_release(sandbox->base);
+    snapshot_release(sandbox->origin);
+    settings_clear(&sandbox->settings);
+    thaw_store_close(sandbox->store);
+    free(sandbox);
+}
+
+static const struct guest_operations local_operations = {
+    .connect = connect_to_guest,
+    .check = check_after_break,
+    .answer_deadline = answer_deadline,
+    .add_env = add_env,
+    .release = release,
+};
+
+/* ---- Its life ---- */
+
 static int32_t start_monitor(thaw_sandbox *sandbox, const struct manifest *manifest,
+                             const struct settings *settings, enum working_set recorded_set,
                              thaw_error *error)
 {
     struct create_request create = {
         .cpus = manifest->cpus,
         .memory_bytes = manifest->volumes[MEMORY_VOLUME].size,
-        .eager_memory_bytes = eager_memory(sandbox->store, manifest),
         .disk_count = manifest->volume_count - FIRST_DISK_VOLUME,
-        .required_jail = (uint32_t)sandbox->limits.required_jail,
-        .recorded_set = sandbox->limits.recorded_set,
-        .disk_bytes_per_second = sandbox->limits.disk_bytes_per_second,
+        .required_jail = (uint32_t)settings->required_jail,
+        .recorded_set = recorded_set,
+        .disk_bytes_per_second = settings->disk_bytes_per_second,
     };
     for (uint32_t i = FIRST_DISK_VOLUME; i < manifest->volume_count; i++)
         create.largest_disk_bytes = MAX(create.largest_disk_bytes, manifest->volumes[i].size);
-    return monitor_start(&sandbox->monitor, sandbox->store->support, &create,
-                         sandbox->limits.cpu_percent, error);
+    return monitor_start(&sandbox->monitor, sandbox->store->support, &create, settings->cpu_percent,
+                         error);
 }
 
 static int32_t open_scratch(const thaw_store *store, const struct volume *volume, int *fd,
@@ -90,8 +145,8 @@ int32_t sandbox_send_base(thaw_sandbox *sandbox, enum monitor_request_type type,
     return THAW_OK;
 }
 
-int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct limits *limits,
-                    thaw_sandbox **sandbox, thaw_error *error)
+int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct settings *settings,
+                    enum working_set recorded_set, thaw_sandbox **sandbox, thaw_error *error)
 {
     const struct manifest *manifest = &base->manifest;
     bool has_own_agent = strings_get(snapshot_metadata(base), KEY_OWN_AGENT) != NULL;
@@ -101,43 +156,44 @@ int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct limit
     if (!made)
         return fail_no_memory(error);
     *made = (thaw_sandbox){
-        .references = 1,
+        .guest = {.operations = &local_operations,
+                  .references = 1,
+                  .defaults = &made->settings.defaults,
+                  .has_own_agent = has_own_agent},
         .store = store_retain(store),
         .shape = {manifest->cpus, manifest->volumes[MEMORY_VOLUME].size,
                   manifest->volumes[FIRST_DISK_VOLUME].size},
-        .limits = *limits,
-        .defaults.max_output_bytes = limits->max_output_bytes,
-        .has_own_agent = has_own_agent,
         .origin = manifest->machine ? snapshot_retain(base) : NULL,
         .operation = PTHREAD_MUTEX_INITIALIZER,
         .entry = ENTRY_NONE,
         .wake_stream = STREAM_PAIR_NONE,
         .lists = PTHREAD_MUTEX_INITIALIZER,
     };
-    int32_t status = start_monitor(made, manifest, error);
+    int32_t status = start_monitor(made, manifest, settings, recorded_set, error);
     if (status == THAW_OK)
         status =
             sandbox_send_base(made, manifest->machine ? REQUEST_LOAD : REQUEST_REBASE, base, error);
-    made->network = network_new(made);
-    made->audit = audit_new(made);
-    if (status == THAW_OK && (!made->network || !made->audit))
+    made->network = network_new(&(struct network_owner){
+        &made->guest, store, (uint32_t)settings->required_jail, attach_network});
+    if (status == THAW_OK && (!made->network || !settings_copy(&made->settings, settings, ON_OPEN)))
         status = fail_no_memory(error);
     if (status != THAW_OK) {
-        sandbox_release(made);
+        guest_release(&made->guest);
         return status;
     }
     *sandbox = made;
     return THAW_OK;
 }
 
-int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot, const struct limits *limits,
-                        deadline_t deadline, thaw_sandbox **sandbox, thaw_error *error)
+int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot,
+                        const struct settings *settings, deadline_t deadline,
+                        thaw_sandbox **sandbox, thaw_error *error)
 {
     thaw_sandbox *made;
-    TRY(sandbox_new(store, snapshot, limits, &made, error));
+    TRY(sandbox_new(store, snapshot, settings, 0, &made, error));
     int32_t status = monitor_call(&made->monitor, REQUEST_RESUME, deadline, error);
     if (status != THAW_OK) {
-        sandbox_release(made);
+        guest_release(&made->guest);
         return status;
     }
     made->running_ns = clock_now_ns();
@@ -146,11 +202,21 @@ int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot, const stru
     return THAW_OK;
 }
 
+int32_t sandbox_connect_audit(thaw_sandbox *sandbox, thaw_error *error)
+{
+    int fd;
+    if (!audit_follows_guest(sandbox->guest.audit))
+        return THAW_OK;
+    TRY(connect_to_guest(&sandbox->guest, GUEST_CONTROL_PORT, FOR_AUDIT, &fd, error));
+    return audit_listen_to_guest(sandbox->guest.audit, fd, error);
+}
+
 int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)
 {
     struct monitor_request request = {
         .type = REQUEST_START_TIMERS,
-        .timers = {.lifetime_ms = sandbox->limits.lifetime_ms, .idle_ms = sandbox->limits.idle_ms},
+        .timers = {.lifetime_ms = sandbox->settings.lifetime_ms,
+                   .idle_ms = sandbox->settings.idle_ms},
     };
     if (!request.timers.lifetime_ms && !request.timers.idle_ms)
         return THAW_OK;
@@ -159,35 +225,7 @@ int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)
 
 int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error)
 {
-    return sandbox->has_own_agent ? THAW_OK : agent_wake(sandbox, wake, error);
-}
-
-int32_t sandbox_hand_over(thaw_sandbox *sandbox, const thaw_sandbox_options *options,
-                          const char *const *settings, enum agent_wake wake, deadline_t deadline,
-                          thaw_error *error)
-{
-    const char *const *state = snapshot_metadata(sandbox->base);
-    if (!defaults_load(&sandbox->defaults, state, options))
-        return fail_no_memory(error);
-    TRY(audit_start(sandbox->audit, options->audit, error));
-    TRY(network_start(sandbox->network, options->network, state, settings, deadline, error));
-    TRY(sandbox_start_timers(sandbox, error));
-    TRY(sandbox_wake(sandbox, wake, error));
-    return sandbox->origin ? THAW_OK : image_run_start(sandbox, deadline, error);
-}
-
-int32_t sandbox_attach_network(thaw_sandbox *sandbox, int fd, uint64_t bytes_per_second,
-                               thaw_error *error)
-{
-    struct monitor_request request = {.type = REQUEST_ATTACH_NETWORK,
-                                      .network.bytes_per_second = bytes_per_second};
-    struct stat file;
-    if (fstat(fd, &file) != 0 || fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) | O_NONBLOCK) != 0)
-        return fail_errno(error, "cannot use the network's descriptor");
-    /* A socket leads to the gateway, while a TAP device may be the caller's own. */
-    if (S_ISSOCK(file.st_mode))
-        close_on_fork(fd);
-    return monitor_send(&sandbox->monitor, &request, &fd, 1, error);
+    return sandbox->guest.has_own_agent ? THAW_OK : agent_wake(&sandbox->guest, wake, error);
 }
 
 int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error)
@@ -214,16 +252,9 @@ void sandbox_end(thaw_sandbox *sandbox)
     pthread_mutex_unlock(&sandbox->operation);
 }
 
-deadline_t sandbox_answer_deadline(const thaw_sandbox *sandbox, int64_t asked_ns)
-{
-    int64_t held_until_ns = sandbox->held_until_ns;
-    int64_t from_ns = MAX(asked_ns, MIN(held_until_ns, clock_now_ns()));
-    return from_ns + GUEST_ANSWER_TIMEOUT_MS * NS_PER_MS;
-}
-
 int32_t sandbox_reserve_wake(thaw_sandbox *sandbox, thaw_error *error)
 {
-    return sandbox->has_own_agent ? THAW_OK : stream_pair_open(&sandbox->wake_stream, error);
+    return sandbox->guest.has_own_agent ? THAW_OK : stream_pair_open(&sandbox->wake_stream, error);
 }
 
 static int32_t abort_for(thaw_sandbox *sandbox, const thaw_error *cause, thaw_error *error)
@@ -267,7 +298,7 @@ static int32_t set_paused(thaw_sandbox *sandbox, bool is_paused, int64_t timeout
                           thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
-    audit_call(sandbox, is_paused ? "pause" : "resume", NULL, NULL);
+    audit_call(sandbox->guest.audit, is_paused ? "pause" : "resume", NULL, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status = THAW_OK;
     if (sandbox->is_paused && !is_paused)
@@ -296,10 +327,10 @@ void thaw_sandbox_kill(thaw_sandbox *sandbox)
     if (!sandbox || sandbox_check_owner(sandbox, NULL) != THAW_OK)
         return;
     if (!sandbox->is_paused && !sandbox->monitor.was_killed)
-        audit_settle(sandbox->audit);
+        audit_settle(sandbox->guest.audit);
     monitor_kill(&sandbox->monitor);
     network_stop(sandbox->network);
-    audit_stop(sandbox->audit);
+    audit_stop(sandbox->guest.audit);
     /* Whatever holds this up fails now, or is finishing a save that must not be cut short. */
     pthread_mutex_lock(&sandbox->operation);
     entry_close(&sandbox->entry);
@@ -310,43 +341,5 @@ void thaw_sandbox_destroy(thaw_sandbox *sandbox)
 {
     thaw_sandbox_kill(sandbox);
     if (sandbox)
-        sandbox_release(sandbox);
-}
-
-thaw_sandbox *sandbox_retain(thaw_sandbox *sandbox)
-{
-    sandbox->references++;
-    return sandbox;
-}
-
-void sandbox_release(thaw_sandbox *sandbox)
-{
-    if (--sandbox->references > 0 || sandbox_check_owner(sandbox, NULL) != THAW_OK)
-        return;
-    if (sandbox->network)
-        network_free(sandbox->network);
-    if (sandbox->audit)
-        audit_free(sandbox->audit);
-    monitor_close(&sandbox->monitor);
-    snapshot_release(sandbox->base);
-    snapshot_release(sandbox->origin);
-    strings_free(sandbox->labels);
-    defaults_free(&sandbox->defaults);
-    thaw_store_close(sandbox->store);
-    free(sandbox);
-}
-
-const struct command_defaults *sandbox_defaults(const thaw_sandbox *sandbox)
-{
-    return &sandbox->defaults;
-}
-
-struct network *sandbox_network(const thaw_sandbox *sandbox)
-{
-    return sandbox->network;
-}
-
-struct audit *sandbox_audit(const thaw_sandbox *sandbox)
-{
-    return sandbox->audit;
+        guest_release(&sandbox->guest);
 }

@@ -3,8 +3,6 @@
 #include <string.h>
 
 #include "base/string_list.h"
-#include "lib/audit/audit.h"
-#include "lib/network/network.h"
 #include "lib/sandbox/sandbox.h"
 
 /* What a guest gets from a caller who has set no limit: to answer, and then to sync its disks. */
@@ -25,47 +23,49 @@ static int32_t check_is_self_contained(const thaw_sandbox *sandbox, thaw_error *
 /* Under a limit on the disk's rate, it may have to write all of its memory at that rate. */
 static deadline_t sync_deadline(const thaw_sandbox *sandbox)
 {
-    uint64_t rate = sandbox->limits.disk_bytes_per_second;
+    uint64_t rate = sandbox->settings.disk_bytes_per_second;
     uint64_t throttled_ms = rate ? sandbox->shape.memory_bytes * MS_PER_SECOND / rate : 0;
     return deadline_after_ms(SYNC_TIMEOUT_MS + (int64_t)throttled_ms);
 }
 
 static int32_t freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, thaw_error *error)
 {
-    if (sandbox->has_own_agent)
+    if (sandbox->guest.has_own_agent)
         return THAW_OK;
     /* guest-init has to run for this, even in a sandbox that is paused. */
     if (sandbox->is_paused)
         TRY(monitor_send(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_RESUME}, NULL,
                          0, error));
-    audit_settle(sandbox->audit);
+    audit_settle(sandbox->guest.audit);
     if (deadline != DEADLINE_NEVER)
-        return agent_freeze(sandbox, sync, deadline, error);
+        return agent_freeze(&sandbox->guest, sync, deadline, error);
     deadline = deadline_after_ms(FREEZE_TIMEOUT_MS);
     /* guest-init says nothing while it syncs, so this tells a stuck one from a slow disk. */
     if (sync)
-        TRY(agent_ping(sandbox, deadline, error));
-    return agent_freeze(sandbox, sync, sync ? sync_deadline(sandbox) : deadline, error);
+        TRY(agent_ping(&sandbox->guest, deadline, error));
+    return agent_freeze(&sandbox->guest, sync, sync ? sync_deadline(sandbox) : deadline, error);
 }
 
-static int32_t gather_metadata(thaw_sandbox *sandbox, enum capture capture, char ***metadata,
+static int32_t copy_settings(thaw_sandbox *sandbox, enum transition way, struct settings *copy,
+                             thaw_error *error)
+{
+    pthread_mutex_lock(&sandbox->lists);
+    bool is_whole = settings_copy(copy, &sandbox->settings, way);
+    pthread_mutex_unlock(&sandbox->lists);
+    return is_whole ? THAW_OK : fail_no_memory(error);
+}
+
+static int32_t gather_metadata(thaw_sandbox *sandbox, enum transition way, char ***metadata,
                                deadline_t deadline, thaw_error *error)
 {
-    char **settings = NULL;
-    bool is_whole = strings_add_all(metadata, snapshot_metadata(sandbox->base));
-    strings_drop(*metadata, KEY_SETTING_PREFIX);
-    strings_drop(*metadata, KEY_LABEL_PREFIX);
-    int32_t status = network_save(sandbox->network, metadata, &settings, deadline, error);
-
-    pthread_mutex_lock(&sandbox->lists);
-    is_whole &= strings_select(metadata, CONST_STRINGS(sandbox->labels), "", KEY_LABEL_PREFIX);
-    pthread_mutex_unlock(&sandbox->lists);
-    is_whole &= defaults_save(&sandbox->defaults, metadata);
-    if (capture == CAPTURE_SANDBOX)
-        is_whole &= limits_save(&sandbox->limits, &settings) &&
-                    strings_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
-    strings_free(settings);
-    return status == THAW_OK && !is_whole ? fail_no_memory(error) : status;
+    AUTO_SETTINGS struct settings settings = {0};
+    if (!strings_add_all(metadata, snapshot_metadata(sandbox->base)))
+        return fail_no_memory(error);
+    TRY(copy_settings(sandbox, way, &settings, error));
+    TRY(network_save(sandbox->network, metadata, &settings, deadline, error));
+    /* A fork gets its settings from its parent, and its monitor has no need to read them. */
+    bool is_whole = settings_store(&settings, way == ON_RUNNING_FORK ? ON_SNAPSHOT : way, metadata);
+    return is_whole ? THAW_OK : fail_no_memory(error);
 }
 
 /* The monitor never holds a layer open for writing, so it cannot change one that others share. */
@@ -107,15 +107,15 @@ int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
     return status;
 }
 
-int32_t sandbox_capture(thaw_sandbox *sandbox, enum capture capture, struct shelf *shelf,
+int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct shelf *shelf,
                         deadline_t deadline, struct snapshot **snapshot, thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *made = snapshot_new();
     if (!made)
         return fail_no_memory(error);
     TRY(check_is_self_contained(sandbox, error));
-    TRY(freeze(sandbox, capture != CAPTURE_FORK, deadline, error));
-    TRY(gather_metadata(sandbox, capture, &made->manifest.metadata, deadline, error));
+    TRY(freeze(sandbox, way != ON_RUNNING_FORK, deadline, error));
+    TRY(gather_metadata(sandbox, way, &made->manifest.metadata, deadline, error));
     TRY(sandbox_receive(sandbox, REQUEST_SAVE, &made->manifest, shelf, deadline, error));
     TRY(snapshot_seal(made, error));
     sandbox->last_save_bytes = shelf->written_bytes;
@@ -139,13 +139,13 @@ static int32_t carry_on(thaw_sandbox *sandbox, struct snapshot *captured, deadli
     return sandbox_run_or_abort(sandbox, error);
 }
 
-static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum capture capture,
-                                    struct shelf *shelf, deadline_t deadline,
-                                    struct snapshot **snapshot, thaw_error *error)
+static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum transition way, struct shelf *shelf,
+                                    deadline_t deadline, struct snapshot **snapshot,
+                                    thaw_error *error)
 {
     TRY(sandbox_reserve_wake(sandbox, error));
     int64_t started_ns = clock_now_ns();
-    int32_t status = sandbox_capture(sandbox, capture, shelf, deadline, snapshot, error);
+    int32_t status = sandbox_capture(sandbox, way, shelf, deadline, snapshot, error);
     int32_t resumed = carry_on(sandbox, *snapshot, deadline, status == THAW_OK ? error : NULL);
     sandbox->last_pause_ns = (uint64_t)(clock_now_ns() - started_ns);
     return status == THAW_OK ? resumed : status;
@@ -158,7 +158,7 @@ static int32_t store_snapshot(thaw_sandbox *sandbox, const char *name, deadline_
     AUTO_RELEASE struct snapshot *snapshot = NULL;
     TRY(store_check_new_name(sandbox->store, name, error));
     TRY(staging_open(sandbox->store, &staging, error));
-    TRY(capture_and_carry_on(sandbox, CAPTURE_SNAPSHOT, &staging.layers.shelf, deadline, &snapshot,
+    TRY(capture_and_carry_on(sandbox, ON_SNAPSHOT, &staging.layers.shelf, deadline, &snapshot,
                              error));
     return staging_publish(sandbox->store, &staging, snapshot, name, NULL, error);
 }
@@ -167,7 +167,7 @@ int32_t thaw_sandbox_snapshot(thaw_sandbox *sandbox, const char *name, int64_t t
                               thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
-    audit_call(sandbox, "snapshot", name, NULL);
+    audit_call(sandbox->guest.audit, "snapshot", name, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status = store_snapshot(sandbox, name, deadline, error);
     sandbox_end(sandbox);
@@ -199,7 +199,7 @@ static int32_t store_sandbox(thaw_sandbox *sandbox, const char *name, bool will_
         is_first ? staging.layers : directory_shelf(sandbox->entry.directory);
 
     int32_t status = (will_end ? sandbox_capture : capture_and_carry_on)(
-        sandbox, CAPTURE_SANDBOX, &layers.shelf, deadline, &snapshot, error);
+        sandbox, ON_SAVE, &layers.shelf, deadline, &snapshot, error);
     if (status == THAW_OK && is_first)
         status = staging_publish(sandbox->store, &staging, snapshot, name, &sandbox->entry, error);
     else if (status == THAW_OK)
@@ -220,7 +220,7 @@ static int32_t save(thaw_sandbox *sandbox, const char *name, bool will_end, int6
                     thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
-    audit_call(sandbox, will_end ? "suspend" : "save", name, NULL);
+    audit_call(sandbox->guest.audit, will_end ? "suspend" : "save", name, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status = store_sandbox(sandbox, name, will_end, deadline, error);
     sandbox_end(sandbox);
@@ -245,10 +245,12 @@ static int32_t start_fork(thaw_sandbox *parent, struct snapshot *snapshot, deadl
                           thaw_sandbox **copy, thaw_error *error)
 {
     const char *const *state = snapshot_metadata(snapshot);
-    TRY(sandbox_restore(parent->store, snapshot, &parent->limits, deadline, copy, error));
-    if (!defaults_load(&(*copy)->defaults, state, &(thaw_sandbox_options){0}))
-        return fail_no_memory(error);
-    TRY(audit_start_fork((*copy)->audit, parent->audit, error));
+    AUTO_SETTINGS struct settings settings = {0};
+    TRY(copy_settings(parent, ON_RUNNING_FORK, &settings, error));
+    TRY(sandbox_restore(parent->store, snapshot, &settings, deadline, copy, error));
+    TRY(audit_start_fork(parent->guest.audit, thaw_sandbox_fd(*copy), &(*copy)->guest.audit,
+                         error));
+    TRY(sandbox_connect_audit(*copy, error));
     TRY(network_start_fork((*copy)->network, parent->network, state, deadline, error));
     TRY(sandbox_start_timers(*copy, error));
     return sandbox_wake(*copy, AGENT_WAKE_CLONE, error);
@@ -262,10 +264,10 @@ int32_t thaw_sandbox_fork(thaw_sandbox *sandbox, uint32_t count, thaw_sandbox **
     struct host_shelf layers = scratch_shelf(sandbox->store);
     if (count == 0)
         return fail_invalid(error, "a fork makes at least one copy");
-    audit_call(sandbox, "fork", NULL, NULL);
+    audit_call(sandbox->guest.audit, "fork", NULL, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status =
-        capture_and_carry_on(sandbox, CAPTURE_FORK, &layers.shelf, deadline, &snapshot, error);
+        capture_and_carry_on(sandbox, ON_RUNNING_FORK, &layers.shelf, deadline, &snapshot, error);
     sandbox_end(sandbox);
 
     uint32_t made = 0;
@@ -284,20 +286,26 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
     bool has_own_agent = strings_get(snapshot_metadata(target), KEY_OWN_AGENT) != NULL;
     TRY(check_is_self_contained(sandbox, error));
     if (!manifest_same_machine(&target->manifest, &sandbox->base->manifest) ||
-        has_own_agent != sandbox->has_own_agent)
-        return fail_invalid(error, "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
+        has_own_agent != sandbox->guest.has_own_agent)
+        return fail_invalid(
+            error, "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
     if (!sandbox->is_paused)
-        audit_settle(sandbox->audit);
+        audit_settle(sandbox->guest.audit);
     TRY(sandbox_reserve_wake(sandbox, error));
     TRY(sandbox_send_base(sandbox, REQUEST_LOAD, target, error));
 
     /* The old state is gone, so the new one must run whatever else fails. */
-    int32_t logging = audit_restart(sandbox->audit, error);
+    pthread_mutex_lock(&sandbox->lists);
+    bool has_settings =
+        settings_load(&sandbox->settings, snapshot_metadata(target), ON_RUNNING_RESET);
+    pthread_mutex_unlock(&sandbox->lists);
+    int32_t logging = sandbox_connect_audit(sandbox, error);
     int32_t networking = network_restart(sandbox->network, snapshot_metadata(target), deadline,
                                          logging == THAW_OK ? error : NULL);
     TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_CLONE, error));
     TRY(sandbox_await_running(sandbox, deadline, error));
-    return logging == THAW_OK ? networking : logging;
+    TRY(logging == THAW_OK ? networking : logging);
+    return has_settings ? THAW_OK : fail_no_memory(error);
 }
 
 int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t timeout_ms,
@@ -305,7 +313,7 @@ int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t 
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
     AUTO_RELEASE struct snapshot *named = NULL;
-    audit_call(sandbox, "reset", snapshot, NULL);
+    audit_call(sandbox->guest.audit, "reset", snapshot, NULL);
     if (snapshot)
         TRY(store_load(sandbox->store, snapshot, deadline, &named, error));
     else if (!sandbox->origin)

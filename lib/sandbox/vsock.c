@@ -20,32 +20,11 @@ static int32_t open_stream(thaw_sandbox *sandbox, enum monitor_request_type type
     return monitor_send_stream(&sandbox->monitor, &request, NULL, fd, error);
 }
 
-int32_t sandbox_link(thaw_sandbox *sandbox, uint32_t port, enum link_use use, int *fd,
-                     thaw_error *error)
-{
-    if (sandbox->has_own_agent)
-        return fail(error, THAW_E_UNSUPPORTED,
-                    "this sandbox runs its own agent, which only raw vsock reaches");
-    static const uint32_t flags[] = {[LINK_CELL] = STREAM_CELL, [LINK_QUIET] = STREAM_QUIET};
-    struct monitor_request request = {
-        .type = REQUEST_CONNECT, .stream = {.port = port, .flags = STREAM_ABANDON | flags[use]}};
-    struct stream_pair *reserved = use == LINK_WAKE ? &sandbox->wake_stream : NULL;
-    TRY(monitor_send_stream(&sandbox->monitor, &request, reserved, fd, error));
-    fcntl(*fd, F_SETFL, O_NONBLOCK);
-    return THAW_OK;
-}
-
-int32_t sandbox_explain_break(thaw_sandbox *sandbox, thaw_error *error)
-{
-    TRY(monitor_check_after_break(&sandbox->monitor, error));
-    return fail(error, THAW_E_DISCONNECTED, "the stream to the guest broke");
-}
-
 static int32_t check_port(const thaw_sandbox *sandbox, uint32_t port, thaw_error *error)
 {
-    if (!sandbox->has_own_agent && port < THAW_VSOCK_FIRST_FREE_PORT)
+    if (!sandbox->guest.has_own_agent && port < THAW_VSOCK_FIRST_FREE_PORT)
         return fail_invalid(error, "vsock ports below %d are thaw's own",
-                    THAW_VSOCK_FIRST_FREE_PORT);
+                            THAW_VSOCK_FIRST_FREE_PORT);
     return THAW_OK;
 }
 
@@ -68,11 +47,11 @@ static int32_t await_greeting(thaw_sandbox *sandbox, int fd, uint32_t port, int6
 static int32_t await_answer(thaw_sandbox *sandbox, int fd, uint32_t port, int64_t timeout_ms,
                             thaw_error *error)
 {
-    if (timeout_ms >= 0 || sandbox->has_own_agent)
+    if (timeout_ms >= 0 || sandbox->guest.has_own_agent)
         return await_greeting(sandbox, fd, port, timeout_ms, error);
     int64_t asked_ns = clock_now_ns();
     for (;;) {
-        int left_ms = deadline_left_ms(sandbox_answer_deadline(sandbox, asked_ns));
+        int left_ms = deadline_left_ms(guest_answer_deadline(&sandbox->guest, asked_ns));
         int32_t status = await_greeting(sandbox, fd, port, left_ms, error);
         if (status != THAW_E_TIMEOUT || left_ms == 0)
             return status;
@@ -144,8 +123,8 @@ int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **liste
         return fail_errno(error, "cannot make a listener");
     close_on_fork(events);
     TRY(claim_port(sandbox, port, error));
-    *made =
-        (thaw_listener){sandbox_retain(sandbox), port, .offered = -1, .events = take_fd(&events)};
+    guest_retain(&sandbox->guest);
+    *made = (thaw_listener){sandbox, port, .offered = -1, .events = take_fd(&events)};
     int32_t status = offer_socket(made, error);
     if (status == THAW_OK)
         *listener = TAKE_POINTER(made);
@@ -161,8 +140,7 @@ int32_t thaw_vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **
     TRY(sandbox_check_owner(sandbox, error));
     TRY(check_port(sandbox, port, error));
     if (port >= FIRST_DYNAMIC_PORT)
-        return fail_invalid(error, "a listener's port must be below %u",
-                    FIRST_DYNAMIC_PORT);
+        return fail_invalid(error, "a listener's port must be below %u", FIRST_DYNAMIC_PORT);
     return vsock_listen(sandbox, port, listener, error);
 }
 
@@ -198,7 +176,7 @@ void thaw_listener_close(thaw_listener *listener)
                                       .stream.port = listener->port};
     monitor_send(&listener->sandbox->monitor, &request, NULL, 0, NULL);
     release_port(listener->sandbox, listener->port);
-    sandbox_release(listener->sandbox);
+    guest_release(&listener->sandbox->guest);
     close_fd(&listener->offered);
     close_fd(&listener->events);
     free(listener);

@@ -3,10 +3,7 @@
 #include <sys/stat.h>
 
 #include "base/string_list.h"
-#include "lib/network/plan.h"
 #include "lib/store/damage.h"
-
-#define KEY_RULE_PREFIX KEY_SETTING_PREFIX "network.rule."
 
 int32_t thaw_store_lock(thaw_store *store, const char *name, int64_t timeout_ms, int32_t *fd,
                         thaw_error *error)
@@ -29,30 +26,6 @@ int32_t thaw_store_remove(thaw_store *store, const char *name, int64_t timeout_m
     return store_discard(store, path_format(path, "%s/names/%s", store->path, name), error);
 }
 
-/* What plan_for_fork does, but with no need of the secrets' values. */
-static bool drop_ports_and_tap(char ***metadata)
-{
-    AUTO_PLAN struct plan plan = {0};
-    path_t key;
-    for (size_t i = 0;; i++) {
-        const char *rule =
-            strings_get(CONST_STRINGS(*metadata), path_format(key, KEY_RULE_PREFIX "%zu", i));
-        if (!rule)
-            break;
-        if (!strings_add(&plan.entries, rule))
-            return false;
-    }
-    strings_drop(*metadata, KEY_RULE_PREFIX);
-    if (plan_get(&plan, "tap"))
-        return true;
-    char **settings = NULL;
-    strings_drop(plan.entries, "publish=");
-    bool is_whole = plan_store(&plan, &settings) &&
-                    strings_select(metadata, CONST_STRINGS(settings), "", KEY_SETTING_PREFIX);
-    strings_free(settings);
-    return is_whole;
-}
-
 static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *name, bool is_fork,
                             int64_t timeout_ms, thaw_error *error)
 {
@@ -66,11 +39,10 @@ static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *
     TRY(entry_open(&source_entry, sandbox, &source, error));
 
     /* Nobody else has this snapshot, so its metadata can be edited in place. */
-    char ***metadata = &source->manifest.metadata;
-    if (!is_fork)
-        strings_drop(*metadata, KEY_SETTING_PREFIX);
-    else if (!drop_ports_and_tap(metadata) ||
-             !strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1"))
+    AUTO_SETTINGS struct settings settings = {.is_copy = is_fork};
+    enum transition way = is_fork ? ON_STORED_FORK : ON_SNAPSHOT;
+    if (!settings_load(&settings, snapshot_metadata(source), way) ||
+        !settings_store(&settings, way | ON_OPEN, &source->manifest.metadata))
         return fail_no_memory(error);
     TRY(staging_open(store, &staging, error));
     TRY(snapshot_copy(source, snapshot_metadata(source), &staging.layers.shelf, &copy, error));
@@ -89,20 +61,14 @@ int32_t thaw_store_fork(thaw_store *store, const char *sandbox, const char *name
     return copy_sandbox(store, sandbox, name, true, timeout_ms, error);
 }
 
-/* The sandbox keeps its own settings and labels, as far as they can still be read. */
-static bool keep_own_metadata(const struct entry *entry, char ***metadata)
+/* The sandbox keeps what is its own, as far as that can still be read. */
+static bool keep_own_settings(const struct entry *entry, char ***metadata)
 {
-    static const char *const prefixes[] = {KEY_SETTING_PREFIX, KEY_LABEL_PREFIX};
-    struct manifest present = {0};
-    bool is_whole = true;
-    snapshot_peek(entry->directory, STATE_FILE, &present, NULL);
-    for (size_t i = 0; i < COUNT_OF(prefixes); i++) {
-        strings_drop(*metadata, prefixes[i]);
-        is_whole &=
-            strings_select(metadata, CONST_STRINGS(present.metadata), prefixes[i], prefixes[i]);
-    }
-    manifest_close(&present);
-    return is_whole && strings_set(metadata, KEY_SETTING_PREFIX SETTING_IS_COPY, "1");
+    AUTO_SETTINGS struct settings settings = {0};
+    entry_load_settings(entry, &settings, NULL);
+    settings.is_copy = true;
+    return settings_load(&settings, CONST_STRINGS(*metadata), ON_STORED_RESET) &&
+           settings_store(&settings, ON_OPEN, metadata);
 }
 
 static int32_t replace_state(const struct entry *entry, const struct snapshot *target,
@@ -168,9 +134,8 @@ int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *sna
         TRY(error_prefix(error, damage_open_origin(&entry, &target, error),
                          "cannot use the state in which '%s' was made", sandbox));
     if (target->manifest.cpus == 0)
-        return fail_invalid(error, "'%s' is an image, and a reset needs a snapshot",
-                    snapshot);
-    if (!keep_own_metadata(&entry, &target->manifest.metadata))
+        return fail_invalid(error, "'%s' is an image, and a reset needs a snapshot", snapshot);
+    if (!keep_own_settings(&entry, &target->manifest.metadata))
         return fail_no_memory(error);
 
     int32_t status = replace_state(&entry, target, error);

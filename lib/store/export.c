@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "base/string_list.h"
 #include "lib/store/store.h"
 #include "snapshot/export.h"
 
@@ -57,7 +56,8 @@ static int32_t export_name(thaw_store *store, const char *name, const char *path
                                                       &snapshot, error));
     /* Nobody else has this snapshot, so it can be edited in place. */
     struct manifest *manifest = &snapshot->manifest;
-    strings_drop(manifest->metadata, KEY_SETTING_PREFIX);
+    if (!settings_filter(&manifest->metadata, ON_EXPORT))
+        return fail_no_memory(error);
     if (!with_memory)
         TRY(error_prefix(error, reduce_to_image(manifest, error), "cannot export '%s'", name));
     store_progress(store, "exporting '%s'", name);
@@ -87,7 +87,8 @@ static int32_t read_export(const char *path, struct shelf *shelf, struct snapsho
     TRY(export_read(&snapshot->manifest, fd, shelf, error));
     if (manifest_lacks_memory(&snapshot->manifest))
         return fail(error, THAW_E_CORRUPT, "it holds memory, but no machine");
-    strings_drop(snapshot->manifest.metadata, KEY_SETTING_PREFIX);
+    if (!settings_filter(&snapshot->manifest.metadata, ON_EXPORT))
+        return fail_no_memory(error);
     return snapshot_seal(snapshot, error);
 }
 

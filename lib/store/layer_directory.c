@@ -1,15 +1,9 @@
 #include "lib/store/layer_directory.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <sys/stat.h>
 
 #include "lib/store/store.h"
-
-char *layer_name(path_t name, const struct layer *layer)
-{
-    return path_format(name, "%016" PRIx64 LAYER_SUFFIX, layer->id);
-}
 
 static char *path_of_fd(path_t path, int fd)
 {

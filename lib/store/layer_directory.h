@@ -6,10 +6,6 @@
 #include "base/files.h"
 #include "snapshot/commit.h"
 
-#define LAYER_SUFFIX ".layer"
-
-char *layer_name(path_t name, const struct layer *layer);
-
 /* Gives an open file another name, or sets errno. */
 bool link_open_file(int fd, int directory, const char *name);
 

@@ -4,10 +4,10 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "lib/host/lock.h"
 #include "base/string_list.h"
 #include "lib/host/api.h"
-#include "lib/launch/template.h"
+#include "lib/host/lock.h"
+#include "lib/store/cache.h"
 #include "lib/store/damage.h"
 
 #define STAT_BLOCK_SIZE 512
@@ -30,7 +30,7 @@ static void describe_default(const thaw_store *store, thaw_entry *described)
     path_t path;
     struct stat status;
     described->kind = THAW_KIND_IMAGE;
-    described->damaged = stat(template_default_root(store, path), &status) != 0;
+    described->damaged = stat(default_image_file(store, path), &status) != 0;
     if (described->damaged) {
         described->damage = THAW_DAMAGE_STATE;
         return;
@@ -42,9 +42,11 @@ static void describe_default(const thaw_store *store, thaw_entry *described)
 
 static uint32_t required_jail_of(const struct manifest *manifest)
 {
-    const char *stored =
-        strings_get(CONST_STRINGS(manifest->metadata), KEY_SETTING_PREFIX SETTING_REQUIRED_JAIL);
-    return stored ? (uint32_t)strtoul(stored, NULL, DECIMAL) : 0;
+    AUTO_SETTINGS struct settings settings = {0};
+    /* Without the memory to tell, the stricter answer is the safe one. */
+    if (!settings_load(&settings, CONST_STRINGS(manifest->metadata), ON_OPEN))
+        return THAW_JAIL_ALL;
+    return (uint32_t)settings.required_jail;
 }
 
 static int32_t describe(const thaw_store *store, const char *name, thaw_entry *described,
@@ -121,24 +123,18 @@ int32_t thaw_store_list(thaw_store *store, thaw_entry_fn visit, void *context, t
     return THAW_OK;
 }
 
-/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t thaw_store_label(thaw_store *store, const char *name, const char *key, char **value,
                          thaw_error *error)
 {
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
-    struct manifest manifest = {0};
-    path_t full_key;
+    AUTO_SETTINGS struct settings settings = {0};
     TRY(store_check_name(key, error));
     TRY(entry_find(store, name, &entry, error));
-    int32_t status = snapshot_peek(entry.directory, STATE_FILE, &manifest, error);
-    const char *found = strings_get(CONST_STRINGS(manifest.metadata),
-                                    path_format(full_key, KEY_LABEL_PREFIX "%s", key));
-    AUTO_FREE char *copy = found ? strdup(found) : NULL;
-    manifest_close(&manifest);
-    TRY(error_prefix(error, status, "cannot use '%s'", name));
-    if (!copy)
+    TRY(error_prefix(error, entry_load_settings(&entry, &settings, error), "cannot use '%s'",
+                     name));
+    const char *found = strings_get(CONST_STRINGS(settings.labels), key);
+    if (!found)
         return fail(error, THAW_E_NOT_FOUND, "'%s' has no label '%s'", name, key);
-    *value = TAKE_POINTER(copy);
-    return THAW_OK;
+    *value = strdup(found);
+    return *value ? THAW_OK : fail_no_memory(error);
 }
-/* NOLINTEND(clang-analyzer-unix.Malloc) */

@@ -1,6 +1,7 @@
 #include "lib/store/snapshot.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -9,7 +10,11 @@
 
 #include "base/io.h"
 #include "base/string_list.h"
-#include "lib/store/layer_directory.h"
+
+char *layer_name(path_t name, const struct layer *layer)
+{
+    return path_format(name, "%016" PRIx64 LAYER_SUFFIX, layer->id);
+}
 
 struct snapshot *snapshot_new(void)
 {
@@ -257,4 +262,3 @@ int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata
     return THAW_OK;
 }
 /* NOLINTEND(clang-analyzer-unix.Malloc) */
-

@@ -5,22 +5,15 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/files.h"
 #include "snapshot/commit.h"
 #include "snapshot/manifest.h"
 
 #define STATE_FILE "state"
+#define LAYER_SUFFIX ".layer"
 
-/* Keys of a manifest's metadata. */
-#define KEY_ENV_PREFIX "env."
-#define KEY_WORKDIR "workdir"
-#define KEY_USER "user"
+/* Beside its settings, a manifest's metadata describes its guest. So does lib/network/. */
 #define KEY_OWN_AGENT "own-agent"
-#define KEY_LABEL_PREFIX "label."
-/* A named sandbox's own settings. They grant things, so no snapshot or export may carry them. */
-#define KEY_SETTING_PREFIX "setting."
-#define SETTING_REQUIRED_JAIL "required-jail"
-/* A setting: the state was copied from elsewhere, so the next open starts a new life. */
-#define SETTING_IS_COPY "is-copy"
 
 struct snapshot {
     atomic_uint references;
@@ -69,6 +62,8 @@ int32_t snapshot_open(int directory, const char *name, struct snapshot **snapsho
 /* Leaves out its memory and its machine state, so the result can be booted but not restored. */
 int32_t snapshot_open_disks(int directory, const char *name, struct snapshot **snapshot,
                             thaw_error *error);
+
+char *layer_name(path_t name, const struct layer *layer);
 
 /* Opens one layer that a state file in `directory` names, and checks its trailer. */
 int32_t snapshot_open_layer(int directory, struct layer *layer, thaw_error *error);

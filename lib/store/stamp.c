@@ -87,8 +87,8 @@ static void discard_outdated(const thaw_store *store, const char *folder, const 
     strings_free(files);
 }
 
-int32_t template_stamp(const thaw_store *store, const char *name, const char *kind,
-                       const char *const *inputs, uint32_t *stamp, thaw_error *error)
+int32_t stamp_inputs(const thaw_store *store, const char *name, const char *kind,
+                     const char *const *inputs, uint32_t *stamp, thaw_error *error)
 {
     path_t folder;
     path_t path;

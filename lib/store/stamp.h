@@ -14,7 +14,7 @@
  * Adds the files `inputs` to `stamp`, for the keys "KIND-STAMP-..." in templates/NAME/. When they
  * have changed, this also removes the outdated keys of that kind.
  */
-int32_t template_stamp(const thaw_store *store, const char *name, const char *kind,
-                       const char *const *inputs, uint32_t *stamp, thaw_error *error);
+int32_t stamp_inputs(const thaw_store *store, const char *name, const char *kind,
+                     const char *const *inputs, uint32_t *stamp, thaw_error *error);
 
 #endif

@@ -9,6 +9,7 @@
 #define LIB_STORE_STORE_H
 
 #include "lib/store/layer_directory.h"
+#include "lib/store/settings.h"
 #include "lib/store/snapshot.h"
 
 #define DEFAULT_IMAGE "python"
@@ -70,6 +71,10 @@ int32_t entry_open(const struct entry *entry, const char *name, struct snapshot 
 /* The same for a boot, as snapshot_open_disks. */
 int32_t entry_open_disks(const struct entry *entry, const char *name, struct snapshot **snapshot,
                          thaw_error *error);
+
+/* Reads its state file alone. */
+int32_t entry_load_settings(const struct entry *entry, struct settings *settings,
+                            thaw_error *error);
 
 /* Whether `file` is the name of one of its layers. */
 bool manifest_uses_file(const struct manifest *manifest, const char *file);

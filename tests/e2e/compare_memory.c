@@ -30,13 +30,15 @@ static void require(bool condition, const char *what)
 
 static void queue_frames(thaw_sandbox *sandbox)
 {
+    struct monitor_request request = {.type = REQUEST_ATTACH_NETWORK};
     int pair[2];
     uint8_t frame[sizeof(struct virtio_net_hdr_v1) + FRAME_SIZE] = {0};
     memset(frame + sizeof(struct virtio_net_hdr_v1), 0xff, FRAME_SIZE);
-    require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) == 0, "socketpair");
+    require(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, pair) == 0,
+            "socketpair");
     for (int i = 0; i < FRAMES; i++)
         require(write(pair[0], frame, sizeof frame) > 0, "frame");
-    require(!sandbox_attach_network(sandbox, pair[1], 0, &error), "attach");
+    require(!monitor_send(&sandbox->monitor, &request, &pair[1], 1, &error), "attach");
 }
 
 static int32_t run_out_of_space(struct shelf *shelf, struct layer *layer, thaw_error *failure)
@@ -102,15 +104,15 @@ int main(int argc, char **argv)
     struct snapshot *snapshot = NULL;
     struct host_shelf full = scratch_shelf(store);
     full.shelf.create = run_out_of_space;
-    require(sandbox_capture(sandbox, CAPTURE_FORK, &full.shelf, DEADLINE_NEVER, &snapshot, NULL) ==
-                THAW_E_NO_SPACE,
+    require(sandbox_capture(sandbox, ON_RUNNING_FORK, &full.shelf, DEADLINE_NEVER, &snapshot,
+                            NULL) == THAW_E_NO_SPACE,
             "a capture with no space");
     require(!monitor_call(&sandbox->monitor, REQUEST_RESUME, DEADLINE_NEVER, &error), "resume");
 
     struct host_shelf layers = scratch_shelf(store);
-    require(
-        !sandbox_capture(sandbox, CAPTURE_FORK, &layers.shelf, DEADLINE_NEVER, &snapshot, &error),
-        "capture");
+    require(!sandbox_capture(sandbox, ON_RUNNING_FORK, &layers.shelf, DEADLINE_NEVER, &snapshot,
+                             &error),
+            "capture");
     const struct volume *memory = &snapshot->manifest.volumes[MEMORY_VOLUME];
     printf("layers=%u differences=%llu\n", memory->layer_count,
            (unsigned long long)count_differences(sandbox->monitor.helper.pid, memory));

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "tests/support/fake_link.h"
+#include "tests/support/fake_guest.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/scratch_tree.h"
 
@@ -16,7 +16,7 @@ static void require(bool condition)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static thaw_sandbox guest = {.hang_up = true};
+    static struct fake_guest guest = {FAKE_GUEST(guest), .hang_up = true};
     thaw_file_options options = {.size = sizeof options, .max_bytes = MIB};
     char folder[SCRATCH_PATH_SIZE];
     struct stat victim;
@@ -26,8 +26,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     buffer_add(&guest.script, data, size);
     /* The second copy meets whatever the first has planted. */
-    thaw_copy_out(&guest, "/tree", "out", &options, NULL);
-    thaw_copy_out(&guest, "/tree/.", "out", &options, NULL);
+    thaw_copy_out(HANDLE(guest), "/tree", "out", &options, NULL);
+    thaw_copy_out(HANDLE(guest), "/tree/.", "out", &options, NULL);
     buffer_free(&guest.script);
 
     scratch_tree_remove("out");

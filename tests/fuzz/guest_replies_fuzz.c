@@ -2,12 +2,13 @@
 #include <string.h>
 
 #include "lib/guest/agent.h"
-#include "tests/support/fake_link.h"
+#include "tests/support/fake_guest.h"
 #include "tests/support/fuzz.h"
 
 #define OUTPUT_LIMIT 500
 
-static thaw_sandbox guest = {.hang_up = true, .defaults.max_output_bytes = OUTPUT_LIMIT};
+static struct fake_guest guest = {FAKE_GUEST(guest), .hang_up = true,
+                                  .defaults.max_output_bytes = OUTPUT_LIMIT};
 static thaw_error error;
 static volatile size_t touched;
 
@@ -41,7 +42,7 @@ static void run_commands(void)
     const char *const argv[] = {"true", NULL};
     thaw_exec_options options = {.size = sizeof options, .argv = argv, .timeout_ms = 1};
     thaw_run_result result = {.size = sizeof result};
-    if (thaw_sandbox_run(&guest, &options, "in", 2, &result, &error) == THAW_OK) {
+    if (thaw_sandbox_run(HANDLE(guest), &options, "in", 2, &result, &error) == THAW_OK) {
         if (result.out_length > OUTPUT_LIMIT || result.status < 0 || result.status > UINT8_MAX)
             abort();
         thaw_free(result.out);
@@ -49,12 +50,12 @@ static void run_commands(void)
     }
     thaw_process *process = NULL;
     thaw_process_event event = {.size = sizeof event};
-    thaw_process_attach(&guest, 1, 0, &process, &error);
+    thaw_process_attach(HANDLE(guest), 1, 0, &process, &error);
     while (process && event.type != THAW_PROCESS_ENDED &&
            thaw_process_read(process, 0, &event, &error) == THAW_OK)
         touch(event.data, event.length);
     thaw_process_close(process);
-    thaw_process_list(&guest, visit_process, NULL, THAW_FOREVER, &error);
+    thaw_process_list(HANDLE(guest), visit_process, NULL, THAW_FOREVER, &error);
 }
 
 static void run_cell(void)
@@ -62,7 +63,7 @@ static void run_cell(void)
     thaw_eval_options options = {.size = sizeof options, .code = "1"};
     thaw_eval_event event = {.size = sizeof event};
     thaw_eval *eval = NULL;
-    thaw_eval_start(&guest, &options, &eval, &error);
+    thaw_eval_start(HANDLE(guest), &options, &eval, &error);
     while (event.type != THAW_EVAL_ENDED && thaw_eval_read(eval, 0, &event, &error) == THAW_OK) {
         touch(event.data, event.length);
         touch_text(event.mime);
@@ -77,22 +78,22 @@ static void use_files(void)
     char buffer[7];
     uint64_t length = 1;
     thaw_file *file = NULL;
-    thaw_file_open(&guest, "f", NULL, &file, &error);
+    thaw_file_open(HANDLE(guest), "f", NULL, &file, &error);
     while (file && length > 0 &&
            thaw_file_read(file, buffer, sizeof buffer, 0, &length, &error) == THAW_OK)
         touch(buffer, length);
     thaw_file_close(file);
-    if (thaw_file_create(&guest, "f", NULL, &file, &error) == THAW_OK) {
+    if (thaw_file_create(HANDLE(guest), "f", NULL, &file, &error) == THAW_OK) {
         thaw_file_finish(file, 0, &error);
         thaw_file_write(file, "x", 1, 0, &length, &error);
         thaw_file_close(file);
     }
-    thaw_file_stat(&guest, "f", NULL, visit_file, NULL, &error);
-    thaw_file_list(&guest, "f", NULL, visit_file, NULL, &error);
+    thaw_file_stat(HANDLE(guest), "f", NULL, visit_file, NULL, &error);
+    thaw_file_list(HANDLE(guest), "f", NULL, visit_file, NULL, &error);
 
     thaw_watch *watch = NULL;
     thaw_watch_event event = {.size = sizeof event};
-    thaw_watch_start(&guest, "f", NULL, &watch, &error);
+    thaw_watch_start(HANDLE(guest), "f", NULL, &watch, &error);
     while (watch && thaw_watch_read(watch, 0, &event, &error) == THAW_OK)
         touched += strlen(event.name);
     thaw_watch_close(watch);
@@ -104,9 +105,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     run_commands();
     run_cell();
     use_files();
-    agent_warm_up(&guest, DEADLINE_NEVER, &error);
+    agent_warm_up(&guest.base, DEADLINE_NEVER, &error);
     buffer_free(&guest.script);
-    if (guest.references != 0)
+    if (guest.base.references != 0)
         abort();
     return 0;
 }

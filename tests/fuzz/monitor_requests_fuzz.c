@@ -106,8 +106,7 @@ static void add_fds(struct message *message, struct script *script)
 static void create(void)
 {
     static struct monitor_facts facts;
-    struct create_request request = {
-        .cpus = CPUS, .memory_bytes = MEMORY_MIN, .eager_memory_bytes = MIB, .disk_count = 1};
+    struct create_request request = {.cpus = CPUS, .memory_bytes = MEMORY_MIN, .disk_count = 1};
     struct message first = {.request.type = REQUEST_REBASE};
     fuzzed = (struct monitor){.facts = &facts};
     REQUIRE(loop_open(&fuzzed.loop));

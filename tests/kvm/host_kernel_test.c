@@ -52,9 +52,10 @@ END_TEST
 static void record_two_pages(struct snapshot *snapshot)
 {
     thaw_sandbox *clone;
-    struct limits limits = {.recorded_set = WORKING_SET_START};
     deadline_t deadline = deadline_after_ms(PATIENCE_MS);
-    assert_ok(sandbox_restore(store, snapshot, &limits, deadline, &clone, &error));
+    assert_ok(
+        sandbox_new(store, snapshot, &(struct settings){0}, WORKING_SET_START, &clone, &error));
+    assert_ok(monitor_call(&clone->monitor, REQUEST_RESUME, deadline, &error));
     probe_ask(clone, PROBE_READ, READ_PAGE, 1);
     probe_ask(clone, PROBE_WRITE, WRITTEN_PAGE, 1);
     assert_ok(
@@ -97,7 +98,7 @@ START_TEST(exactly_the_touched_pages_are_recorded_and_a_clone_runs_with_them)
     ck_assert_uint_eq(runs.length, 0);
 
     thaw_sandbox *clone;
-    assert_ok(sandbox_restore(store, snapshot, &(struct limits){0}, deadline, &clone, &error));
+    assert_ok(sandbox_restore(store, snapshot, &(struct settings){0}, deadline, &clone, &error));
     ck_assert_uint_eq(probe_ask(clone, PROBE_READ, 0, STORED_PAGES).value, STORED_PAGES);
     thaw_sandbox_destroy(clone);
 }

@@ -11,7 +11,7 @@
 #include "tests/support/volumes.h"
 
 #define PAGES 10
-#define LIFETIME_SETTING KEY_SETTING_PREFIX "lifetime-ms"
+#define LIFETIME_SETTING "setting.lifetime-ms"
 
 /* The sandbox "box" and its snapshot "mark", with a counter of 1 and a disk full of 'd'. */
 static void store_both(void)
@@ -123,7 +123,7 @@ START_TEST(a_reboot_keeps_the_name_the_disk_the_labels_and_the_settings)
 
     AUTO_RELEASE struct snapshot *state = open_state(name);
     ck_assert(block_is(&state->manifest.volumes[FIRST_DISK_VOLUME], 0, 'd'));
-    ck_assert_pstr_eq(strings_get(snapshot_metadata(state), KEY_LABEL_PREFIX "owner"), "me");
+    ck_assert_pstr_eq(strings_get(snapshot_metadata(state), "label.owner"), "me");
     ck_assert_pstr_eq(strings_get(snapshot_metadata(state), LIFETIME_SETTING),
                       strcmp(name, "box") == 0 ? "600000" : NULL);
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <linux/futex.h>
+#include <linux/kvm.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -117,6 +118,14 @@ static long make_process(void)
     return child;
 }
 
+/* That `fd` is no VM does not matter: the filter sees only the request. */
+static long add_memory_slot(int fd)
+{
+    struct kvm_userspace_memory_region slot = {0};
+    return syscall(SYS_ioctl, fd, KVM_SET_USER_MEMORY_REGION, &slot) < 0 && errno == ENOTTY ? 0
+                                                                                            : -1;
+}
+
 /* clang-format off */
 #define ACTIONS(X) \
     X(read_a_file, FILES, syscall(SYS_openat, AT_FDCWD, t->file, O_RDONLY)) \
@@ -130,6 +139,7 @@ static long make_process(void)
     X(share_a_mapping, 0, syscall(SYS_mmap, 0L, 1L, PROT_READ, MAP_SHARED, t->read_only, 0L)) \
     X(reserve_space, 0, syscall(SYS_fallocate, t->scratch, FALLOC_FL_KEEP_SIZE, 0L, MIB)) \
     X(make_another_ioctl, 0, syscall(SYS_ioctl, t->stream, FIONREAD, &word)) \
+    X(add_guest_memory, 0, add_memory_slot(t->stream)) \
     X(execute_a_program, FILES, syscall(SYS_execve, t->program, (char *[]){"x", NULL}, NULL)) \
     X(map_code, 0, syscall(SYS_mmap, 0L, 1L, PROT_EXEC, MAP_PRIVATE, t->scratch, 0L)) \
     X(make_data_code, 0, syscall(SYS_mprotect, round_down((uintptr_t)&word, 64 * KIB), 0L, \

@@ -11,7 +11,7 @@
 #include "guest-init/python.h"
 #include "guest-init/server.h"
 #include "lib/guest/agent.h"
-#include "tests/support/fake_link.h"
+#include "tests/support/fake_guest.h"
 #include "tests/support/scratch_tree.h"
 #include "tests/support/suite.h"
 
@@ -25,7 +25,7 @@
     } while (0)
 #define OK(call) EXPECT(THAW_OK, call)
 
-static thaw_sandbox guest;
+static struct fake_guest guest = {FAKE_GUEST(guest)};
 static thaw_error error;
 static pid_t server;
 static char folder[SCRATCH_PATH_SIZE];
@@ -52,7 +52,7 @@ static void leave_disks_alone(void)
 static void start_guest(void)
 {
     ck_assert(scratch_tree_make(folder));
-    guest = (thaw_sandbox){.defaults.workdir = folder};
+    guest = (struct fake_guest){FAKE_GUEST(guest), .defaults.workdir = folder};
     struct server_options options = {
         .control = listen_at(&guest.control, ".control"),
         .requests = listen_at(&guest.requests, ".requests"),
@@ -70,13 +70,13 @@ static void start_guest(void)
     close(options.control);
     close(options.requests);
     ck_assert(chdir(folder) == 0);
-    OK(agent_wake(&guest, AGENT_WAKE_CLONE, &error));
+    OK(agent_wake(&guest.base, AGENT_WAKE_CLONE, &error));
 }
 
 static void stop_guest(void)
 {
-    OK(agent_ping(&guest, deadline_after_ms(WATCHDOG_MS), &error));
-    ck_assert_int_eq(guest.references, 0);
+    OK(agent_ping(&guest.base, deadline_after_ms(WATCHDOG_MS), &error));
+    ck_assert_int_eq(guest.base.references, 0);
     kill(server, SIGKILL);
     waitpid(server, NULL, 0);
     scratch_tree_remove(folder);
@@ -97,7 +97,7 @@ static const thaw_run_result *run_with(thaw_exec_options options, const void *in
     thaw_free(result.out);
     thaw_free(result.err);
     options.size = sizeof options;
-    OK(thaw_sandbox_run(&guest, &options, input, length, &result, &error));
+    OK(thaw_sandbox_run(HANDLE(guest), &options, input, length, &result, &error));
     return &result;
 }
 

@@ -49,8 +49,8 @@ START_TEST(an_image_of_two_layers_opens_whole)
     const struct volume *disk = &image->manifest.volumes[FIRST_DISK_VOLUME];
     ck_assert(disk->size == 4 * MIB + SECTOR_SIZE && disk->layer_count == 2);
     ck_assert(block_is(disk, 0, 'b') && block_is(disk, 1, 'a') && block_is(disk, 2, 0));
-    ck_assert_str_eq(strings_get(snapshot_metadata(image), KEY_USER), "nobody");
-    ck_assert_str_eq(strings_get(snapshot_metadata(image), KEY_ENV_PREFIX "GREETING"), "hello");
+    ck_assert_str_eq(strings_get(snapshot_metadata(image), "user"), "nobody");
+    ck_assert_str_eq(strings_get(snapshot_metadata(image), "env.GREETING"), "hello");
 }
 END_TEST
 

@@ -17,7 +17,7 @@ static thaw_process *start(const char *script, uint32_t flags)
 {
     thaw_exec_options options = {.size = sizeof options, .flags = flags, .argv = SHELL(script)};
     thaw_process *process;
-    OK(thaw_process_start(&guest, &options, &process, &error));
+    OK(thaw_process_start(HANDLE(guest), &options, &process, &error));
     next(process, THAW_PROCESS_STARTED);
     return process;
 }
@@ -25,7 +25,7 @@ static thaw_process *start(const char *script, uint32_t flags)
 static thaw_process *attach(uint32_t pid)
 {
     thaw_process *process;
-    OK(thaw_process_attach(&guest, pid, WATCHDOG_MS, &process, &error));
+    OK(thaw_process_attach(HANDLE(guest), pid, WATCHDOG_MS, &process, &error));
     next(process, THAW_PROCESS_STARTED);
     return process;
 }
@@ -136,7 +136,7 @@ static void count_listed(void *context, const thaw_process_info *info)
 static int listed(void)
 {
     int state = 0;
-    OK(thaw_process_list(&guest, count_listed, &state, WATCHDOG_MS, &error));
+    OK(thaw_process_list(HANDLE(guest), count_listed, &state, WATCHDOG_MS, &error));
     return state;
 }
 
@@ -160,7 +160,8 @@ START_TEST(background_output_resumes_where_the_last_reader_stopped)
     next(process, THAW_PROCESS_ENDED);
     ck_assert_int_eq(event.status, 3);
     thaw_process_close(process);
-    EXPECT(THAW_E_NOT_FOUND, thaw_process_attach(&guest, event.pid, WATCHDOG_MS, &process, &error));
+    EXPECT(THAW_E_NOT_FOUND,
+           thaw_process_attach(HANDLE(guest), event.pid, WATCHDOG_MS, &process, &error));
     ck_assert_int_eq(listed(), 0);
 }
 END_TEST
@@ -187,10 +188,11 @@ START_TEST(a_second_attach_takes_over)
     thaw_process *first = start("exec sleep 99", THAW_EXEC_BACKGROUND);
     thaw_process *second = attach(event.pid);
     EXPECT(THAW_E_DISCONNECTED, thaw_process_read(first, WATCHDOG_MS, &event, &error));
-    OK(thaw_process_signal(&guest, event.pid, SIGINT, WATCHDOG_MS, &error));
+    OK(thaw_process_signal(HANDLE(guest), event.pid, SIGINT, WATCHDOG_MS, &error));
     next(second, THAW_PROCESS_ENDED);
     ck_assert_int_eq(event.signal, SIGINT);
-    EXPECT(THAW_E_NOT_FOUND, thaw_process_signal(&guest, event.pid, SIGINT, WATCHDOG_MS, &error));
+    EXPECT(THAW_E_NOT_FOUND,
+           thaw_process_signal(HANDLE(guest), event.pid, SIGINT, WATCHDOG_MS, &error));
     thaw_process_close(first);
     thaw_process_close(second);
 }
@@ -201,7 +203,7 @@ START_TEST(runs_on_a_terminal)
     thaw_process *process =
         start("stty -echo; stty size; read x; stty size >&2; cat", THAW_EXEC_PTY);
     expect_output(process, "24 80\r\n");
-    OK(thaw_process_resize(&guest, event.pid, 50, 132, WATCHDOG_MS, &error));
+    OK(thaw_process_resize(HANDLE(guest), event.pid, 50, 132, WATCHDOG_MS, &error));
     say(process, "\n");
     expect_output(process, "50 132\r\n");
     OK(thaw_process_close_stdin(process, WATCHDOG_MS, &error));
@@ -240,11 +242,11 @@ START_TEST(holds_requests_back_while_frozen)
 {
     thaw_exec_options options = {.size = sizeof options, .argv = SHELL(":")};
     thaw_process *process;
-    OK(agent_freeze(&guest, true, deadline_after_ms(WATCHDOG_MS), &error));
-    OK(thaw_process_start(&guest, &options, &process, &error));
-    OK(agent_ping(&guest, deadline_after_ms(WATCHDOG_MS), &error));
+    OK(agent_freeze(&guest.base, true, deadline_after_ms(WATCHDOG_MS), &error));
+    OK(thaw_process_start(HANDLE(guest), &options, &process, &error));
+    OK(agent_ping(&guest.base, deadline_after_ms(WATCHDOG_MS), &error));
     EXPECT(THAW_E_TIMEOUT, thaw_process_read(process, 50, &event, &error));
-    OK(agent_wake(&guest, AGENT_WAKE_SAME, &error));
+    OK(agent_wake(&guest.base, AGENT_WAKE_SAME, &error));
     next(process, THAW_PROCESS_STARTED);
     thaw_process_close(process);
 }
@@ -255,7 +257,7 @@ static int32_t ask(uint32_t type, uint32_t tag)
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, type);
     guest_put_number(&request, tag, 1);
-    return channel_call(&guest, &request, deadline_after_ms(WATCHDOG_MS), &error);
+    return channel_call(&guest.base, &request, deadline_after_ms(WATCHDOG_MS), &error);
 }
 
 START_TEST(answers_a_later_library_clearly)

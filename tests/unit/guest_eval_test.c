@@ -8,7 +8,7 @@ static thaw_eval *begin(thaw_eval_options options)
 {
     thaw_eval *eval;
     options.size = sizeof options;
-    OK(thaw_eval_start(&guest, &options, &eval, &error));
+    OK(thaw_eval_start(HANDLE(guest), &options, &eval, &error));
     return eval;
 }
 
@@ -134,7 +134,7 @@ START_TEST(a_crash_is_reported_and_mended)
                      "thaw: the interpreter was restarted; its variables are gone\n"
                      "[text/plain:False]=1");
     thaw_eval *running = begin_running("print(); import time; time.sleep(99)", 0);
-    OK(thaw_eval_forget(&guest, NULL, WATCHDOG_MS, &error));
+    OK(thaw_eval_forget(HANDLE(guest), NULL, WATCHDOG_MS, &error));
     ck_assert_str_eq(finish(running), "the interpreter was ended on request=5");
 }
 END_TEST
@@ -142,14 +142,14 @@ END_TEST
 START_TEST(only_a_clone_is_reseeded)
 {
     static const char first_draw[] = "[text/plain:0.13436424411240122]=1";
-    OK(agent_warm_up(&guest, deadline_after_ms(WATCHDOG_MS), &error));
+    OK(agent_warm_up(&guest.base, deadline_after_ms(WATCHDOG_MS), &error));
     CELL("import random; random.seed(1)");
     ck_assert_uint_eq(event.cell, 1);
-    OK(agent_wake(&guest, AGENT_WAKE_SAME, &error));
+    OK(agent_wake(&guest.base, AGENT_WAKE_SAME, &error));
     ck_assert_str_eq(CELL("random.random()"), first_draw);
     CELL("random.seed(1)");
-    OK(agent_wake(&guest, AGENT_WAKE_CLONE, &error));
-    OK(agent_wake(&guest, AGENT_WAKE_SAME, &error));
+    OK(agent_wake(&guest.base, AGENT_WAKE_CLONE, &error));
+    OK(agent_wake(&guest.base, AGENT_WAKE_SAME, &error));
     ck_assert_str_ne(CELL("random.random()"), first_draw);
 }
 END_TEST
@@ -157,7 +157,7 @@ END_TEST
 START_TEST(says_when_there_is_no_python)
 {
     guest.defaults.env = (char *[]){"PATH=/nowhere", NULL};
-    OK(agent_warm_up(&guest, deadline_after_ms(WATCHDOG_MS), &error));
+    OK(agent_warm_up(&guest.base, deadline_after_ms(WATCHDOG_MS), &error));
     thaw_eval *eval = begin((thaw_eval_options){.code = "1"});
     EXPECT(THAW_E_NOT_FOUND, thaw_eval_read(eval, WATCHDOG_MS, &event, &error));
     ck_assert_str_eq(error.message, "cannot start Python: python3: command not found");

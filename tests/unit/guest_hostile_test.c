@@ -7,14 +7,14 @@
 
 #include "lib/guest/agent.h"
 #include "lib/guest/grace_period.h"
-#include "tests/support/fake_link.h"
+#include "tests/support/fake_guest.h"
 #include "tests/support/scratch_tree.h"
 #include "tests/support/suite.h"
 #include "wire/guest_tree.h"
 
 #define WATCHDOG_SECONDS 60
 
-static thaw_sandbox guest;
+static struct fake_guest guest = {FAKE_GUEST(guest)};
 static thaw_error error;
 static const char *const any_command[] = {"true", NULL};
 
@@ -49,11 +49,11 @@ static int32_t run(thaw_exec_options options, thaw_run_result *result)
     options.size = sizeof options;
     options.argv = any_command;
     *result = (thaw_run_result){.size = sizeof *result};
-    int32_t status = thaw_sandbox_run(&guest, &options, NULL, 0, result, &error);
+    int32_t status = thaw_sandbox_run(HANDLE(guest), &options, NULL, 0, result, &error);
     thaw_free(result->out);
     thaw_free(result->err);
     buffer_free(&guest.script);
-    ck_assert_int_eq(guest.references, 0);
+    ck_assert_int_eq(guest.base.references, 0);
     return status;
 }
 
@@ -88,7 +88,7 @@ START_TEST(limits_hold_without_the_guest)
     ck_assert(result.end == THAW_END_OUTPUT_LIMIT && result.err_length == 2);
     ck_assert_int_eq(run((thaw_exec_options){.timeout_ms = 1}, &result), THAW_OK);
     ck_assert(result.end == THAW_END_TIMEOUT && result.status == 124);
-    ck_assert_int_eq(agent_ping(&guest, deadline_after_ms(1), &error), THAW_E_TIMEOUT);
+    ck_assert_int_eq(agent_ping(&guest.base, deadline_after_ms(1), &error), THAW_E_TIMEOUT);
 }
 END_TEST
 
@@ -108,7 +108,7 @@ START_TEST(overtime_ends_whatever_the_guest_does)
     struct overtime overtime;
     struct guest_frame frame;
     guest_begin(&frames, GUEST_EXEC);
-    ck_assert_int_eq(channel_open(&channel, &guest, LINK_CALL, &frames, 0, &error), THAW_OK);
+    ck_assert_int_eq(channel_open(&channel, &guest.base, FOR_CALL, &frames, 0, &error), THAW_OK);
     buffer_free(&frames);
     overtime_start(&overtime, 1, _i == FLOOD ? WATCHDOG_SECONDS * MS_PER_SECOND : 50);
     while (!overtime.exhausted) {
@@ -135,7 +135,7 @@ START_TEST(a_slow_reader_loses_nothing_to_overtime)
     for (int i = 0; i < 5; i++)
         say_plain(GUEST_STDOUT, "late");
     guest_begin(&request, GUEST_EXEC);
-    ck_assert_int_eq(channel_open(&channel, &guest, LINK_CALL, &request, 0, &error), THAW_OK);
+    ck_assert_int_eq(channel_open(&channel, &guest.base, FOR_CALL, &request, 0, &error), THAW_OK);
     overtime_start(&overtime, 1, 1);
     for (int i = 0; i < 5; i++) {
         poll(NULL, 0, 10);
@@ -192,7 +192,7 @@ START_TEST(copying_out_stays_in_the_destination)
     ck_assert(scratch_tree_make(folder) && chdir(folder) == 0 && mkdir("victim", 0700) == 0);
     ck_assert(mknod("victim/file", S_IFREG | 0600, 0) == 0);
     attack(_i);
-    ck_assert_int_eq(thaw_copy_out(&guest, "/tree", "out", NULL, &error), outcomes[_i]);
+    ck_assert_int_eq(thaw_copy_out(HANDLE(guest), "/tree", "out", NULL, &error), outcomes[_i]);
     ck_assert(stat("victim/file", &info) == 0 && info.st_size == 0 && info.st_nlink == 1);
     ck_assert(info.st_mode == (S_IFREG | 0600));
     ck_assert(unlink("victim/file") == 0 && rmdir("victim") == 0);

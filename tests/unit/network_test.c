@@ -154,12 +154,13 @@ START_TEST(settings_keep_names_and_never_values)
         ck_assert_ptr_null(strstr(*entry, "hush"));
 
     setenv("THAW_KEY", "again", true);
-    ck_assert_int_eq(plan_from_settings(&loaded, CONST_STRINGS(settings), NULL), THAW_OK);
+    ck_assert_int_eq(plan_from_rules(&loaded, CONST_STRINGS(settings), NULL), THAW_OK);
     ck_assert_str_eq(plan_get(&loaded, "value"), "again");
     ck_assert_int_eq(loaded.backend, BACKEND_GATEWAY);
     plan_clear(&loaded);
-    ck_assert(plan_store(&loaded, &settings));
-    ck_assert_uint_eq(strings_count(CONST_STRINGS(settings)), 0);
+    char **none = NULL;
+    ck_assert(plan_store(&loaded, &none));
+    ck_assert_ptr_null(none);
     plan_clear(&plan);
     strings_free(settings);
 }

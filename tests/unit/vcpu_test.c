@@ -60,7 +60,7 @@ static void note_set_up(unsigned long request, const void *argument)
 static struct vm *new_vm(void)
 {
     static struct vm vm = {.cpu_count = 1};
-    REQUIRE_OK(vm_create(&vm, 0, error));
+    REQUIRE_OK(vm_create(&vm, error));
     return &vm;
 }
 

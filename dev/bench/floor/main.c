@@ -42,7 +42,7 @@ static int32_t restore(struct floor *floor, const struct manifest *manifest, tha
     struct vm *vm = &floor->vm;
     const struct volume *memory = &manifest->volumes[MEMORY_VOLUME];
     TRY(memory_open(&vm->memory, memory->size, &platform.memory, -1, error));
-    TRY(vm_create(vm, memory->size, error));
+    TRY(vm_create(vm, error));
     TRY(memory_rebase(&vm->memory, memory, REBASE_DROP, error));
     madvise(vm->memory.host, vm->memory.size, MADV_NOHUGEPAGE);
 

@@ -11,7 +11,7 @@
 
 static int32_t run(const char *const *argv, const char *answer, thaw_error *error)
 {
-    thaw_sandbox process = {0};
+    struct peer process = {0};
     char output[ANSWER_MAX] = "";
     size_t length = 0;
     TRY(start_process(&process, argv, error));

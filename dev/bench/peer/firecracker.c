@@ -61,60 +61,59 @@ static int32_t prepare(const struct job *job, thaw_error *error)
     return write_config(job, error);
 }
 
-static int32_t boot(thaw_sandbox *guest, enum boot_purpose purpose, int *listener,
-                    thaw_error *error)
+static int32_t boot(struct peer *peer, enum boot_purpose purpose, int *listener, thaw_error *error)
 {
-    const char *to_run[] = {guest->job->program, "--config-file", CONFIG_FILE, "--no-api", NULL};
-    const char *to_save[] = {guest->job->program, "--config-file", CONFIG_FILE,
-                             "--api-sock",        API_SOCKET,      NULL};
+    const char *to_run[] = {peer->job->program, "--config-file", CONFIG_FILE, "--no-api", NULL};
+    const char *to_save[] = {peer->job->program, "--config-file", CONFIG_FILE,
+                             "--api-sock",       API_SOCKET,      NULL};
     *listener = open_socket(READY_SOCKET, true);
     if (*listener < 0)
         return fail_errno(error, "cannot listen for the guest");
-    return start_process(guest, purpose == BOOT_TO_RUN ? to_run : to_save, error);
+    return start_process(peer, purpose == BOOT_TO_RUN ? to_run : to_save, error);
 }
 
-static int32_t call(thaw_sandbox *guest, const char *request, const char *body, thaw_error *error)
+static int32_t call(struct peer *peer, const char *request, const char *body, thaw_error *error)
 {
     char reply[REPLY_MAX] = "";
-    dprintf(guest->control, "%s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", request, strlen(body),
+    dprintf(peer->control, "%s HTTP/1.1\r\nContent-Length: %zu\r\n\r\n%s", request, strlen(body),
             body);
-    TRY(await_input(guest, guest->control, error));
-    if (read(guest->control, reply, sizeof reply - 1) <= 0 || !strstr(reply, "HTTP/1.1 204"))
+    TRY(await_input(peer, peer->control, error));
+    if (read(peer->control, reply, sizeof reply - 1) <= 0 || !strstr(reply, "HTTP/1.1 204"))
         return fail(error, THAW_E_MONITOR, "Firecracker refused %s: %s", request, reply);
     return THAW_OK;
 }
 
-static int32_t save(thaw_sandbox *guest, thaw_error *error)
+static int32_t save(struct peer *peer, thaw_error *error)
 {
-    guest->control = open_socket(API_SOCKET, false);
-    TRY(call(guest, "PATCH /vm", "{\"state\": \"Paused\"}", error));
-    return call(guest, "PUT /snapshot/create",
+    peer->control = open_socket(API_SOCKET, false);
+    TRY(call(peer, "PATCH /vm", "{\"state\": \"Paused\"}", error));
+    return call(peer, "PUT /snapshot/create",
                 "{\"snapshot_path\": \"" STATE_FILE "\", \"mem_file_path\": \"" MEMORY_FILE "\"}",
                 error);
 }
 
 /* Polling for the socket would cost it time, so its folder is watched. */
-static int32_t restore(thaw_sandbox *guest, thaw_error *error)
+static int32_t restore(struct peer *peer, thaw_error *error)
 {
-    const char *argv[] = {guest->job->program, "--api-sock", API_SOCKET, NULL};
+    const char *argv[] = {peer->job->program, "--api-sock", API_SOCKET, NULL};
     char events[sizeof(struct inotify_event) + NAME_MAX + 1];
     /* It stays open, since closing one takes milliseconds. */
     int folder = inotify_init1(IN_CLOEXEC);
     if (inotify_add_watch(folder, ".", IN_CREATE) < 0)
         return fail_errno(error, "cannot watch for Firecracker's socket");
-    TRY(start_process(guest, argv, error));
+    TRY(start_process(peer, argv, error));
     while (access(API_SOCKET, F_OK) != 0) {
-        TRY(await_input(guest, folder, error));
+        TRY(await_input(peer, folder, error));
         if (read(folder, events, sizeof events) < 0)
             return fail_errno(error, "cannot watch for Firecracker's socket");
     }
     /* It listens right after it has made the file. */
-    while ((guest->control = open_socket(API_SOCKET, false)) < 0) {
-        if (io_wait(guest->ended, POLLIN, clock_now_ns()))
+    while ((peer->control = open_socket(API_SOCKET, false)) < 0) {
+        if (io_wait(peer->ended, POLLIN, clock_now_ns()))
             return fail_with_log("Firecracker ended", error);
         usleep(LISTEN_DELAY_US);
     }
-    return call(guest, "PUT /snapshot/load",
+    return call(peer, "PUT /snapshot/load",
                 "{\"snapshot_path\": \"" STATE_FILE "\", \"resume_vm\": true, \"mem_backend\": "
                 "{\"backend_type\": \"File\", \"backend_path\": \"" MEMORY_FILE "\"}}",
                 error);

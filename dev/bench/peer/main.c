@@ -5,6 +5,7 @@
  * Prints the milliseconds and the monitor's private KiB, or what went wrong.
  */
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <net/ethernet.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,7 +16,6 @@
 #include "dev/bench/peer/peer.h"
 #include "lib/guest/agent.h"
 #include "lib/guest/channel.h"
-
 
 enum argument {
     NAME = 1,
@@ -28,67 +28,87 @@ enum argument {
     ARGUMENT_COUNT
 };
 
-static void end_guest(thaw_sandbox *guest)
+static int32_t connect_to_guest(struct guest *guest, uint32_t port, enum stream_use use, int *fd,
+                                thaw_error *error)
 {
-    if (guest->pid > 0) {
-        kill(guest->pid, SIGKILL);
-        await_process(guest);
+    (void)use;
+    *fd = CONTAINER_OF(guest, struct peer, guest)->monitor->connect(port);
+    if (*fd < 0 || fcntl(*fd, F_SETFL, O_NONBLOCK) != 0)
+        return fail_with_log("cannot connect to the guest", error);
+    return THAW_OK;
+}
+
+static int32_t explain_break(struct guest *guest, thaw_error *error)
+{
+    (void)guest;
+    return fail_with_log("a stream to the guest broke", error);
+}
+
+static const struct guest_operations operations = {.connect = connect_to_guest,
+                                                   .check = explain_break};
+static const struct command_defaults no_defaults;
+
+static void end_guest(struct peer *peer)
+{
+    if (peer->pid > 0) {
+        kill(peer->pid, SIGKILL);
+        await_process(peer);
     }
 }
 
-static int32_t boot(thaw_sandbox *guest, enum boot_purpose purpose, thaw_error *error)
+static int32_t boot(struct peer *peer, enum boot_purpose purpose, thaw_error *error)
 {
     AUTO_CLOSE int listener = -1;
-    TRY(guest->monitor->boot(guest, purpose, &listener, error));
-    TRY(await_input(guest, listener, error));
+    TRY(peer->monitor->boot(peer, purpose, &listener, error));
+    TRY(await_input(peer, listener, error));
     AUTO_CLOSE int greeting = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
-    return agent_wake(guest, AGENT_WAKE_CLONE, error);
+    return agent_wake(&peer->guest, AGENT_WAKE_CLONE, error);
 }
 
-static int32_t raise_card(thaw_sandbox *guest, thaw_error *error)
+static int32_t raise_card(struct peer *peer, thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
     guest_put_number(&request, TAG_MTU, ETHERMTU);
     guest_put_number(&request, TAG_ADDRESS, ntohl(inet_addr(GUEST_ADDRESS)));
     guest_put_number(&request, TAG_NETMASK, IN_CLASSC_NET);
-    return channel_call(guest, &request, deadline_after_ms(PATIENCE_MS), error);
+    return channel_call(&peer->guest, &request, deadline_after_ms(PATIENCE_MS), error);
 }
 
 /* Warmed as thaw's template is. */
-static int32_t make_snapshot(thaw_sandbox *guest, thaw_error *error)
+static int32_t make_snapshot(struct peer *peer, thaw_error *error)
 {
-    TRY(renew_disk(guest->job->root, error));
-    TRY(guest->monitor->prepare(guest->job, error));
-    TRY(boot(guest, BOOT_TO_SAVE, error));
-    TRY(agent_warm_up(guest, deadline_after_ms(PATIENCE_MS), error));
-    TRY(agent_freeze(guest, true, deadline_after_ms(PATIENCE_MS), error));
-    TRY(guest->monitor->save(guest, error));
-    end_guest(guest);
-    return keep_disk(guest->job->root, error);
+    TRY(renew_disk(peer->job->root, error));
+    TRY(peer->monitor->prepare(peer->job, error));
+    TRY(boot(peer, BOOT_TO_SAVE, error));
+    TRY(agent_warm_up(&peer->guest, deadline_after_ms(PATIENCE_MS), error));
+    TRY(agent_freeze(&peer->guest, true, deadline_after_ms(PATIENCE_MS), error));
+    TRY(peer->monitor->save(peer, error));
+    end_guest(peer);
+    return keep_disk(peer->job->root, error);
 }
 
-static int32_t time_guest(thaw_sandbox *guest, bool is_cold, uint64_t bytes, double *ms,
+static int32_t time_guest(struct peer *peer, bool is_cold, uint64_t bytes, double *ms,
                           thaw_error *error)
 {
-    const struct workload *workload = guest->job->workload;
+    const struct workload *workload = peer->job->workload;
     if (!is_cold && access(CHANGES_FILE, F_OK) != 0)
-        TRY(make_snapshot(guest, error));
-    TRY(renew_disk(guest->job->root, error));
-    TRY(guest->monitor->prepare(guest->job, error));
+        TRY(make_snapshot(peer, error));
+    TRY(renew_disk(peer->job->root, error));
+    TRY(peer->monitor->prepare(peer->job, error));
 
     double began = clock_now_ms();
     if (is_cold) {
-        TRY(boot(guest, BOOT_TO_RUN, error));
+        TRY(boot(peer, BOOT_TO_RUN, error));
     } else {
-        TRY(guest->monitor->restore(guest, error));
-        TRY(agent_wake(guest, AGENT_WAKE_CLONE, error));
+        TRY(peer->monitor->restore(peer, error));
+        TRY(agent_wake(&peer->guest, AGENT_WAKE_CLONE, error));
     }
     if (workload->needs_network)
-        TRY(raise_card(guest, error));
+        TRY(raise_card(peer, error));
     if (workload->script)
-        return time_transfer(workload, guest, bytes, ms, error);
-    TRY(ask_linux(workload, guest, error));
+        return time_transfer(workload, guest_handle(&peer->guest), bytes, ms, error);
+    TRY(ask_linux(workload, guest_handle(&peer->guest), error));
     *ms = clock_now_ms() - began;
     return THAW_OK;
 }
@@ -111,16 +131,17 @@ static int32_t measure(char **argv, thaw_error *error)
     unlink(LOG_FILE);
 
     double ms = 0;
-    __attribute__((cleanup(end_guest))) thaw_sandbox guest = {.job = &job};
-    guest.monitor = !strcmp(argv[NAME], "firecracker") ? &firecracker
-                    : !strcmp(argv[NAME], "qemu")      ? &qemu
-                                                       : NULL;
-    if (guest.monitor)
-        TRY(time_guest(&guest, is_cold, strtoull(argv[TRANSFER_BYTES], NULL, DECIMAL), &ms, error));
+    __attribute__((cleanup(end_guest))) struct peer peer = {
+        .guest = {.operations = &operations, .defaults = &no_defaults}, .job = &job};
+    peer.monitor = !strcmp(argv[NAME], "firecracker") ? &firecracker
+                   : !strcmp(argv[NAME], "qemu")      ? &qemu
+                                                      : NULL;
+    if (peer.monitor)
+        TRY(time_guest(&peer, is_cold, strtoull(argv[TRANSFER_BYTES], NULL, DECIMAL), &ms, error));
     else
         TRY(time_container(&job, !strcmp(argv[NAME], "runsc"), &ms, error));
     path_t status;
-    path_format(status, "/proc/%d/status", guest.pid);
+    path_format(status, "/proc/%d/status", peer.pid);
     printf("%f %f\n", ms, MAX(read_number(status, "RssAnon"), 0));
     return THAW_OK;
 }

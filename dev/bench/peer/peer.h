@@ -4,11 +4,12 @@
 
 #include <limits.h>
 
-#include "base/spawn.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/spawn.h"
 #include "base/util.h"
 #include "dev/bench/questions.h"
+#include "lib/guest/guest.h"
 
 /* The machine that thaw makes by default, and what it too tells the kernel. */
 #define MEMORY_MIB "512"
@@ -30,7 +31,8 @@ struct job {
 };
 
 /* A monitor's process, and its guest as the library's calls see it. */
-struct thaw_sandbox {
+struct peer {
+    struct guest guest;
     const struct monitor *monitor;
     const struct job *job;
     pid_t pid;
@@ -48,10 +50,9 @@ struct monitor {
     /* Before each start, off the clock. */
     int32_t (*prepare)(const struct job *job, thaw_error *error);
     /* Sets `listener` to a socket that guest-init will call when it is ready. */
-    int32_t (*boot)(thaw_sandbox *guest, enum boot_purpose purpose, int *listener,
-                    thaw_error *error);
-    int32_t (*save)(thaw_sandbox *guest, thaw_error *error);
-    int32_t (*restore)(thaw_sandbox *guest, thaw_error *error);
+    int32_t (*boot)(struct peer *peer, enum boot_purpose purpose, int *listener, thaw_error *error);
+    int32_t (*save)(struct peer *peer, thaw_error *error);
+    int32_t (*restore)(struct peer *peer, thaw_error *error);
     /* A stream to a port of the guest, or -1. */
     int (*connect)(uint32_t port);
 };
@@ -65,13 +66,13 @@ int32_t time_container(const struct job *job, bool is_gvisor, double *ms, thaw_e
 /* ---- process.c ---- */
 
 /* The process dies with this one. */
-int32_t start_process(thaw_sandbox *guest, const char *const *argv, thaw_error *error);
+int32_t start_process(struct peer *peer, const char *const *argv, thaw_error *error);
 
 /* Returns its wait status. */
-int await_process(thaw_sandbox *guest);
+int await_process(struct peer *peer);
 
 /* Waits for `fd` to be readable, unless the process ends first. */
-int32_t await_input(thaw_sandbox *guest, int fd, thaw_error *error);
+int32_t await_input(struct peer *peer, int fd, thaw_error *error);
 
 /* Fails with `what` and the end of the log. */
 int32_t fail_with_log(const char *what, thaw_error *error);

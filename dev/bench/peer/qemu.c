@@ -33,9 +33,9 @@ static int32_t prepare(const struct job *job, thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t start(thaw_sandbox *guest, const char *memory, bool restores, thaw_error *error)
+static int32_t start(struct peer *peer, const char *memory, bool restores, thaw_error *error)
 {
-    const struct job *job = guest->job;
+    const struct job *job = peer->job;
     /* clang-format off */
     const char *argv[] = {
         job->program, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none",
@@ -52,11 +52,10 @@ static int32_t start(thaw_sandbox *guest, const char *memory, bool restores, tha
         restores ? "-incoming" : NULL, "defer", NULL,
     };
     /* clang-format on */
-    return start_process(guest, argv, error);
+    return start_process(peer, argv, error);
 }
 
-static int32_t boot(thaw_sandbox *guest, enum boot_purpose purpose, int *listener,
-                    thaw_error *error)
+static int32_t boot(struct peer *peer, enum boot_purpose purpose, int *listener, thaw_error *error)
 {
     struct sockaddr_vm address = {
         .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_HOST, .svm_port = GUEST_READY_PORT};
@@ -65,19 +64,19 @@ static int32_t boot(thaw_sandbox *guest, enum boot_purpose purpose, int *listene
         listen(*listener, 1) != 0)
         return fail_errno(error, "cannot listen for the guest");
     return start(
-        guest, purpose == BOOT_TO_SAVE ? MEMORY_IN_FILE ",share=on" : "memory-backend-ram," MEMORY,
+        peer, purpose == BOOT_TO_SAVE ? MEMORY_IN_FILE ",share=on" : "memory-backend-ram," MEMORY,
         false, error);
 }
 
 /* Sends QMP commands all at once, and reads until `success` is said. */
-static int32_t converse(thaw_sandbox *guest, const char *commands, const char *success,
+static int32_t converse(struct peer *peer, const char *commands, const char *success,
                         thaw_error *error)
 {
     char said[BUFSIZ] = "";
-    dprintf(guest->console, "%s", commands);
+    dprintf(peer->console, "%s", commands);
     for (size_t length = 0; !strstr(said, success);) {
-        TRY(await_input(guest, guest->console, error));
-        ssize_t count = read(guest->console, said + length, sizeof said - 1 - length);
+        TRY(await_input(peer, peer->console, error));
+        ssize_t count = read(peer->console, said + length, sizeof said - 1 - length);
         if (count <= 0 || strstr(said, "\"error\"") || strstr(said, "\"failed\""))
             return fail_with_log(count > 0 ? said + length : "QEMU ended", error);
         length += (size_t)count;
@@ -85,9 +84,9 @@ static int32_t converse(thaw_sandbox *guest, const char *commands, const char *s
     return THAW_OK;
 }
 
-static int32_t save(thaw_sandbox *guest, thaw_error *error)
+static int32_t save(struct peer *peer, thaw_error *error)
 {
-    return converse(guest, MIGRATE("migrate"), "\"completed\"", error);
+    return converse(peer, MIGRATE("migrate"), "\"completed\"", error);
 }
 
 static int connect_to_guest(uint32_t port)
@@ -104,11 +103,11 @@ static int connect_to_guest(uint32_t port)
  * the time the guest sees that. So a ping goes first. A cut stream shows only when it is written
  * to.
  */
-static int32_t await_reset(thaw_sandbox *guest, thaw_error *error)
+static int32_t await_reset(struct peer *peer, thaw_error *error)
 {
     uint8_t ping[GUEST_HEADER_SIZE];
     guest_header(ping, GUEST_PING, 0);
-    TRY(converse(guest, COMMAND("query-status", ""), "\"running\"", error));
+    TRY(converse(peer, COMMAND("query-status", ""), "\"running\"", error));
     AUTO_CLOSE int fd = connect_to_guest(GUEST_CONTROL_PORT);
     /* Ever rarer, so that the pings do not slow a slow guest. */
     for (int wait_ms = FIRST_PING_MS; wait_ms < PATIENCE_MS; wait_ms += wait_ms / 2) {
@@ -118,11 +117,11 @@ static int32_t await_reset(thaw_sandbox *guest, thaw_error *error)
     return fail_with_log("the restored guest does not answer", error);
 }
 
-static int32_t restore(thaw_sandbox *guest, thaw_error *error)
+static int32_t restore(struct peer *peer, thaw_error *error)
 {
-    TRY(start(guest, MEMORY_IN_FILE ",share=off,readonly=on,rom=off", true, error));
-    TRY(converse(guest, MIGRATE("migrate-incoming"), "\"RESUME\"", error));
-    return await_reset(guest, error);
+    TRY(start(peer, MEMORY_IN_FILE ",share=off,readonly=on,rom=off", true, error));
+    TRY(converse(peer, MIGRATE("migrate-incoming"), "\"RESUME\"", error));
+    return await_reset(peer, error);
 }
 
 const struct monitor qemu = {prepare, boot, save, restore, connect_to_guest};
