@@ -23,8 +23,8 @@ LINTS := lint-format lint-layout lint-shell lint-python lint-tidy
 lint: $(LINTS)
 lint-format:
 	$(call show,LINT,clang-format) clang-format --dry-run --Werror $(C_FILES)
-lint-layout:
-	$(call show,LINT,layout) $(PYTHON) scripts/check_layout.py $(C_FILES)
+lint-layout: $(patsubst %.c,$(OBJ)/%.o,$(filter-out tests/% examples/%,$(TIDY_FILES)))
+	$(call show,LINT,layout) $(PYTHON) scripts/check_layout.py $(OBJ) $(C_FILES)
 lint-shell:
 	$(call show,LINT,shellcheck) shellcheck --external-sources $(SHELL_FILES)
 lint-python: $(PYTHON_TOOLS)

@@ -1,69 +1,128 @@
-"""Checks that C files include only what their folder may use, and that none is too long.
+"""Checks the order of the layers, by includes and by calls, and that no files form a loop.
 
-usage: check_layout.py FILE...
+usage: check_layout.py OBJECTS FILE...
+
+OBJECTS is the folder that holds the compiled C files. A file that is not there, such as a test, is
+judged by its includes alone.
 """
 
 import re
+import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
+from graphlib import CycleError, TopologicalSorter
+from os.path import commonprefix, exists
 from pathlib import Path
 
-PUBLIC_HEADER = "thaw.h"
+PUBLIC_HEADER = "include/thaw.h"
 MAX_LINES = 600
 
-# What each folder may include besides its own headers, as prefixes. Tests may include anything.
-MAY_USE = {
-    "base": (),
-    "snapshot": ("base/",),
-    "devices": ("snapshot/", "base/"),
-    "vmm": ("devices/", "snapshot/", "base/"),
-    "guest-init": ("base/guest_wire", "base/util.h", "base/clock.h"),
-    "probe": ("base/",),
-    "gateway": ("base/",),
-    "lib": ("snapshot/", "base/", PUBLIC_HEADER),
-    "tools": (PUBLIC_HEADER, "wire/probe.h"),
-    "bench": ("dev/bench/questions.h", "lib/", "vmm/", "devices/", "base/", "wire/probe.h"),
-    "examples": (PUBLIC_HEADER,),
-    "scripts": ("vmm/", "gateway/", "base/"),
-    "tests": ("",),
+BASE = ("base/", "include/")
+WIRE = ("wire/", *BASE)
+# Bottom first. Those on one line do not know each other.
+LIBRARY_LAYERS = ["host", "store audit", "guest", "network", "sandbox", "launch", "images"]
+COMMON = ("tools/common/", "wire/probe.h", *BASE)
+
+# What each folder may use besides itself, as prefixes.
+MAY_USE: dict[str, tuple[str, ...]] = {
+    "include/": (),
+    "base/": BASE,
+    "wire/": BASE,
+    "snapshot/": WIRE,
+    "devices/": ("snapshot/", *WIRE),
+    "vmm/": ("devices/", "snapshot/", *WIRE),
+    "guest-init/": WIRE,
+    "gateway/": WIRE,
+    "image/": WIRE,
+    "tools/common/": COMMON,
+    "tools/mcp/": COMMON,
+    "tools/server/": COMMON,
+    "tools/cli/": COMMON,
+    "examples/": ("include/",),
+    "dev/": ("",),
+    "tests/": ("",),
 }
-# The error type and its codes are public, and every program uses them.
-EXCEPTIONS = {("base/error.h", PUBLIC_HEADER)}
+for level, layers in enumerate(LIBRARY_LAYERS):
+    below = [f"lib/{layer}/" for layer in " ".join(LIBRARY_LAYERS[:level]).split()]
+    MAY_USE |= {f"lib/{layer}/": (*below, "snapshot/", *WIRE) for layer in layers.split()}
 
-INCLUDE = re.compile(r'\s*#\s*include\s*(["<])([^">]+)')
+# The only ways from the command line into what is linked with it.
+ENTRIES = {
+    "tools/cli/commands.c": ("tools/mcp/server.c", "dev/bench/command.c"),
+    "tools/cli/lab.c": ("dev/lab/lab.h", "dev/lab/run.c"),
+}
+
+INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)', re.MULTILINE)
+
+Uses = dict[str, dict[str, str]]  # a file, each file that it uses, and for what
 
 
-def is_ours(header: str) -> bool:
-    """False for a system header, and for one that the build generates."""
-    return Path(header).is_file() or Path("lib", header).is_file()
+def may_use(user: str, used: str) -> bool:
+    folder = next((folder for folder in MAY_USE if user.startswith(folder)), None)
+    return bool(folder and used.startswith((folder, *MAY_USE[folder], *ENTRIES.get(user, ()))))
 
 
-def problems(path: Path) -> Iterator[str]:
-    folder = path.parts[0]
-    if folder not in MAY_USE:
-        yield f"{path}: {folder}/ has no rule in scripts/check_layout.py"
-        return
-    lines = path.read_text().splitlines()
-    if len(lines) > MAX_LINES and path != Path("lib", PUBLIC_HEADER):
-        yield f"{path}: more than {MAX_LINES} lines; split it"
-    for number, line in enumerate(lines, start=1):
-        match = INCLUDE.match(line)
-        if not match:
+def read_includes(name: str, uses: Uses) -> Iterator[str]:
+    text = Path(name).read_text()
+    if text.count("\n") > MAX_LINES and name != PUBLIC_HEADER:
+        yield f"{name}: more than {MAX_LINES} lines; split it"
+    for quote, header in INCLUDE.findall(text):
+        if ".." in header or (quote == '"' and Path(name).parent.joinpath(header).is_file()):
+            yield f"{name}: write the path of {header} from the root"
+        # Any other is the system's, or is generated.
+        for path in filter(Path.is_file, (Path(header), Path("include", header))):
+            uses[name][str(path)] = "includes it"
+
+
+def symbols(objects: Path, sources: list[str], which: str) -> Iterator[tuple[str, str]]:
+    by_object = {str(objects / Path(name).with_suffix(".o")): name for name in sources}
+    command = ["nm", "--print-file-name", "--portability", "--extern-only", which]
+    listing = subprocess.check_output([*command, *filter(exists, by_object)], text=True)
+    for line in listing.splitlines():
+        path, symbol, *_ = line.split()
+        yield by_object[path.removesuffix(":")], symbol
+
+
+def read_calls(objects: Path, sources: list[str], uses: Uses) -> None:
+    definers = defaultdict(list)
+    for name, symbol in symbols(objects, sources, "--defined-only"):
+        definers[symbol].append(name)
+    for name, symbol in symbols(objects, sources, "--undefined-only"):
+        if symbol.startswith("thaw_") and name.startswith(("tools/", "dev/")):
             continue
-        quote, header = match.groups()
-        allowed = header.startswith((f"{folder}/", *MAY_USE[folder]))
-        if ".." in header or (quote == '"' and not allowed and (path.parent / header).is_file()):
-            yield f"{path}:{number}: write the path of {header} from the root"
-        elif is_ours(header) and not allowed and (str(path), header) not in EXCEPTIONS:
-            yield f"{path}:{number}: {folder}/ may not include {header}"
+        # Two programs may use one name for different things.
+        found = [(may_use(name, it), len(commonprefix([name, it])), it) for it in definers[symbol]]
+        if found:
+            uses[name][max(found)[-1]] = f"needs {symbol}"
 
 
-def main() -> int:
-    found = [problem for name in sys.argv[1:] for problem in problems(Path(name))]
-    for problem in found:
-        print(problem, file=sys.stderr)
-    return 1 if found else 0
+def loops(uses: Uses) -> Iterator[str]:
+    graph = {name: set(used) for name, used in uses.items()}
+    while True:
+        try:
+            TopologicalSorter(graph).prepare()
+            return
+        except CycleError as error:
+            loop = error.args[1][::-1]
+        steps = (f"{name} ({uses[name][used]})" for name, used in zip(loop, loop[1:], strict=False))
+        yield "a loop between files: " + " -> ".join([*steps, loop[0]])
+        graph[loop[0]].remove(loop[1])
+
+
+def problems(objects: Path, files: list[str]) -> Iterator[str]:
+    uses: Uses = defaultdict(dict)
+    for name in files:
+        if not name.startswith(tuple(MAY_USE)):
+            yield f"{name}: its folder has no rule in scripts/check_layout.py"
+        yield from read_includes(name, uses)
+    sources = [name for name in files if name.endswith(".c") and not name.startswith("tests/")]
+    read_calls(objects, sources, uses)
+    for name, used in uses.items():
+        yield from (f"{name} may not use {it}, but {used[it]}" for it in used if not may_use(name, it))
+    yield from loops(uses)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    found = list(problems(Path(sys.argv[1]), sys.argv[2:]))
+    sys.exit("\n".join(found) or 0)

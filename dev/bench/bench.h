@@ -93,8 +93,8 @@ void record(struct bench *bench, const struct row *row, const char *part, const 
 void record_absence(struct bench *bench, const struct row *row, const char *reason);
 void describe_host(struct bench *bench);
 
-/* Adds the percentiles and the targets. */
-void finish_results(struct bench *bench);
+/* Adds the percentiles, and puts the series in the order of `rows`. */
+void finish_results(struct bench *bench, const struct row *rows);
 
 json_t *find_series(struct bench *bench, const char *name);
 double series_figure(const json_t *series, const char *key);

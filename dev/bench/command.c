@@ -243,7 +243,8 @@ static int32_t run_bench(struct invocation *cli, thaw_error *error)
     TRY(thaw_support_dir(&bench->support, error));
     start_results(bench);
     TRY(measure(bench, error));
-    finish_results(bench);
+    finish_results(bench, all_rows);
+    json_object_set_new(cli->result, "targets", judge_targets(bench));
     if (!bench->cli->json)
         print_table(bench);
     TRY(write_file(bench, bench->json_path, write_json, error));

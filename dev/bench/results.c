@@ -117,11 +117,11 @@ static void add_percentiles(json_t *series)
     free(sorted);
 }
 
-/* Samples came in the order of the rounds, and the table has that of all_rows. */
-void finish_results(struct bench *bench)
+/* Samples came in the order of the rounds, and the table has that of the rows. */
+void finish_results(struct bench *bench, const struct row *rows)
 {
     json_t *ordered = json_array();
-    for (const struct row *row = all_rows; row->name; row++) {
+    for (const struct row *row = rows; row->name; row++) {
         size_t i;
         json_t *series;
         json_array_foreach (list(bench, "rows"), i, series) {
@@ -134,5 +134,4 @@ void finish_results(struct bench *bench)
         }
     }
     json_object_set_new(bench->cli->result, "rows", ordered);
-    json_object_set_new(bench->cli->result, "targets", judge_targets(bench));
 }

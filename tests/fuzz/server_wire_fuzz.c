@@ -42,11 +42,11 @@ static json_t *read_frames(const uint8_t *data, size_t size, size_t piece)
 static void try_paths(const char *text)
 {
     thaw_error error;
-    AUTO_TEXT char *clean = clean_path(text);
-    AUTO_TEXT char *again = clean_path(clean);
+    AUTO_FREE char *clean = clean_path(text);
+    AUTO_FREE char *again = clean_path(clean);
     require(strcmp(clean, again) == 0 && !strstr(clean, "//") && !strstr(clean, "/./"));
     for (int is_whatwg = 0; is_whatwg <= 1; is_whatwg++) {
-        AUTO_TEXT char *name = NULL;
+        AUTO_FREE char *name = NULL;
         if (decode_form_name(text, is_whatwg, &name, &error) == THAW_OK && !strpbrk(text, "%\\"))
             require(strcmp(name, text) == 0);
     }
@@ -80,7 +80,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     require(decode_base64(json_string_value(encoded), &bytes, &error) == THAW_OK);
     require(bytes.length == size && memcmp(buffer_text(&bytes), data, size) == 0);
 
-    AUTO_TEXT char *text = allocated(strndup(buffer_text(&bytes), size));
+    AUTO_FREE char *text = allocated(strndup(buffer_text(&bytes), size));
     json_auto_t *metadata = json_pack("{s:s, s:s}", "a b", "c", "", "");
     int64_t ms;
     decode_base64(text, &bytes, &error);

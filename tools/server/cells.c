@@ -57,12 +57,12 @@ int32_t start_cell(struct request *request, thaw_error *error)
     const json_t *body = request->body;
     thaw_eval_options options = {.size = sizeof options, .code = text_of(body, "code") ?: ""};
     json_auto_t *variables = NULL;
-    AUTO_TEXT char *workdir = NULL;
+    AUTO_FREE char *workdir = NULL;
     TRY(check_fields(body, fields, error));
     TRY(check_language(request, error));
     TRY(find_context(request, text_of(body, "context_id"), &options.context, &workdir, error));
     TRY(read_variables(json_object_get(body, "env_vars"), &variables, error));
-    AUTO_LIST const char **env = string_list(variables);
+    AUTO_FREE const char **env = string_list(variables);
     options.env = env;
     options.workdir = workdir;
 

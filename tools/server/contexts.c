@@ -61,7 +61,7 @@ static json_t *describe(const char *id, const char *directory)
 
 int32_t create_context(struct request *request, thaw_error *error)
 {
-    AUTO_TEXT char *directory = NULL;
+    AUTO_FREE char *directory = NULL;
     TRY(check_language(request, error));
     TRY(resolve_path(request, text_of(request->body, "cwd"), &directory, error));
     TRY(check_is_directory(request, directory, NULL, error));
@@ -87,7 +87,7 @@ int32_t list_contexts(struct request *request, thaw_error *error)
 int32_t restart_context(struct request *request, thaw_error *error)
 {
     const char *name;
-    AUTO_TEXT char *workdir = NULL;
+    AUTO_FREE char *workdir = NULL;
     TRY(find_context(request, request->segment, &name, &workdir, error));
     int32_t status = thaw_eval_forget(request->sandbox, name, GUEST_TIMEOUT_MS, error);
     return status == THAW_E_NOT_FOUND ? THAW_OK : status;

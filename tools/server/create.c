@@ -10,7 +10,10 @@ static int32_t check_options(const json_t *body, thaw_error *error)
         {.name = "templateID", FIELD_TEXT},
         {.name = "timeout", FIELD_NUMBER, 0, SECONDS_MAX},
         {.name = "cpuCount", FIELD_NUMBER, 1, server.max_cpus},
-        {.name = "memoryMB", FIELD_NUMBER, MEMORY_MIN_MB, server.max_memory_bytes / (json_int_t)MIB},
+        {.name = "memoryMB",
+         FIELD_NUMBER,
+         MEMORY_MIN_MB,
+         server.max_memory_bytes / (json_int_t)MIB},
         {.name = "metadata", FIELD_TEXT_MAP},
         {.name = "envVars", FIELD_TEXT_MAP},
         {.name = "autoPause", FIELD_SWITCH},
@@ -34,7 +37,7 @@ static json_t *origin_of(const struct request *request)
     const char *key = request_header(request, "Idempotency-Key");
     if (!key)
         return json_null();
-    AUTO_TEXT char *body = allocated(json_dumps(request->body, JSON_SORT_KEYS));
+    AUTO_FREE char *body = allocated(json_dumps(request->body, JSON_SORT_KEYS));
     return json_pack("{s:s, s:s}", "key", keyed_digest("idempotency", key).text, "request",
                      keyed_digest("request", body).text);
 }
@@ -59,7 +62,7 @@ static int32_t read_profile(const struct request *request, char name[THAW_NAME_M
             json_is_true(json_object_get(json_object_get(body, "autoResume"), "enabled")),
     };
     TRY(network_read(json_object_get(body, "network"),
-                         json_object_get(body, "allow_internet_access"), &profile->network, error));
+                     json_object_get(body, "allow_internet_access"), &profile->network, error));
     return template_find(template, name, profile, error);
 }
 
@@ -77,7 +80,7 @@ static json_t *bring_to_life(struct record *record, thaw_sandbox *sandbox)
     profile_set_timeout(&profile, profile.timeout_seconds);
     record_update(record, &profile, NULL);
     record_attach(record, sandbox);
-    count_one(COUNT_CREATED);
+    fleet.counters[COUNT_CREATED]++;
     return describe_access(record);
 }
 
@@ -130,7 +133,7 @@ static int32_t start(struct request *request, struct record *record, const char 
     json_auto_t *variables = NULL;
     TRY(read_variables(json_object_get(request->body, "envVars"), &variables, error));
     AUTO_PLAN struct network_plan plan = network_plan(record->profile.network);
-    AUTO_LIST const char **env = string_list(variables);
+    AUTO_FREE const char **env = string_list(variables);
     thaw_sandbox_options own = {.size = sizeof own,
                                 .env = env,
                                 .workdir = record->profile.has_e2b_user ? E2B_HOME : NULL,

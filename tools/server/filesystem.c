@@ -41,7 +41,7 @@ static void ignore(void *context, const thaw_file_info *info)
 int32_t check_is_directory(const struct request *request, const char *path,
                            const thaw_file_options *options, thaw_error *error)
 {
-    AUTO_TEXT char *inside = join_path(path, ".");
+    AUTO_FREE char *inside = join_path(path, ".");
     return thaw_file_stat(request->sandbox, inside, options, ignore, NULL, error);
 }
 
@@ -99,7 +99,7 @@ static int32_t required_path(struct request *request, const char *key, char **pa
 
 int32_t stat_path(struct request *request, thaw_error *error)
 {
-    AUTO_TEXT char *path = NULL;
+    AUTO_FREE char *path = NULL;
     TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
     return reply_with_entry(request, path, error);
 }
@@ -107,7 +107,7 @@ int32_t stat_path(struct request *request, thaw_error *error)
 int32_t make_directory(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
-    AUTO_TEXT char *path = NULL;
+    AUTO_FREE char *path = NULL;
     TRY(required_path(request, "path", &path, error));
     TRY(thaw_file_mkdir(request->sandbox, path, &options, error));
     return reply_with_entry(request, path, error);
@@ -116,8 +116,8 @@ int32_t make_directory(struct request *request, thaw_error *error)
 int32_t move_path(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
-    AUTO_TEXT char *source = NULL;
-    AUTO_TEXT char *destination = NULL;
+    AUTO_FREE char *source = NULL;
+    AUTO_FREE char *destination = NULL;
     TRY(required_path(request, "source", &source, error));
     TRY(required_path(request, "destination", &destination, error));
     TRY(thaw_file_move(request->sandbox, source, destination, &options, error));
@@ -127,7 +127,7 @@ int32_t move_path(struct request *request, thaw_error *error)
 int32_t remove_path(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, THAW_FILE_RECURSIVE);
-    AUTO_TEXT char *path = NULL;
+    AUTO_FREE char *path = NULL;
     TRY(required_path(request, "path", &path, error));
     int32_t status = thaw_file_remove(request->sandbox, path, &options, error);
     return status == THAW_E_NOT_FOUND ? THAW_OK : status;
@@ -136,7 +136,7 @@ int32_t remove_path(struct request *request, thaw_error *error)
 static void add_entry(void *context, const thaw_file_info *info)
 {
     const struct listing *listing = context;
-    AUTO_TEXT char *path = join_path(listing->directory, info->name);
+    AUTO_FREE char *path = join_path(listing->directory, info->name);
     if (++*listing->total <= ENTRIES_MAX)
         json_array_append_new(listing->entries, describe(info, path));
 }
@@ -172,7 +172,7 @@ static json_t *sorted_by_path(const json_t *entries)
 /* Level by level, since a guest's tree can be deeper than this thread's stack. */
 int32_t list_files(struct request *request, thaw_error *error)
 {
-    AUTO_TEXT char *top = NULL;
+    AUTO_FREE char *top = NULL;
     json_auto_t *entries = allocated(json_array());
     size_t total = 0, next = 0;
     TRY(resolve_path(request, text_of(request->body, "path"), &top, error));

@@ -66,6 +66,15 @@ int32_t record_add(const char *id, const struct profile *profile, struct record 
     return status;
 }
 
+int32_t record_add_stored(const char *id, const struct profile *profile, thaw_error *error)
+{
+    struct record *record;
+    TRY(record_add(id, profile, &record, error));
+    record_end_turn(record);
+    record_release(record);
+    return THAW_OK;
+}
+
 int32_t record_find(const char *id, struct record **record, thaw_error *error)
 {
     pthread_mutex_lock(&fleet.lock);
@@ -116,6 +125,14 @@ static struct machine *hold_machine(struct record *record)
     return machine;
 }
 
+void watcher_drop(struct watcher **place)
+{
+    struct watcher *watcher = *place;
+    *place = watcher->next;
+    thaw_watch_close(watcher->watch);
+    free(watcher);
+}
+
 void record_leave(struct record *record, struct machine *machine)
 {
     pthread_mutex_lock(&fleet.lock);
@@ -123,7 +140,8 @@ void record_leave(struct record *record, struct machine *machine)
     record->used_at_ms = clock_now_ms();
     pthread_mutex_unlock(&fleet.lock);
     if (is_last) {
-        watchers_free(machine);
+        while (machine->watchers)
+            watcher_drop(&machine->watchers);
         thaw_sandbox_destroy(machine->sandbox);
         free(machine);
     }
@@ -209,7 +227,7 @@ static int32_t wake(struct record *record, const struct profile *profile, thaw_e
     record_attach(record, sandbox);
     int32_t status = record_update(record, profile, error);
     if (status == THAW_OK)
-        count_one(COUNT_WOKEN);
+        fleet.counters[COUNT_WOKEN]++;
     else
         record_detach(record);
     return status;
@@ -263,7 +281,7 @@ int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
 {
     if (record->machine) {
         int32_t status = save(record, error);
-        count_one(status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES);
+        fleet.counters[status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES]++;
         TRY(status);
         record_detach(record);
     }

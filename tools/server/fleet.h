@@ -2,6 +2,8 @@
 #ifndef TOOLS_SERVER_FLEET_H
 #define TOOLS_SERVER_FLEET_H
 
+#include <stdatomic.h>
+
 #include "tools/server/server.h"
 
 #define STORED_PREFIX "e2b-"
@@ -28,6 +30,12 @@ struct profile {
     int auto_pause;
     int auto_resume;
     int is_paused; /* as the client sees it: one suspended for idleness is not */
+};
+
+struct watcher {
+    char id[ID_LENGTH + 1];
+    thaw_watch *watch;
+    struct watcher *next;
 };
 
 /* A sandbox from one wake to the next suspension. Requests may hold on to it for longer. */
@@ -62,7 +70,21 @@ struct record {
     struct record *next;
 };
 
+enum counter {
+    COUNT_CREATED,
+    COUNT_POOL_HITS,
+    COUNT_SUSPENDED,
+    COUNT_WOKEN,
+    COUNT_FAILED_SAVES,
+    COUNTERS
+};
+
+#define STATUS_LIMIT 600
+
 struct fleet {
+    atomic_ullong counters[COUNTERS];
+    atomic_ullong responses[STATUS_LIMIT]; /* by their HTTP status */
+
     pthread_mutex_t lock; /* never held across a wait */
     struct record *records;
     int count;
@@ -82,6 +104,8 @@ void fleet_visit(void (*visit)(void *context, const struct record *record), void
 /* Adds a record that is not live yet, with its turn taken. `id` is NULL but for a stored one. */
 int32_t record_add(const char *id, const struct profile *profile, struct record **record,
                    thaw_error *error);
+typedef int32_t record_adder(const char *id, const struct profile *profile, thaw_error *error);
+record_adder record_add_stored;
 int32_t record_find(const char *id, struct record **record, thaw_error *error);
 void record_release(struct record *record);
 
@@ -91,6 +115,9 @@ void record_end_turn(struct record *record);
 
 /* Ends the guest at once, even if whoever has the turn is waiting for it. */
 void record_interrupt(struct record *record);
+
+/* Takes the first watcher off a list, and frees it. */
+void watcher_drop(struct watcher **place);
 
 /* Lets go of what record_enter gave. */
 void record_leave(struct record *record, struct machine *machine);
@@ -124,7 +151,7 @@ int32_t profile_store(const char *id, const struct profile *profile, thaw_error 
 void profile_remove(const char *id);
 
 /* Brings back every suspended sandbox. */
-int32_t profiles_load(thaw_error *error);
+int32_t profiles_load(record_adder *add, thaw_error *error);
 
 /* ---- keeper.c ---- */
 
@@ -152,7 +179,8 @@ int32_t template_warm_default(thaw_error *error);
 void template_forget(const char *name);
 uint32_t templates_ready(void);
 
-/* ---- snapshots.c ---- */
+#define NOTE_LABEL "e2b"
+#define NOTE_VERSION 1
 
 /* What the server noted in one of its snapshots. NULL for any other name. */
 json_t *snapshot_note(const char *name);
@@ -174,9 +202,5 @@ struct network_plan network_plan(const json_t *network);
 void network_plan_free(struct network_plan *plan);
 
 #define AUTO_PLAN __attribute__((cleanup(network_plan_free)))
-
-/* ---- watches.c ---- */
-
-void watchers_free(struct machine *machine);
 
 #endif

@@ -111,10 +111,10 @@ int32_t resolve_path(struct request *request, const char *path, char **resolved,
         path = "";
     if (strcmp(path, "~") == 0 || strncmp(path, "~/", 2) == 0)
         path += 1 + strspn(path + 1, "/");
-    AUTO_TEXT char *home = NULL;
+    AUTO_FREE char *home = NULL;
     if (*path != '/')
         TRY(find_home(request, &home, error));
-    AUTO_TEXT char *joined = home ? join_path(home, path) : NULL;
+    AUTO_FREE char *joined = home ? join_path(home, path) : NULL;
     *resolved = clean_path(joined ?: path);
     return THAW_OK;
 }

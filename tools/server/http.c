@@ -1,6 +1,5 @@
 /* HTTP and Connect on libmicrohttpd, with a thread for each connection. */
 #include <netdb.h>
-#include <poll.h>
 #include <unistd.h>
 
 #include "tools/server/request.h"
@@ -14,7 +13,6 @@
 #define CLIENT_SECONDS 900U
 /* A client that is still sending misses an early answer, so this much is read and thrown away. */
 #define DISCARD_MAX (16 * MIB)
-#define KEEPALIVE_SECONDS 50
 
 static struct MHD_Daemon *listener;
 
@@ -40,51 +38,6 @@ static const struct failure_kind {
     {SERVER_E_CLOSING, MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable"},
     {THAW_OK, MHD_HTTP_INTERNAL_SERVER_ERROR, "internal"},
 };
-
-static const char *lookup(const struct request *request, enum MHD_ValueKind kind, const char *name)
-{
-    const char *value = MHD_lookup_connection_value(request->connection, kind, name);
-    return value && *value ? value : NULL;
-}
-
-const char *request_header(const struct request *request, const char *name)
-{
-    return lookup(request, MHD_HEADER_KIND, name);
-}
-
-const char *request_query(const struct request *request, const char *name)
-{
-    return lookup(request, MHD_GET_ARGUMENT_KIND, name);
-}
-
-static int64_t positive_header(const struct request *request, const char *name, int64_t max,
-                               int64_t otherwise)
-{
-    int64_t value = strtoll(request_header(request, name) ?: "", NULL, 10);
-    return value <= 0 ? otherwise : MIN(value, max);
-}
-
-int64_t request_timeout_ms(const struct request *request, int64_t otherwise)
-{
-    return positive_header(request, "Connect-Timeout-Ms", UINT32_MAX, otherwise);
-}
-
-int64_t request_keepalive_ms(const struct request *request)
-{
-    return MS_PER_SECOND * positive_header(request, "Keepalive-Ping-Interval", KEEPALIVE_SECONDS,
-                                           KEEPALIVE_SECONDS);
-}
-
-int32_t request_wait(struct request *request, int first, int second, int64_t timeout_ms,
-                     thaw_error *error)
-{
-    int client =
-        MHD_get_connection_info(request->connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    struct pollfd fds[] = {{client, POLLRDHUP, 0}, {first, POLLIN, 0}, {second, POLLIN, 0}};
-    if (poll(fds, COUNT_OF(fds), (int)timeout_ms) == 0)
-        return fail(error, THAW_E_TIMEOUT, "nothing happened in time");
-    return fds[0].revents ? fail(error, THAW_E_DISCONNECTED, "the client has left") : THAW_OK;
-}
 
 /* Only the client's own silence counts: going through 0 restarts the library's timer. */
 static void restart_timeout(struct request *request)
@@ -188,7 +141,7 @@ static enum MHD_Result respond(struct request *request)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
     if (request->next_token)
         MHD_add_response_header(response, "X-Next-Token", request->next_token);
-    count_response(status);
+    fleet.responses[status]++;
     enum MHD_Result result = MHD_queue_response(request->connection, status, response);
     MHD_destroy_response(response);
     return result;
@@ -330,7 +283,7 @@ static void on_end(void *unused, struct MHD_Connection *connection, void **slot,
 
 static int32_t open_socket(int *fd, thaw_error *error)
 {
-    AUTO_TEXT char *port = formatted("%d", server.port);
+    AUTO_FREE char *port = formatted("%d", server.port);
     struct addrinfo *address, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST};
     if (getaddrinfo(server.host, port, &hints, &address) != 0)
         return fail_invalid(error, "'%s' is not an IP address", server.host);

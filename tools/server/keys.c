@@ -80,7 +80,7 @@ bool is_key(const char *offered)
 
 struct digest keyed_digest(const char *purpose, const char *text)
 {
-    AUTO_TEXT char *message = formatted("%s:%s", purpose, text);
+    AUTO_FREE char *message = formatted("%s:%s", purpose, text);
     uint8_t hash[SHA256_DIGEST_LENGTH];
     struct digest digest;
     allocated(HMAC(EVP_sha256(), key, (int)strlen(key), (const uint8_t *)message, strlen(message),

@@ -102,7 +102,7 @@ int32_t reply_with_page(struct request *request, json_t *items, bool ascending, 
     if (limit < 1)
         return fail_invalid(error, "'limit' must be a number from 1 up");
 
-    AUTO_LIST const char **keys = allocated(calloc(json_object_size(items) + 1, sizeof *keys));
+    AUTO_FREE const char **keys = allocated(calloc(json_object_size(items) + 1, sizeof *keys));
     size_t count = 0;
     json_t *item;
     json_object_foreach (items, key, item) {
@@ -129,7 +129,7 @@ static void consider(void *context, const struct record *record)
         (search->template && strcmp(search->template, json_string_value(profile->template)) != 0) ||
         (search->metadata && !matches_metadata(profile->metadata, search->metadata)))
         return;
-    AUTO_TEXT char *key = formatted("%020lld-%s", profile->started_ms, record->id);
+    AUTO_FREE char *key = formatted("%020lld-%s", profile->started_ms, record->id);
     json_object_set_new(search->found, key, describe(record));
 }
 

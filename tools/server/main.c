@@ -45,22 +45,10 @@ static void show_progress(void *context, const char *message)
     server_notice("%s", message);
 }
 
-static int32_t make_folder(thaw_error *error)
-{
-    char *path = server.folder = formatted("%s/server", thaw_store_path(server.store));
-    for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
-        *slash = '\0';
-        mkdir(path, S_IRWXU);
-    }
-    if (mkdir(path, S_IRWXU) != 0 && errno != EEXIST)
-        return fail_system(error, "cannot make %s", path);
-    return THAW_OK;
-}
-
 /* The lock lasts as long as the process. */
 static int32_t lock_folder(thaw_error *error)
 {
-    AUTO_TEXT char *path = formatted("%s/lock", server.folder);
+    AUTO_FREE char *path = formatted("%s/lock", server.folder);
     int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (fd < 0)
         return fail_system(error, "cannot open %s", path);
@@ -78,12 +66,13 @@ static int32_t prepare(thaw_error *error)
     thaw_store_options options = {.size = sizeof options, .progress = show_progress};
     raise_descriptor_limit();
     TRY(thaw_store_open(&options, &server.store, error));
-    TRY(make_folder(error));
+    server.folder = formatted("%s/server", thaw_store_path(server.store));
+    TRY(make_directories(server.folder, error));
     TRY(lock_folder(error));
     if (!server.key_file)
         server.key_file = formatted("%s/key", server.folder);
     TRY(load_key(error));
-    TRY(profiles_load(error));
+    TRY(profiles_load(record_add_stored, error));
     return template_warm_default(error);
 }
 

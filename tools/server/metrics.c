@@ -1,12 +1,6 @@
 /* /health, and /metrics in Prometheus's text format. */
-#include <stdatomic.h>
 
 #include "tools/server/request.h"
-
-#define STATUS_LIMIT 600
-
-static atomic_ullong counters[COUNTERS];
-static atomic_ullong responses[STATUS_LIMIT];
 
 static const struct {
     const char *name;
@@ -24,16 +18,6 @@ struct census {
     unsigned suspended;
     unsigned paused;
 };
-
-void count_one(enum counter counter)
-{
-    counters[counter]++;
-}
-
-void count_response(unsigned status)
-{
-    responses[status]++;
-}
 
 static void count_record(void *context, const struct record *record)
 {
@@ -64,13 +48,13 @@ int32_t report_metrics(struct request *request, thaw_error *error)
     buffer_print(page, "thaw_pool_ready %u\n", templates_ready());
     for (int i = 0; i < COUNTERS; i++) {
         introduce(page, counter_names[i].name, "counter", counter_names[i].help);
-        buffer_print(page, "%s %llu\n", counter_names[i].name, counters[i]);
+        buffer_print(page, "%s %llu\n", counter_names[i].name, fleet.counters[i]);
     }
     introduce(page, "thaw_http_responses_total", "counter", "Responses by their HTTP status.");
     for (int status = 0; status < STATUS_LIMIT; status++) {
-        if (responses[status])
+        if (fleet.responses[status])
             buffer_print(page, "thaw_http_responses_total{code=\"%d\"} %llu\n", status,
-                         responses[status]);
+                         fleet.responses[status]);
     }
     return THAW_OK;
 }

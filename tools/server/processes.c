@@ -40,11 +40,11 @@ int32_t start_command(struct request *request, thaw_error *error)
     json_auto_t *words = json_pack("[s]", text_of(config, "cmd") ?: ""), *variables = NULL;
     json_array_extend(words, json_object_get(config, "args"));
     TRY(read_variables(json_object_get(config, "envs"), &variables, error));
-    AUTO_TEXT char *workdir = NULL;
+    AUTO_FREE char *workdir = NULL;
     TRY(resolve_path(request, text_of(config, "cwd"), &workdir, error));
 
-    AUTO_LIST const char **argv = string_list(words);
-    AUTO_LIST const char **env = string_list(variables);
+    AUTO_FREE const char **argv = string_list(words);
+    AUTO_FREE const char **env = string_list(variables);
     thaw_exec_options options = {.size = sizeof options,
                                  .flags = THAW_EXEC_BACKGROUND,
                                  .argv = argv,

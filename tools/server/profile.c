@@ -59,20 +59,20 @@ int32_t profile_store(const char *id, const struct profile *profile, thaw_error 
     struct profile stored = *profile;
     stored.network = without_secrets;
     json_auto_t *json = json_pack(LAYOUT, "version", FORMAT_VERSION, MEMBERS(stored));
-    AUTO_TEXT char *text = allocated(json_dumps(json, JSON_COMPACT));
-    AUTO_TEXT char *path = path_of(id);
+    AUTO_FREE char *text = allocated(json_dumps(json, JSON_COMPACT));
+    AUTO_FREE char *path = path_of(id);
     return write_private_file(path, text, error);
 }
 
 void profile_remove(const char *id)
 {
-    AUTO_TEXT char *path = path_of(id);
+    AUTO_FREE char *path = path_of(id);
     unlink(path);
 }
 
 static int32_t read_profile(const char *id, struct profile *profile, thaw_error *error)
 {
-    AUTO_TEXT char *path = path_of(id);
+    AUTO_FREE char *path = path_of(id);
     json_error_t problem;
     json_auto_t *json = json_load_file(path, 0, &problem);
     int version;
@@ -87,24 +87,20 @@ static int32_t read_profile(const char *id, struct profile *profile, thaw_error 
     return THAW_OK;
 }
 
-static int32_t load(const char *id, thaw_error *error)
+static int32_t load(const char *id, record_adder *add, thaw_error *error)
 {
-    AUTO_TEXT char *name = formatted(STORED_PREFIX "%s", id);
+    AUTO_FREE char *name = formatted(STORED_PREFIX "%s", id);
     thaw_entry entry = {.size = sizeof entry};
     if (thaw_store_stat(server.store, name, &entry, error) == THAW_E_NOT_FOUND) {
         profile_remove(id);
         return THAW_OK;
     }
     AUTO_PROFILE struct profile profile = {0};
-    struct record *record;
     TRY(read_profile(id, &profile, error));
-    TRY(record_add(id, &profile, &record, error));
-    record_end_turn(record);
-    record_release(record);
-    return THAW_OK;
+    return add(id, &profile, error);
 }
 
-int32_t profiles_load(thaw_error *error)
+int32_t profiles_load(record_adder *add, thaw_error *error)
 {
     DIR *folder = opendir(server.folder);
     if (!folder)
@@ -114,7 +110,7 @@ int32_t profiles_load(thaw_error *error)
         if (strcspn(file->d_name, ".") != ID_LENGTH || strcmp(file->d_name + ID_LENGTH, SUFFIX))
             continue;
         memcpy(id, file->d_name, ID_LENGTH);
-        if (load(id, error) != THAW_OK)
+        if (load(id, add, error) != THAW_OK)
             server_notice("sandbox %s is kept, but not served: %s", id, error->message);
     }
     closedir(folder);

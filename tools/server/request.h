@@ -71,6 +71,8 @@ struct request {
 int32_t http_start(thaw_error *error);
 void http_stop(void);
 
+/* ---- request.c ---- */
+
 /* NULL if it is missing or empty. */
 const char *request_header(const struct request *request, const char *name);
 const char *request_query(const struct request *request, const char *name);

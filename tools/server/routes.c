@@ -90,7 +90,7 @@ static void try_signature(void *context, const struct record *record)
 {
     struct request *request = context;
     const char *expiry = request_query(request, "signature_expiration");
-    AUTO_TEXT char *text = formatted(
+    AUTO_FREE char *text = formatted(
         "%s:%s:%s:%s%s%s", request_query(request, "path") ?: "",
         request->route->receive ? "write" : "read", request_query(request, "username") ?: "",
         sandbox_token(record->id).text, expiry ? ":" : "", expiry ?: "");

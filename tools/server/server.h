@@ -14,19 +14,6 @@
 #define GUEST_TIMEOUT_MS 60000
 #define SAVE_TIMEOUT_MS 300000
 
-#define AUTO_TEXT __attribute__((cleanup(free_text)))
-#define AUTO_LIST __attribute__((cleanup(free_list)))
-
-static inline void free_list(const char ***list)
-{
-    free((void *)*list);
-}
-
-static inline void free_text(char **text)
-{
-    free(*text);
-}
-
 /* Failures of the server's own, beside the THAW_E_ codes. */
 enum {
     SERVER_E_UNAUTHORIZED = 100,
@@ -108,19 +95,5 @@ struct digest sandbox_token(const char *id);
 struct digest url_signature(const char *text);
 
 void make_id(char id[ID_LENGTH + 1]);
-
-/* ---- metrics.c ---- */
-
-enum counter {
-    COUNT_CREATED,
-    COUNT_POOL_HITS,
-    COUNT_SUSPENDED,
-    COUNT_WOKEN,
-    COUNT_FAILED_SAVES,
-    COUNTERS
-};
-
-void count_one(enum counter counter);
-void count_response(unsigned status);
 
 #endif

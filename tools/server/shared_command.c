@@ -189,7 +189,7 @@ int32_t share_close_input(struct request *request, thaw_error *error)
 static json_t *describe_end(const thaw_process_event *event)
 {
     bool exited = event->end == THAW_END_EXITED;
-    AUTO_TEXT char *status = exited ? formatted("exit status %d", event->status)
+    AUTO_FREE char *status = exited ? formatted("exit status %d", event->status)
                              : event->end == THAW_END_OUT_OF_MEMORY
                                  ? formatted("signal: killed, out of memory")
                                  : formatted("signal: %s", sigdescr_np(event->signal) ?: "unknown");

@@ -1,24 +1,11 @@
 /* A snapshot's id is its name in the store. A label marks the ones that the server made. */
 #include "tools/server/request.h"
 
-#define LABEL "e2b"
-#define NOTE_VERSION 1
-
 struct search {
     const char *sandbox;
     const char *name;
     json_t *found;
 };
-
-json_t *snapshot_note(const char *name)
-{
-    char *text;
-    if (thaw_store_label(server.store, name, LABEL, &text, NULL) != THAW_OK)
-        return NULL;
-    json_auto_t *note = json_loads(text, 0, NULL);
-    thaw_free(text);
-    return number_of(note, "version", 0) == NOTE_VERSION ? json_incref(note) : NULL;
-}
 
 static bool is_own_snapshot(const char *name)
 {
@@ -60,7 +47,7 @@ int32_t create_snapshot(struct request *request, thaw_error *error)
     TRY(check_fields(request->body, fields, error));
     char id[ID_LENGTH + 1];
     make_id(id);
-    AUTO_TEXT char *unique = formatted("snapshot-%s", id);
+    AUTO_FREE char *unique = formatted("snapshot-%s", id);
     const char *name = text_of(request->body, "name") ?: unique;
     if (template_is_default(name))
         return fail(error, THAW_E_EXISTS, "'%s' names the default template", name);
@@ -71,12 +58,12 @@ int32_t create_snapshot(struct request *request, thaw_error *error)
     json_auto_t *note = json_pack("{s:i, s:s, s:b, s:O}", "version", NOTE_VERSION, "sandbox",
                                   record->id, "has_e2b_user", record->profile.has_e2b_user,
                                   "contexts", record->profile.contexts);
-    AUTO_TEXT char *label = allocated(json_dumps(note, JSON_COMPACT));
-    TRY(thaw_sandbox_set_label(sandbox, LABEL, label, error));
+    AUTO_FREE char *label = allocated(json_dumps(note, JSON_COMPACT));
+    TRY(thaw_sandbox_set_label(sandbox, NOTE_LABEL, label, error));
     int32_t status = is_own_snapshot(name)
                          ? replace_snapshot(sandbox, name, unique, error)
                          : thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error);
-    thaw_sandbox_set_label(sandbox, LABEL, NULL, NULL);
+    thaw_sandbox_set_label(sandbox, NOTE_LABEL, NULL, NULL);
     request->reply = describe(name);
     return status;
 }
@@ -89,7 +76,7 @@ static void consider(void *context, const thaw_entry *entry)
     json_auto_t *note = snapshot_note(entry->name);
     if (!note || (search->sandbox && strcmp(search->sandbox, text_of(note, "sandbox") ?: "")))
         return;
-    AUTO_TEXT char *key = formatted("%020lld-%s", (long long)entry->saved_at, entry->name);
+    AUTO_FREE char *key = formatted("%020lld-%s", (long long)entry->saved_at, entry->name);
     json_object_set_new(search->found, key, describe(entry->name));
 }
 

@@ -36,13 +36,23 @@ static int32_t look_up(const char *name, thaw_entry *entry, thaw_error *error)
     if (status == THAW_E_NOT_FOUND || status == THAW_E_INVALID ||
         (status == THAW_OK && entry->kind == THAW_KIND_SANDBOX))
         return fail(error, THAW_E_NOT_FOUND,
-                        "the template '%s' was not found; 'thaw image add' makes one", name);
+                    "the template '%s' was not found; 'thaw image add' makes one", name);
     return status;
 }
 
 bool template_is_default(const char *template)
 {
     return strcmp(template, "base") == 0 || strcmp(template, "code-interpreter-v1") == 0;
+}
+
+json_t *snapshot_note(const char *name)
+{
+    char *text;
+    if (thaw_store_label(server.store, name, NOTE_LABEL, &text, NULL) != THAW_OK)
+        return NULL;
+    json_auto_t *note = json_loads(text, 0, NULL);
+    thaw_free(text);
+    return number_of(note, "version", 0) == NOTE_VERSION ? json_incref(note) : NULL;
 }
 
 int32_t template_find(const char *template, char name[THAW_NAME_MAX + 1], struct profile *profile,
@@ -133,7 +143,7 @@ static int32_t take_or_create(thaw_pool *pool, const struct pool_key *key,
                               thaw_error *error)
 {
     if (pool && thaw_pool_ready(pool))
-        count_one(COUNT_POOL_HITS);
+        fleet.counters[COUNT_POOL_HITS]++;
     if (pool)
         return thaw_pool_take(pool, own, sandbox, error);
     thaw_sandbox_options options = options_for(key);

@@ -29,7 +29,7 @@ int32_t start_download(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, 0);
     thaw_file *file;
-    AUTO_TEXT char *path = NULL;
+    AUTO_FREE char *path = NULL;
     TRY(resolve_path(request, request_query(request, "path"), &path, error));
     TRY(thaw_file_open(request->sandbox, path, &options, &file, error));
     request->state = file;
@@ -60,7 +60,7 @@ static int32_t begin_file(struct request *request, const char *name, thaw_error 
 {
     struct upload *upload = request->state;
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
-    AUTO_TEXT char *path = NULL;
+    AUTO_FREE char *path = NULL;
     TRY(finish_file(upload, error));
     if (!*name)
         return fail_invalid(error, "the upload has no path");
@@ -81,10 +81,10 @@ static int32_t write_piece(struct upload *upload, const char *bytes, size_t leng
     upload->length += length;
     if (upload->length > (uint64_t)server.max_upload_bytes)
         return fail(error, THAW_E_LIMIT, "a file may have at most %s (--max-upload)",
-                        size_text(server.max_upload_bytes).text);
+                    size_text(server.max_upload_bytes).text);
     for (uint64_t done = 0, written = 0; done < length; done += written)
-        TRY(thaw_file_write(upload->file, bytes + done, length - done, GUEST_TIMEOUT_MS,
-                                &written, error));
+        TRY(thaw_file_write(upload->file, bytes + done, length - done, GUEST_TIMEOUT_MS, &written,
+                            error));
     return THAW_OK;
 }
 
@@ -117,7 +117,7 @@ static int32_t begin_part(struct request *request, const char *escaped, thaw_err
     if (path)
         return begin_file(request, path, error);
     bool is_whatwg = strstr(request_header(request, "Content-Type"), WHATWG_BOUNDARY);
-    AUTO_TEXT char *name = NULL;
+    AUTO_FREE char *name = NULL;
     TRY(decode_form_name(escaped, is_whatwg, &name, error));
     return begin_file(request, name, error);
 }

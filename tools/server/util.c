@@ -58,7 +58,7 @@ static bool sync_and_close(int fd)
 
 int32_t write_private_file(const char *path, const char *text, thaw_error *error)
 {
-    AUTO_TEXT char *draft = formatted("%s.new", path);
+    AUTO_FREE char *draft = formatted("%s.new", path);
     unlink(draft);
     int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     bool is_written = fd >= 0 && dprintf(fd, "%s\n", text) > 0;

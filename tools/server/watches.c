@@ -4,12 +4,6 @@
 #define WATCHERS_MAX 64
 #define EVENTS_PER_REPLY 10000
 
-struct watcher {
-    char id[ID_LENGTH + 1];
-    thaw_watch *watch;
-    struct watcher *next;
-};
-
 static int32_t open_watch(struct request *request, thaw_watch **watch, thaw_error *error)
 {
     static const struct field fields[] = {
@@ -21,7 +15,7 @@ static int32_t open_watch(struct request *request, thaw_watch **watch, thaw_erro
     };
     bool is_recursive = json_is_true(json_object_get(request->body, "recursive"));
     thaw_file_options options = file_options(request, is_recursive ? THAW_FILE_RECURSIVE : 0);
-    AUTO_TEXT char *path = NULL;
+    AUTO_FREE char *path = NULL;
     TRY(check_fields(request->body, fields, error));
     TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
     return thaw_watch_start(request->sandbox, path, &options, watch, error);
@@ -74,20 +68,6 @@ int32_t relay_watch(struct request *request, thaw_error *error)
     return check_guest_answers(request, error);
 }
 
-static void drop(struct watcher **place)
-{
-    struct watcher *watcher = *place;
-    *place = watcher->next;
-    thaw_watch_close(watcher->watch);
-    free(watcher);
-}
-
-void watchers_free(struct machine *machine)
-{
-    while (machine->watchers)
-        drop(&machine->watchers);
-}
-
 int32_t create_watcher(struct request *request, thaw_error *error)
 {
     struct machine *machine = request->machine;
@@ -105,7 +85,7 @@ int32_t create_watcher(struct request *request, thaw_error *error)
     for (; made; made = made->next)
         count++;
     if (count > WATCHERS_MAX)
-        drop(&machine->watchers);
+        watcher_drop(&machine->watchers);
     pthread_mutex_unlock(&machine->lock);
     if (count > WATCHERS_MAX)
         return fail(error, THAW_E_LIMIT, "a sandbox has at most %d watchers", WATCHERS_MAX);
@@ -134,7 +114,7 @@ static int32_t use_watcher(struct request *request, bool removes, thaw_error *er
     if (!*place)
         status = fail(error, THAW_E_NOT_FOUND, "there is no watcher %s; a pause ends them", id);
     else if (removes)
-        drop(place);
+        watcher_drop(place);
     else
         status = gather_changes(request, (*place)->watch, error);
     pthread_mutex_unlock(&request->machine->lock);

@@ -16,7 +16,7 @@ int32_t parse_object(const char *bytes, size_t length, json_t **object, thaw_err
     /* Jansson's own message quotes the input, which may hold a secret. */
     if (!value)
         return fail_invalid(error, "the request is not valid JSON, or holds a NUL, at byte %d",
-                          problem.position);
+                            problem.position);
     if (!json_is_object(value))
         return fail_invalid(error, "the request is not a JSON object");
     *object = json_incref(value);
@@ -37,7 +37,7 @@ int32_t take_frame(const struct buffer *input, size_t *offset, uint64_t max_leng
         return fail_invalid(error, "a Connect frame must be a plain, uncompressed message");
     if (length > max_length)
         return fail(error, THAW_E_LIMIT, "a message may have at most %s (--max-request)",
-                        size_text(max_length).text);
+                    size_text(max_length).text);
     if (available - FRAME_HEADER_SIZE < length)
         return THAW_OK;
     *offset += FRAME_HEADER_SIZE + (size_t)length;
@@ -54,7 +54,7 @@ static char *dump_and_free(json_t *value)
 
 void add_frame(struct buffer *output, uint8_t flags, json_t *value)
 {
-    AUTO_TEXT char *text = dump_and_free(value);
+    AUTO_FREE char *text = dump_and_free(value);
     uint32_t length = htonl((uint32_t)strlen(text));
     buffer_add(output, &flags, sizeof flags);
     buffer_add(output, &length, sizeof length);
@@ -63,7 +63,7 @@ void add_frame(struct buffer *output, uint8_t flags, json_t *value)
 
 void add_json_line(struct buffer *output, json_t *value)
 {
-    AUTO_TEXT char *text = dump_and_free(value);
+    AUTO_FREE char *text = dump_and_free(value);
     buffer_add_text(output, text);
     buffer_add(output, "\n", 1);
 }
@@ -74,7 +74,7 @@ int32_t decode_base64(const char *text, struct buffer *bytes, thaw_error *error)
     size_t length = digits + padding;
     if (text[length] || length % 4 || padding > 2)
         return fail_invalid(error, "the data is not padded base64");
-    AUTO_TEXT char *decoded = allocated(malloc(length + 1));
+    AUTO_FREE char *decoded = allocated(malloc(length + 1));
     int count = EVP_DecodeBlock((uint8_t *)decoded, (const uint8_t *)text, (int)length);
     if (count < 0)
         return fail_invalid(error, "the data is not base64");
@@ -120,7 +120,7 @@ static const char *decode_twice(char *text)
 
 bool matches_metadata(const json_t *metadata, const char *query)
 {
-    AUTO_TEXT char *copy = allocated(strdup(query));
+    AUTO_FREE char *copy = allocated(strdup(query));
     for (char *rest = copy; rest && *rest;) {
         char *value = strsep(&rest, "&");
         char *key = strsep(&value, "=");
@@ -222,7 +222,7 @@ static int32_t check_field(json_t *value, const struct field *field, thaw_error 
     case FIELD_NUMBER:
         if (!json_is_integer(value) || number < field->min || number > field->max)
             return fail_invalid(error, "'%s' must be a whole number from %lld to %lld", field->name,
-                              field->min, field->max);
+                                field->min, field->max);
         return THAW_OK;
     case FIELD_OBJECT:
         return require(json_is_object(value), field, "an object", error);
