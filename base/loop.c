@@ -2,7 +2,7 @@
 
 #include <stddef.h>
 
-#define EVENTS_PER_TURN 32
+#define EVENTS_PER_PASS 32
 
 bool loop_open(struct loop *loop)
 {
@@ -21,10 +21,10 @@ void loop_remove(struct loop *loop, int fd)
     epoll_ctl(loop->epoll, EPOLL_CTL_DEL, fd, NULL);
 }
 
-void loop_turn(struct loop *loop, deadline_t deadline)
+void loop_run_once(struct loop *loop, deadline_t deadline)
 {
-    struct epoll_event events[EVENTS_PER_TURN];
-    int count = epoll_wait(loop->epoll, events, EVENTS_PER_TURN, deadline_left_ms(deadline));
+    struct epoll_event events[EVENTS_PER_PASS];
+    int count = epoll_wait(loop->epoll, events, EVENTS_PER_PASS, deadline_left_ms(deadline));
     for (int i = 0; i < count; i++) {
         struct watch *watch = events[i].data.ptr;
         watch->ready(watch, events[i].events);

@@ -10,7 +10,7 @@
 
 /*
  * Embed one in its owner, and find the owner with CONTAINER_OF. A handler may be called when there
- * is nothing to do, also just after loop_remove, so a watch's memory must outlast the loop's turn.
+ * is nothing to do, also just after loop_remove, so a watch's memory must outlast that pass.
  */
 struct watch {
     void (*ready)(struct watch *watch, uint32_t events);
@@ -25,6 +25,6 @@ bool loop_add(struct loop *loop, int fd, uint32_t events, struct watch *watch);
 void loop_remove(struct loop *loop, int fd);
 
 /* Waits once, and calls the handlers that are ready. */
-void loop_turn(struct loop *loop, deadline_t deadline);
+void loop_run_once(struct loop *loop, deadline_t deadline);
 
 #endif

@@ -172,7 +172,7 @@ static bool serve(struct device *device)
     struct block *block = (struct block *)device;
     struct virtqueue *queue = &device->queues[0];
     struct chain chain;
-    /* One request a turn, so that the lock is let go between them and the disks alternate. */
+    /* One request at a time, so that the lock is let go between them and the disks alternate. */
     if (!rate_allows(&block->account->rate, device) || !virtqueue_pop(queue, &chain))
         return false;
     size_t room = chain.writable.length;

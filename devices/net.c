@@ -14,7 +14,7 @@ enum {
 };
 
 #define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
-#define FRAMES_PER_TURN 64
+#define FRAMES_PER_PASS 64
 
 struct net {
     struct device device;
@@ -134,7 +134,7 @@ static bool serve(struct device *device)
 {
     bool may_transmit = true;
     bool may_receive = true;
-    for (int i = 0; i < FRAMES_PER_TURN && (may_transmit || may_receive); i++) {
+    for (int i = 0; i < FRAMES_PER_PASS && (may_transmit || may_receive); i++) {
         may_transmit = may_transmit && transmit_frame((struct net *)device);
         may_receive = may_receive && receive_frame((struct net *)device);
     }

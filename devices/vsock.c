@@ -14,7 +14,7 @@ enum {
 
 #define SHUTDOWN_BOTH (VIRTIO_VSOCK_SHUTDOWN_RCV | VIRTIO_VSOCK_SHUTDOWN_SEND)
 #define PAYLOAD_MAX (64 * 1024U)
-#define PACKETS_PER_TURN 256
+#define PACKETS_PER_PASS 256
 /* Credit is returned when this fraction of the window has been used. */
 #define CREDIT_FRACTION 4
 
@@ -151,7 +151,7 @@ static bool take_from_guest(struct vsock *vsock)
 {
     struct virtqueue *queue = &vsock->device.queues[TRANSMIT_QUEUE];
     struct chain chain;
-    for (int i = 0; i < PACKETS_PER_TURN; i++) {
+    for (int i = 0; i < PACKETS_PER_PASS; i++) {
         if (!vsock_has_room(vsock) || !virtqueue_pop(queue, &chain))
             return false;
         route_packet(vsock, &chain.readable);
@@ -292,7 +292,7 @@ static bool give_packet(struct vsock *vsock, struct connection *connection)
 static bool give_to_guest(struct vsock *vsock)
 {
     uint32_t passed_over = 0;
-    for (int given = 0; given < PACKETS_PER_TURN;) {
+    for (int given = 0; given < PACKETS_PER_PASS;) {
         if (vsock->signal_count > 0) {
             if (!give_signal(vsock))
                 return false;
@@ -301,8 +301,8 @@ static bool give_to_guest(struct vsock *vsock)
         }
         if (passed_over++ >= vsock->table_end)
             return false;
-        vsock->next_turn = (vsock->next_turn + 1) % vsock->table_end;
-        struct connection *connection = &vsock->table[vsock->next_turn];
+        vsock->last_served = (vsock->last_served + 1) % vsock->table_end;
+        struct connection *connection = &vsock->table[vsock->last_served];
         if (connection->phase == PHASE_OPEN && give_packet(vsock, connection)) {
             passed_over = 0;
             given++;

@@ -89,7 +89,8 @@ static void on_socket(struct watch *watch, uint32_t events)
         notice_host_is_done(connection);
     bool is_waiting = connection->phase == PHASE_CONNECTING || connection->phase == PHASE_OFFERED;
     pthread_mutex_unlock(&device->lock);
-    /* Serving waits for the next turn, when no event can be left for a slot that it frees. */
+    /* Serving waits for the loop's next pass, when no event can be left for a slot that it frees.
+     */
     if (!is_waiting)
         device_kick(device);
 }

@@ -71,7 +71,7 @@ struct vsock {
     uint32_t signal_count;
     uint32_t live_count;
     uint32_t table_end; /* no connection from here on is in use */
-    uint32_t next_turn;
+    uint32_t last_served;
     struct signal signals[SIGNALS_MAX];
     struct connection table[VSOCK_CONNECTIONS_MAX];
 };

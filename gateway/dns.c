@@ -44,8 +44,8 @@ static void reply(const struct question *question, ns_rcode code, uint32_t addre
     dns_build_reply(&question->query, code, question->query.type == ns_t_a ? address : 0,
                     explanation, &message);
     uint8_t frame[PACKET_SMALL + NS_PACKETSZ];
-    card_send(frame, packet_build_udp(frame, question->server, question->asker, message.data,
-                                      message.length));
+    nic_send(frame, packet_build_udp(frame, question->server, question->asker, message.data,
+                                     message.length));
     buffer_free(&message);
 }
 

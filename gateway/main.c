@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "base/confine.h"
+#include "base/memory.h"
 #include "base/string_list.h"
 #include "gateway/dns.h"
 #include "gateway/jail.h"
@@ -20,7 +20,7 @@
 #include "gateway/udp.h"
 #include "wire/gateway.h"
 
-#define FRAMES_PER_TURN 64
+#define FRAMES_PER_PASS 64
 #define FLUSH_MS 500
 
 /* What the policy's strings point into. */
@@ -38,7 +38,7 @@ static int32_t start(struct gateway_message *request, char ***reply, thaw_error 
         strcmp(strings_get(entries, "version") ?: "", GATEWAY_VERSION) != 0 ||
         !tls_set_seed(strings_get(entries, "seed") ?: ""))
         return fail(error, THAW_E_INCOMPATIBLE, "thaw-gateway is from another version of thaw");
-    card_open(take_fd(&request->fds[0]));
+    nic_open(take_fd(&request->fds[0]));
     if (request->fd_count > 1)
         report_open(take_fd(&request->fds[1]));
 
@@ -101,7 +101,7 @@ static void rewind_guest(struct gateway_message *request)
     tcp_flows_close();
     udp_flows_close();
     names_load(strings_get(CONST_STRINGS(request->entries), "names") ?: "");
-    card_open(request->fd_count ? take_fd(&request->fds[0]) : -1);
+    nic_open(request->fd_count ? take_fd(&request->fds[0]) : -1);
 }
 
 static int32_t serve(struct gateway_message *request, char ***reply, thaw_error *error)
@@ -153,7 +153,7 @@ static void deny_protocol(const struct packet *packet)
     refuse(&reason, "protocol", "the gateway carries only TCP and UDP, so ping does not work");
     report_denial("ip", &to, &reason);
     uint8_t frame[PACKET_SMALL];
-    card_send(frame, packet_build_unreachable(frame, packet, ICMP_PKT_FILTERED));
+    nic_send(frame, packet_build_unreachable(frame, packet, ICMP_PKT_FILTERED));
 }
 
 static void take_packet(const struct packet *packet)
@@ -162,7 +162,7 @@ static void take_packet(const struct packet *packet)
     if (packet->kind == PACKET_TCP)
         tcp_flows_from_guest(packet);
     if (packet->kind == PACKET_ARP_REQUEST && packet->to.address != ADDRESS_GUEST)
-        card_send(frame, packet_build_arp_reply(frame, packet->to.address, packet->from.address));
+        nic_send(frame, packet_build_arp_reply(frame, packet->to.address, packet->from.address));
     /* Groups and broadcasts are a network's chatter, and nobody is there to hear it. */
     if (packet->from.address != ADDRESS_GUEST || packet->to.address >= INADDR_UNSPEC_GROUP)
         return;
@@ -174,7 +174,7 @@ static void take_packet(const struct packet *packet)
         deny_protocol(packet);
 }
 
-static bool take_turn(void)
+static bool run_pass(void)
 {
     poller_begin();
     int control = poller_add(GATEWAY_CONTROL_FD, POLLIN);
@@ -182,14 +182,14 @@ static bool take_turn(void)
     tcp_flows_prepare();
     udp_flows_prepare();
     resolver_prepare();
-    card_prepare();
+    nic_prepare();
     report_prepare();
     poller_wait();
 
-    card_run();
+    nic_run();
     stack_run();
     struct packet packet;
-    for (int i = 0; i < FRAMES_PER_TURN && card_receive(&packet); i++)
+    for (int i = 0; i < FRAMES_PER_PASS && nic_receive(&packet); i++)
         take_packet(&packet);
     resolver_run();
     bool goes_on = !poller_result(control) || answer_request(false);
@@ -208,7 +208,7 @@ int main(void)
         fputs("thaw-gateway is started by libthaw, and did not get what it needs\n", stderr);
         return EXIT_FAILURE;
     }
-    while (take_turn())
+    while (run_pass())
         continue;
     tcp_flows_close();
     udp_flows_close();

@@ -14,22 +14,22 @@
 #define BACKLOG_MAX (16 * MIB)
 #define HEADER_SIZE sizeof(struct virtio_net_hdr_v1)
 
-static int card = -1;
+static int nic = -1;
 static int slot;
 static bool readable;
 /* Frames, each behind its length. */
 static struct buffer backlog;
 
-void card_open(int fd)
+void nic_open(int fd)
 {
-    close_fd(&card);
+    close_fd(&nic);
     buffer_free(&backlog);
-    card = fd;
+    nic = fd;
 }
 
-void card_prepare(void)
+void nic_prepare(void)
 {
-    slot = poller_add(card, POLLIN | (backlog.length ? POLLOUT : 0));
+    slot = poller_add(nic, POLLIN | (backlog.length ? POLLOUT : 0));
 }
 
 /* False if it should be tried again later. */
@@ -42,13 +42,13 @@ static bool transmit(const uint8_t *frame, size_t length)
                             {addresses, sizeof addresses},
                             {(void *)(frame + sizeof addresses), length - sizeof addresses}};
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = COUNT_OF(parts)};
-    return sendmsg(card, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
+    return sendmsg(nic, &message, MSG_DONTWAIT | MSG_NOSIGNAL) >= 0 || errno != EAGAIN;
 }
 
-void card_run(void)
+void nic_run(void)
 {
     if (poller_result(slot) & (POLLHUP | POLLERR))
-        close_fd(&card);
+        close_fd(&nic);
     readable = poller_result(slot) & POLLIN;
     while (backlog.length > 0) {
         size_t length;
@@ -59,10 +59,10 @@ void card_run(void)
     }
 }
 
-bool card_receive(struct packet *packet)
+bool nic_receive(struct packet *packet)
 {
     static uint8_t message[HEADER_SIZE + PACKET_MAX];
-    ssize_t received = readable ? recv(card, message, sizeof message, MSG_DONTWAIT) : -1;
+    ssize_t received = readable ? recv(nic, message, sizeof message, MSG_DONTWAIT) : -1;
     if (received < 0)
         return false;
     *packet = (struct packet){.kind = PACKET_IGNORED};
@@ -80,7 +80,7 @@ bool card_receive(struct packet *packet)
     return true;
 }
 
-void card_send(const uint8_t *frame, size_t length)
+void nic_send(const uint8_t *frame, size_t length)
 {
     if ((backlog.length == 0 && transmit(frame, length)) || backlog.length >= BACKLOG_MAX)
         return;
@@ -88,7 +88,7 @@ void card_send(const uint8_t *frame, size_t length)
     buffer_add(&backlog, frame, length);
 }
 
-bool card_is_congested(void)
+bool nic_is_congested(void)
 {
     return backlog.length >= CONGESTED_BYTES;
 }

@@ -56,7 +56,7 @@ size_t packet_build_udp(uint8_t *frame, struct endpoint from, struct endpoint to
                         size_t length);
 size_t packet_build_unreachable(uint8_t *frame, const struct packet *refused, uint8_t code);
 
-/* Gives a frame the addresses of the gateway's card and the guest's. */
+/* Gives a frame the addresses of the gateway's interface and the guest's. */
 void packet_address_to_guest(uint8_t *frame);
 
 static inline uint16_t read_be16(const uint8_t *bytes)

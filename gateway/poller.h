@@ -1,5 +1,5 @@
 /*
- * The gateway's turn: every part says what it waits for, all wait together, and every part then
+ * One pass of the loop: every part says what it waits for, all wait together, and every part then
  * does what it can. That is how libslirp and c-ares want to be driven.
  */
 #ifndef GATEWAY_POLLER_H
@@ -9,7 +9,7 @@
 
 #include "base/clock.h"
 
-/* What a descriptor has that was not added in this turn. */
+/* What a descriptor has that was not added in this pass. */
 #define POLLER_NO_SLOT 0
 
 void poller_begin(void);

@@ -17,7 +17,7 @@ enum lookup_state {
     LOOKUP_FAILED,
 };
 
-/* Shared by all who wait for one name. They look at `state` in each turn. */
+/* Shared by all who wait for one name. They look at `state` in each pass. */
 struct lookup {
     enum lookup_state state;
     struct in6_addr addresses[LOOKUP_ADDRESSES_MAX]; /* IPv4 first */

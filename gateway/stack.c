@@ -112,7 +112,7 @@ int stack_input_handshake(const struct packet *segment)
 static int add_poll(int fd, int events, void *unused)
 {
     (void)unused;
-    bool reads = events & SLIRP_POLL_IN && !card_is_congested();
+    bool reads = events & SLIRP_POLL_IN && !nic_is_congested();
     return poller_add(fd, (reads ? POLLIN : 0) | (events & SLIRP_POLL_OUT ? POLLOUT : 0)) << 1 |
            reads;
 }

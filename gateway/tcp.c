@@ -18,6 +18,15 @@
 #define PAGE_PORT 80
 #define CONTROL_FLAGS (TH_SYN | TH_ACK | TH_RST | TH_FIN)
 
+/* What has been seen of one direction. It is only watched: no segment is judged by it. */
+struct direction {
+    bool has_started;
+    bool has_finished;
+    uint32_t first;     /* the sequence number of its SYN */
+    uint32_t end;       /* and the one after its FIN */
+    uint64_t delivered; /* bytes that were acknowledged, and one more for the FIN */
+};
+
 struct flow {
     enum {
         FLOW_DIALING,
@@ -28,6 +37,8 @@ struct flow {
     } state;
     struct endpoint guest;
     struct endpoint remote;
+    struct direction from_guest;
+    struct direction from_stack;
     struct dial dial;
     struct relay *relay;
     bool has_secret;
@@ -35,25 +46,33 @@ struct flow {
     size_t syn_length;
     int64_t opened;
     int64_t used;
-
-    /* Sequence numbers: the first of each side, and what each has acknowledged. */
-    uint32_t guest_first;
-    uint32_t stack_first;
-    uint32_t stack_acknowledged;
-    uint32_t guest_acknowledged;
-    bool stack_has_spoken;
-
-    /* Of a published connection. The counts include a FIN. */
-    uint64_t sent;
-    uint64_t received;
-    bool guest_finished;
-    bool stack_finished;
-    uint32_t guest_end;
-    uint32_t stack_end;
 };
 
 static struct flow *flows[FLOWS_MAX];
 static size_t count;
+
+static uint32_t next_sequence(const struct direction *direction)
+{
+    return direction->first + 1 + (uint32_t)direction->delivered;
+}
+
+static bool is_closed(const struct direction *direction)
+{
+    return direction->has_finished && next_sequence(direction) == direction->end;
+}
+
+static void observe(struct direction *own, struct direction *other, const struct packet *segment)
+{
+    if (segment->flags & TH_SYN && !own->has_started)
+        *own = (struct direction){.has_started = true, .first = segment->sequence};
+    if (segment->flags & TH_FIN) {
+        own->has_finished = true;
+        own->end = segment->sequence + segment->length + 1;
+    }
+    int32_t step = (int32_t)(segment->acknowledged - next_sequence(other));
+    if (segment->flags & TH_ACK && other->has_started && step > 0)
+        other->delivered += step;
+}
 
 static struct flow *find(struct endpoint guest, struct endpoint remote)
 {
@@ -67,27 +86,23 @@ static struct flow *find(struct endpoint guest, struct endpoint remote)
     return NULL;
 }
 
-static void reset_guest(struct endpoint guest, struct endpoint remote, uint32_t sequence,
-                        uint32_t acknowledged)
+static void send_reset(void (*send)(const uint8_t *frame, size_t length), struct endpoint from,
+                       struct endpoint to, uint32_t sequence, uint32_t acknowledged)
 {
     uint8_t frame[PACKET_SMALL];
-    struct packet reset = {.from = remote,
-                           .to = guest,
+    struct packet reset = {.from = from,
+                           .to = to,
                            .flags = TH_RST | TH_ACK,
                            .sequence = sequence,
                            .acknowledged = acknowledged};
-    card_send(frame, packet_build_tcp(frame, &reset));
+    send(frame, packet_build_tcp(frame, &reset));
 }
 
 /* So that libslirp holds a socket only while we hold a flow. It must not be running. */
 static void reset_stack(const struct flow *flow)
 {
-    uint8_t frame[PACKET_SMALL];
-    struct packet reset = {.from = flow->guest,
-                           .to = flow->remote,
-                           .flags = TH_RST,
-                           .sequence = flow->stack_acknowledged};
-    stack_input(frame, packet_build_tcp(frame, &reset));
+    send_reset(stack_input, flow->guest, flow->remote, next_sequence(&flow->from_guest),
+               next_sequence(&flow->from_stack));
 }
 
 static void report_published(const struct flow *flow)
@@ -95,8 +110,8 @@ static void report_published(const struct flow *flow)
     struct record record;
     record_start(&record, "inbound");
     record_number(&record, "port", flow->guest.port);
-    record_number(&record, "sent", flow->sent - (flow->guest_finished && flow->sent));
-    record_number(&record, "received", flow->received - (flow->stack_finished && flow->received));
+    record_number(&record, "sent", flow->from_guest.delivered - is_closed(&flow->from_guest));
+    record_number(&record, "received", flow->from_stack.delivered - is_closed(&flow->from_stack));
     record_number(&record, "duration_ms", (poller_now() - flow->opened) / NS_PER_MS);
     report(&record);
 }
@@ -111,7 +126,7 @@ static void end_flow(struct flow *flow)
     relay_free(relay);
     if (is_published)
         report_published(flow);
-    else if (flow->stack_has_spoken)
+    else if (flow->from_stack.has_started)
         reset_stack(flow);
     if (flow->dial.state == DIAL_CONNECTED)
         report_close(&flow->dial.to, sent, received, flow->opened);
@@ -121,10 +136,8 @@ static void end_flow(struct flow *flow)
 static void reset_flow(struct flow *flow)
 {
     bool is_published = flow->state == FLOW_PUBLISHED;
-    if (flow->state == FLOW_DIALING || flow->state == FLOW_SHAKING_HANDS)
-        reset_guest(flow->guest, flow->remote, 0, flow->guest_first + 1);
-    else
-        reset_guest(flow->guest, flow->remote, flow->guest_acknowledged, flow->stack_acknowledged);
+    send_reset(nic_send, flow->remote, flow->guest, next_sequence(&flow->from_stack),
+               next_sequence(&flow->from_guest));
     end_flow(flow);
     /* After an orderly end it would be left to deliver what it still holds. */
     if (is_published)
@@ -147,8 +160,9 @@ static void make_room(void)
     struct flow *oldest = NULL;
     for (size_t i = 0; i < count; i++) {
         struct flow *flow = flows[i];
-        bool half_open = flow->relay ? relay_outcome(flow->relay) != RELAY_OPEN
-                                     : flow->state == FLOW_PUBLISHED && flow->stack_finished;
+        bool half_open = flow->relay
+                             ? relay_outcome(flow->relay) != RELAY_OPEN
+                             : flow->state == FLOW_PUBLISHED && flow->from_stack.has_finished;
         if (half_open && (!oldest || flow->used < oldest->used))
             oldest = flow;
     }
@@ -175,7 +189,7 @@ static void accept_syn(struct flow *flow)
     flow->state = FLOW_SHAKING_HANDS;
     flow->used = poller_now();
     stack_input_handshake(&syn);
-    if (flow->state != FLOW_OVER && !flow->stack_has_spoken)
+    if (flow->state != FLOW_OVER && !flow->from_stack.has_started)
         reset_flow(flow);
 }
 
@@ -198,7 +212,7 @@ static bool start_flow(const struct packet *syn)
     }
     memcpy(flow->syn, syn->frame, syn->frame_length);
     flow->syn_length = syn->frame_length;
-    flow->guest_first = syn->sequence;
+    observe(&flow->from_guest, &flow->from_stack, syn);
     if (syn->to.address == ADDRESS_GATEWAY && syn->to.port == PAGE_PORT)
         accept_syn(flow);
     else
@@ -217,38 +231,22 @@ static void shake_hands(struct flow *flow, const struct packet *segment)
     close_fd(&guest);
 }
 
-/* Moves an acknowledgement forward, and returns by how much. */
-static uint32_t advance(uint32_t *known, const struct packet *segment)
-{
-    int32_t step = (int32_t)(segment->acknowledged - *known);
-    if (!(segment->flags & TH_ACK) || step <= 0)
-        return 0;
-    *known = segment->acknowledged;
-    return step;
-}
-
 void tcp_flows_from_guest(const struct packet *segment)
 {
     bool is_syn = (segment->flags & CONTROL_FLAGS) == TH_SYN;
     struct flow *flow = find(segment->from, segment->to);
     /* The guest has forgotten the old connection between these ports. */
-    if (flow && is_syn && segment->sequence != flow->guest_first)
+    if (flow && is_syn && segment->sequence != flow->from_guest.first)
         end_flow(TAKE_POINTER(flow));
     if (!flow) {
         if (!(segment->flags & TH_RST) && !(is_syn && start_flow(segment)))
-            reset_guest(segment->from, segment->to, is_syn ? 0 : segment->acknowledged,
-                        segment->sequence + segment->length + is_syn);
+            send_reset(nic_send, segment->to, segment->from, is_syn ? 0 : segment->acknowledged,
+                       segment->sequence + segment->length + is_syn);
         return;
     }
 
     flow->used = poller_now();
-    flow->received += advance(&flow->guest_acknowledged, segment);
-    if (segment->flags & TH_SYN && flow->state == FLOW_PUBLISHED)
-        flow->stack_acknowledged = segment->sequence + 1;
-    if (segment->flags & TH_FIN) {
-        flow->guest_finished = true;
-        flow->guest_end = segment->sequence + segment->length + 1;
-    }
+    observe(&flow->from_guest, &flow->from_stack, segment);
     if (flow->state == FLOW_SHAKING_HANDS)
         shake_hands(flow, segment);
     else if (flow->state != FLOW_DIALING)
@@ -271,29 +269,13 @@ void tcp_flows_from_stack(const struct packet *segment)
     }
     if (!flow)
         return;
-    if (!flow->stack_has_spoken) {
-        flow->stack_has_spoken = true;
-        flow->stack_first = segment->sequence;
-        flow->guest_acknowledged = segment->sequence + 1;
-        flow->stack_acknowledged = segment->acknowledged;
-    }
-    flow->sent += advance(&flow->stack_acknowledged, segment);
-    if (segment->flags & TH_FIN) {
-        flow->stack_finished = true;
-        flow->stack_end = segment->sequence + segment->length + 1;
-    }
-    card_send(segment->frame, segment->frame_length);
+    observe(&flow->from_stack, &flow->from_guest, segment);
+    nic_send(segment->frame, segment->frame_length);
     /* libslirp has dropped its socket, so nothing is left to reset there. */
     if (segment->flags & TH_RST) {
-        flow->stack_has_spoken = false;
+        flow->from_stack.has_started = false;
         end_flow(flow);
     }
-}
-
-static bool is_waiting_for_handshake(const struct flow *flow)
-{
-    return flow->state == FLOW_SHAKING_HANDS ||
-           (flow->state == FLOW_PUBLISHED && flow->used == flow->opened);
 }
 
 void tcp_flows_prepare(void)
@@ -304,8 +286,6 @@ void tcp_flows_prepare(void)
             dial_prepare(&flow->dial);
         else if (flow->state == FLOW_RELAYING)
             relay_prepare(flow->relay);
-        else if (is_waiting_for_handshake(flow))
-            poller_wake_by(flow->used + HANDSHAKE_NS);
     }
 }
 
@@ -314,11 +294,10 @@ static void run_relay(struct flow *flow)
 {
     relay_run(flow->relay);
     enum relay_outcome outcome = relay_outcome(flow->relay);
-    uint32_t last = flow->stack_first + 1 + (uint32_t)relay_received(flow->relay);
-    int32_t beyond = (int32_t)(flow->guest_acknowledged - last);
-    if (outcome == RELAY_BROKEN && beyond >= 0)
+    uint64_t written = relay_received(flow->relay);
+    if (outcome == RELAY_BROKEN && flow->from_stack.delivered >= written)
         reset_flow(flow);
-    else if (outcome == RELAY_FINISHED && beyond > 0)
+    else if (outcome == RELAY_FINISHED && flow->from_stack.delivered > written)
         end_flow(flow);
 }
 
@@ -332,13 +311,12 @@ static void run_flow(struct flow *flow)
             reset_flow(flow);
     } else if (flow->state == FLOW_RELAYING) {
         run_relay(flow);
-    } else if (is_waiting_for_handshake(flow)) {
-        if (poller_now() >= flow->used + HANDSHAKE_NS)
-            reset_flow(flow);
-    } else if (flow->state == FLOW_PUBLISHED && flow->guest_finished && flow->stack_finished &&
-               flow->stack_acknowledged == flow->guest_end &&
-               flow->guest_acknowledged == flow->stack_end) {
-        end_flow(flow);
+    } else if (flow->state == FLOW_PUBLISHED && flow->from_guest.has_started) {
+        if (is_closed(&flow->from_guest) && is_closed(&flow->from_stack))
+            end_flow(flow);
+    } else if (flow->state != FLOW_OVER && poller_now() >= flow->used + HANDSHAKE_NS) {
+        /* libslirp's timers wake the loop, but it may give a handshake up without a word. */
+        reset_flow(flow);
     }
 }
 

@@ -1,6 +1,7 @@
 /*
- * Follows every TCP connection between the guest and libslirp. A SYN is held until its server has
- * answered, so a denial or a refusal reaches the guest as a failed connect.
+ * libslirp is the TCP stack. This adds only what its API lacks: to hold a SYN until the server has
+ * answered, so that a denial reaches the guest as a failed connect; to reset one connection; to
+ * bound their number; and to tell how much of one has been delivered.
  */
 #ifndef GATEWAY_TCP_H
 #define GATEWAY_TCP_H

@@ -69,7 +69,7 @@ static void refuse_flow(const struct udp_flow *flow)
     uint8_t frame[PACKET_SMALL];
     struct packet refused =
         packet_parse(quoted, packet_build_udp(quoted, flow->guest, flow->remote, "", 0));
-    card_send(frame, packet_build_unreachable(frame, &refused, ICMP_PORT_UNREACH));
+    nic_send(frame, packet_build_unreachable(frame, &refused, ICMP_PORT_UNREACH));
 }
 
 static void forward(struct udp_flow *flow, const uint8_t *data, size_t length)
@@ -99,7 +99,7 @@ void udp_flows_prepare(void)
         if (flow->dial.state == DIAL_PENDING)
             dial_prepare(&flow->dial);
         else
-            flow->slot = poller_add(flow->dial.fd, card_is_congested() ? 0 : POLLIN);
+            flow->slot = poller_add(flow->dial.fd, nic_is_congested() ? 0 : POLLIN);
         poller_wake_by(flow->used + IDLE_NS);
     }
 }
@@ -115,7 +115,7 @@ static void receive(struct udp_flow *flow)
         return;
     flow->received += length;
     flow->used = poller_now();
-    card_send(frame, packet_build_udp(frame, flow->remote, flow->guest, data, length));
+    nic_send(frame, packet_build_udp(frame, flow->remote, flow->guest, data, length));
 }
 
 /* False when the flow is over. */

@@ -14,7 +14,7 @@
 #define UNCLAIMED_MAX 64
 /* Of the stdin that departed clients have left for a background command. */
 #define LEFT_INPUT_MAX (4 * MIB)
-#define INPUT_PER_TURN MIB
+#define INPUT_PER_PASS MIB
 
 enum stage {
     STARTING,
@@ -133,7 +133,7 @@ static void read_client(struct command *command)
     for (size_t taken = 0; !input_stalled(command);) {
         /* What was read ahead raises no event. A fast sender must leave others their turn. */
         bool readable = client->socket.ready & ~(uint32_t)EPOLLOUT;
-        if (!guest_frame_waits(&client->input) && (!readable || taken > INPUT_PER_TURN))
+        if (!guest_frame_waits(&client->input) && (!readable || taken > INPUT_PER_PASS))
             return;
         struct guest_frame frame;
         enum guest_read result = guest_read(client->socket.fd, &client->input, &frame);
@@ -396,8 +396,7 @@ void commands_list(struct client *client, const struct guest_frame *request)
         guest_begin(&client->output, GUEST_ENTRY);
         guest_put_number(&client->output, TAG_PID, (uint64_t)command->program.child.pid);
         guest_put_number(&client->output, TAG_RUNNING, !command->program.child.reaped);
-        guest_put_plain(&client->output, command->request.data,
-                        command->request.length);
+        guest_put_plain(&client->output, command->request.data, command->request.length);
     }
     client_succeed(client);
 }

@@ -37,7 +37,7 @@ static bool is_loopback(uint32_t address)
     return ntohl(address) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-static bool leads_outside(const struct inet_diag_msg *connection, uint32_t card)
+static bool leads_outside(const struct inet_diag_msg *connection, uint32_t nic)
 {
     /* An IPv6 socket may carry IPv4, in the last word of its addresses. */
     size_t word = connection->idiag_family == AF_INET6 ? 3 : 0;
@@ -45,10 +45,10 @@ static bool leads_outside(const struct inet_diag_msg *connection, uint32_t card)
         return false;
     uint32_t local = connection->id.idiag_src[word];
     uint32_t remote = connection->id.idiag_dst[word];
-    return remote != card && !is_loopback(remote) && (local == card || is_loopback(local));
+    return remote != nic && !is_loopback(remote) && (local == nic || is_loopback(local));
 }
 
-static void abort_family(int lister, int destroyer, uint8_t family, uint32_t card)
+static void abort_family(int lister, int destroyer, uint8_t family, uint32_t nic)
 {
     if (!ask(lister, SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, family, (struct inet_diag_sockid){0}))
         return;
@@ -59,7 +59,7 @@ static void abort_family(int lister, int destroyer, uint8_t family, uint32_t car
             if (part->nlmsg_type != SOCK_DIAG_BY_FAMILY)
                 return;
             const struct inet_diag_msg *connection = NLMSG_DATA(part);
-            if (leads_outside(connection, card))
+            if (leads_outside(connection, nic))
                 ask(destroyer, SOCK_DESTROY, 0, family, connection->id);
         }
     }

@@ -21,7 +21,7 @@ struct cell {
 };
 
 /* Of a context's first cell. */
-enum turn {
+enum progress {
     WAITING,
     SENT,
     RUNNING, /* only now does the worker heed SIGINT */
@@ -30,8 +30,8 @@ enum turn {
 
 struct context {
     struct python *python;
-    struct cell *cells; /* in the order of their turns */
-    enum turn turn;
+    struct cell *cells; /* in the order in which they run */
+    enum progress progress;
     struct timer grace;
     unsigned signals_left;
     bool lost_variables; /* with no client to hear of it, so the next cell is told */
@@ -47,7 +47,7 @@ static void remove_cell(struct context *context, struct cell **place)
 {
     struct cell *cell = *place;
     if (place == &context->cells) {
-        context->turn = WAITING;
+        context->progress = WAITING;
         timer_stop(&context->grace);
     }
     *place = cell->next;
@@ -60,7 +60,7 @@ static void end_cell(struct context *context, struct cell **place, enum guest_ce
                      const char *cause)
 {
     struct client *client = (*place)->client;
-    bool ran = context->python && place == &context->cells && context->turn != WAITING;
+    bool ran = context->python && place == &context->cells && context->progress != WAITING;
     if (client) {
         guest_begin(&client->output, GUEST_ENDED);
         guest_put_number(&client->output, TAG_END, end);
@@ -84,7 +84,7 @@ static void drop_python(struct context *context, const char *cause)
     if (!context->python)
         return;
     const struct launch_failure *failure = context->python->program.failure;
-    bool in_cell = context->turn != WAITING && context->cells;
+    bool in_cell = context->progress != WAITING && context->cells;
     if (!in_cell || !context->cells->client)
         context->lost_variables = context->python->cells > 0;
     if (in_cell && failure)
@@ -94,7 +94,7 @@ static void drop_python(struct context *context, const char *cause)
     python_free(TAKE_POINTER(context->python));
 }
 
-static void mourn(struct context *context)
+static void explain_exit(struct context *context)
 {
     const struct child *child = &context->python->program.child;
     char cause[CAUSE_SIZE];
@@ -141,7 +141,7 @@ static void listen_to_clients(struct context *context)
 {
     for (struct cell **place = &context->cells; *place;) {
         listen_to(*place);
-        if ((*place)->stopped_for && (place != &context->cells || context->turn == WAITING))
+        if ((*place)->stopped_for && (place != &context->cells || context->progress == WAITING))
             end_cell(context, place, (*place)->stopped_for, NULL);
         else
             place = &(*place)->next;
@@ -159,7 +159,7 @@ static void pass_on(struct cell *cell, const struct guest_frame *frame)
 /* Whether the running cell's client has yet to take what it was sent. */
 static bool stalled(struct context *context)
 {
-    struct client *client = context->turn == WAITING ? NULL : context->cells->client;
+    struct client *client = context->progress == WAITING ? NULL : context->cells->client;
     if (client && !guest_flush(client->socket.fd, &client->output)) {
         lose_client(context->cells);
         return false;
@@ -172,14 +172,14 @@ static void follow_python(struct context *context)
     struct guest_frame frame;
     while (!stalled(context) && python_read(context->python, &frame)) {
         /* What threads and children write between cells has no reader. */
-        if (context->turn == WAITING)
+        if (context->progress == WAITING)
             continue;
         if (frame.type == GUEST_STARTED) {
-            context->turn = RUNNING;
+            context->progress = RUNNING;
         } else if (frame.type == GUEST_ENDED) {
             enum guest_cell_end end = (enum guest_cell_end)guest_number(&frame, TAG_END);
             /* Within os.system, the worker does not even see the signal. */
-            if (context->turn == SIGNALED)
+            if (context->progress == SIGNALED)
                 end = context->cells->stopped_for;
             end_cell(context, &context->cells, end, NULL);
         } else {
@@ -187,13 +187,13 @@ static void follow_python(struct context *context)
         }
     }
     if (python_finished(context->python))
-        mourn(context);
+        explain_exit(context);
 }
 
 static void interrupt(struct context *context)
 {
-    if (context->turn == RUNNING) {
-        context->turn = SIGNALED;
+    if (context->progress == RUNNING) {
+        context->progress = SIGNALED;
         context->signals_left = GUEST_INTERRUPT_GRACE_MS / INTERRUPT_INTERVAL_MS;
     } else if (!context->grace.expired) {
         return;
@@ -210,7 +210,7 @@ static void interrupt(struct context *context)
     timer_start(&context->grace, INTERRUPT_INTERVAL_MS, (struct owner){advance, context});
 }
 
-static void give_turn(struct context *context)
+static void send_next_cell(struct context *context)
 {
     static const char notice[] = "thaw: the interpreter was restarted; its variables are gone\n";
     struct guest_frame request = guest_content(&context->cells->request);
@@ -227,7 +227,7 @@ static void give_turn(struct context *context)
                 &(struct guest_frame){GUEST_STDERR, sizeof notice - 1, (const uint8_t *)notice});
     context->lost_variables = false;
     python_run(context->python, &request);
-    context->turn = SENT;
+    context->progress = SENT;
 }
 
 static struct context **find(const char *name)
@@ -244,10 +244,10 @@ static void advance(void *self)
     listen_to_clients(context);
     if (context->python)
         follow_python(context);
-    if (context->turn != WAITING && context->cells->stopped_for)
+    if (context->progress != WAITING && context->cells->stopped_for)
         interrupt(context);
-    while (context->turn == WAITING && context->cells)
-        give_turn(context);
+    while (context->progress == WAITING && context->cells)
+        send_next_cell(context);
     for (struct cell *cell = context->cells; cell; cell = cell->next) {
         if (cell->client)
             source_want(&cell->client->socket,

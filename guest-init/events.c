@@ -22,7 +22,7 @@ static int64_t now_ms(void)
     return now.tv_sec * MS_PER_SECOND + now.tv_nsec / NS_PER_MS;
 }
 
-void events_turn(void)
+void events_run_once(void)
 {
     int64_t wait_ms = timers ? MAX(timers->due_ms - now_ms(), 0) : -1;
     if (timers && wait_ms == 0) {

@@ -27,7 +27,7 @@ struct timer {
 };
 
 bool events_open(void);
-void events_turn(void);
+void events_run_once(void);
 
 /* With no events, not even a hang-up is reported. A closed source is left alone. */
 void source_want(struct source *source, uint32_t events);

@@ -12,7 +12,7 @@
 #include "base/util.h"
 #include "guest-init/setting.h"
 
-#define CARD "eth0"
+#define NIC "eth0"
 #define RESOLV_CONF "/etc/resolv.conf"
 #define RED_HAT_BUNDLE "/etc/pki/tls/certs/ca-bundle.crt"
 #define MARK "# The CA of this sandbox's gateway\n"
@@ -31,7 +31,7 @@ static struct sockaddr socket_address(uint32_t address)
 
 static uint32_t present_address(int control)
 {
-    struct ifreq request = {.ifr_name = CARD};
+    struct ifreq request = {.ifr_name = NIC};
     struct sockaddr_in typed = {0};
     if (ioctl(control, SIOCGIFADDR, &request) == 0)
         memcpy(&typed, &request.ifr_addr, sizeof typed);
@@ -39,9 +39,9 @@ static uint32_t present_address(int control)
 }
 
 #define SET(control, what, ...)                                                                    \
-    (ioctl(control, what, &(struct ifreq){.ifr_name = CARD, __VA_ARGS__}) == 0)
+    (ioctl(control, what, &(struct ifreq){.ifr_name = NIC, __VA_ARGS__}) == 0)
 
-static bool configure_card(int control, const struct guest_frame *request)
+static bool configure_nic(int control, const struct guest_frame *request)
 {
     bool to_gateway = guest_number(request, TAG_GATEWAY);
     if (to_gateway && has_gateway && present_address(control))
@@ -53,8 +53,8 @@ static bool configure_card(int control, const struct guest_frame *request)
         !SET(control, SIOCSIFMTU, .ifr_mtu = (int)guest_number(request, TAG_MTU)))
         return false;
     /* The gateway speaks IPv4, and sends what comes to a published port to our loopback. */
-    setting_write_number(AT_FDCWD, "/proc/sys/net/ipv6/conf/" CARD "/disable_ipv6", to_gateway);
-    setting_write_number(AT_FDCWD, "/proc/sys/net/ipv4/conf/" CARD "/route_localnet", to_gateway);
+    setting_write_number(AT_FDCWD, "/proc/sys/net/ipv6/conf/" NIC "/disable_ipv6", to_gateway);
+    setting_write_number(AT_FDCWD, "/proc/sys/net/ipv4/conf/" NIC "/route_localnet", to_gateway);
 
     uint32_t address = guest_number(request, TAG_ADDRESS);
     uint32_t router = guest_number(request, TAG_ROUTER);
@@ -128,8 +128,8 @@ static const char *configure(const struct guest_frame *request)
     AUTO_CLOSE int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (guest_number(request, TAG_ABORT))
         connections_abort(present_address(control));
-    if (!configure_card(control, request))
-        return CARD;
+    if (!configure_nic(control, request))
+        return NIC;
     const char *resolver = guest_text(request, TAG_RESOLV_CONF);
     if (resolver && !set_file(RESOLV_CONF, resolver))
         return RESOLV_CONF;

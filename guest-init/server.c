@@ -192,5 +192,5 @@ noreturn void server_run(void)
 {
     serve_control(NULL);
     for (;;)
-        events_turn();
+        events_run_once();
 }

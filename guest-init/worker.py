@@ -37,7 +37,7 @@ FORM_SIZE_MAX = 64 << 20
 BYTE_ORDER_MARK = "\ufeff"
 CO_COROUTINE = 0x80
 SEED_SIZE = 32
-REHEARSAL = "import numpy\nnumpy.arange(3).sum()"
+WARM_UP_CELL = "import numpy\nnumpy.arange(3).sum()"
 RICH_METHODS = {
     "text/html": "_repr_html_",
     "text/markdown": "_repr_markdown_",
@@ -361,7 +361,7 @@ class Worker:
         self.defaults = request.variables(TAG_ENV)
         self.send(STARTED, {})
         with suppress(Exception):
-            forms_of(self.execute(REHEARSAL, {}))
+            forms_of(self.execute(WARM_UP_CELL, {}))
         reseed(used=False)
         # A collection would write to every object, so that clones could not share them.
         gc.collect()

@@ -230,8 +230,8 @@ int32_t thaw_store_verify(thaw_store *store, const char *const *names, thaw_veri
                           void *context, int64_t timeout_ms, thaw_error *error);
 
 /*
- * Takes a named sandbox's turn without opening it, for a caller that hands the work to another
- * kernel, such as the lab's. Closing `fd` ends the turn. For any other stored name `fd` is -1.
+ * Takes a named sandbox's lock without opening it, for a caller that hands the work to another
+ * kernel, such as the lab's. Closing `fd` releases it. For any other stored name `fd` is -1.
  */
 int32_t thaw_store_lock(thaw_store *store, const char *name, int64_t timeout_ms, int32_t *fd,
                         thaw_error *error);
@@ -320,7 +320,7 @@ int32_t thaw_sandbox_create(thaw_store *store, const thaw_sandbox_options *optio
                             thaw_sandbox **sandbox, thaw_error *error);
 
 /*
- * Resumes a named sandbox, after waiting for its turn within options->timeout_ms. Limits and
+ * Resumes a named sandbox, after waiting for its lock within options->timeout_ms. Limits and
  * network rules in `options` replace the stored ones; `from` and the machine must be unset.
  *
  * With THAW_SANDBOX_COLD it is booted from its disks, so its memory need not be usable and the
@@ -589,7 +589,7 @@ typedef struct thaw_eval_options {
     const char *context;    /* one interpreter for each name, started on first use */
     const char *workdir;    /* of a new interpreter */
     const char *const *env; /* for this cell */
-    uint64_t timeout_ms;    /* interrupts the cell; its wait for a turn counts; default none */
+    uint64_t timeout_ms;    /* interrupts the cell; a wait for other cells counts; default none */
 } thaw_eval_options;
 
 enum {

@@ -3,3 +3,5 @@
 GATEWAY_PACKAGES += libcares libseccomp
 
 $(BUILD)/tests/kvm/gateway_jail_test: | $(SUPPORT)/thaw-gateway
+
+$(BUILD)/tests/fuzz/gateway_tcp_fuzz: private TEST_LIBS += -Wl,--wrap=dial_start

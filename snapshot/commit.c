@@ -17,7 +17,7 @@
 
 struct commit {
     const struct volume *base;
-    struct shelf *shelf;
+    struct layer_directory *layers;
     struct layer layer;
     uint8_t *buffer;
     struct extents actual;  /* where each block is, once the changes are written */
@@ -35,7 +35,7 @@ static int32_t open_new_layer(struct commit *commit, thaw_error *error)
         if (getrandom(&layer->id, sizeof layer->id, 0) < 0)
             return fail_errno(error, "cannot name a layer");
     }
-    return commit->shelf->create(commit->shelf, layer, error);
+    return commit->layers->create(commit->layers, layer, error);
 }
 
 /* Writes the buffer's blocks, but for zeros. With a `map`, notes there which were which. */
@@ -56,7 +56,7 @@ static int32_t store_buffer(struct commit *commit, uint32_t first, uint32_t coun
             return fail_errno(error, "cannot write a layer");
         if (needs_checksums)
             checksums_add(&commit->checksums, first + done, step, data);
-        commit->shelf->written_bytes += step * VOLUME_BLOCK;
+        commit->layers->written_bytes += step * VOLUME_BLOCK;
     }
     return THAW_OK;
 }
@@ -196,7 +196,8 @@ static void plan_within(struct commit *commit, const bool *kept, uint32_t extent
     } while (commit->planned.count > extents_max && !commit->planned.failed);
 }
 
-/* Adopting comes last, since a layer that is adopted and then merged would stay on the shelf. */
+/* Adopting comes last, since a layer that is adopted and then merged would stay in the directory.
+ */
 static void choose_layers(struct commit *commit, uint32_t extents_max)
 {
     const struct volume *base = commit->base;
@@ -210,7 +211,7 @@ static void choose_layers(struct commit *commit, uint32_t extents_max)
     } while (drop_dead_layers(commit, &commit->planned, kept));
 
     for (uint32_t i = 0; i < base->layer_count; i++) {
-        if (kept[i] && !commit->shelf->adopt(commit->shelf, &base->layers[i])) {
+        if (kept[i] && !commit->layers->adopt(commit->layers, &base->layers[i])) {
             kept[i] = false;
             plan_within(commit, kept, extents_max);
         }
@@ -265,7 +266,7 @@ static int32_t finish_new_layer(struct commit *commit, thaw_error *error)
     commit->layer.first_owned = (uint32_t)commit->owned[LAYER_NEW];
     TRY(open_new_layer(commit, error));
     TRY(checksums_write(&commit->checksums, &commit->layer, error));
-    return commit->shelf->seal(commit->shelf, &commit->layer, error);
+    return commit->layers->seal(commit->layers, &commit->layer, error);
 }
 
 /* Builds `next` from the layers that still own something. */
@@ -308,9 +309,9 @@ static int32_t run_commit(struct commit *commit, struct volume *next, struct sou
 }
 
 int32_t volume_commit(struct volume *next, const struct volume *base, struct source *changes,
-                      uint32_t extents_max, struct shelf *shelf, thaw_error *error)
+                      uint32_t extents_max, struct layer_directory *layers, thaw_error *error)
 {
-    struct commit commit = {.base = base, .shelf = shelf, .layer.fd = -1};
+    struct commit commit = {.base = base, .layers = layers, .layer.fd = -1};
     commit.buffer = malloc(COPY_BLOCKS * VOLUME_BLOCK);
     int32_t status = commit.buffer ? run_commit(&commit, next, changes, extents_max, error)
                                    : fail_no_memory(error);

@@ -5,13 +5,13 @@
 #include "snapshot/changes.h"
 
 /* Where layers are kept. */
-struct shelf {
+struct layer_directory {
     /* Makes an empty file for `layer`, open for reading and writing. */
-    int32_t (*create)(struct shelf *shelf, struct layer *layer, thaw_error *error);
+    int32_t (*create)(struct layer_directory *layers, struct layer *layer, thaw_error *error);
     /* Makes a new layer read-only, so that its descriptor is safe to give to a monitor. */
-    int32_t (*seal)(struct shelf *shelf, struct layer *layer, thaw_error *error);
+    int32_t (*seal)(struct layer_directory *layers, struct layer *layer, thaw_error *error);
     /* Takes in an existing layer without copying it, or returns false. */
-    bool (*adopt)(struct shelf *shelf, const struct layer *layer);
+    bool (*adopt)(struct layer_directory *layers, const struct layer *layer);
     uint64_t written_bytes;
 };
 
@@ -21,6 +21,6 @@ struct shelf {
  * adopted, are mostly dead or are too many, and so are scraps that would pass `extents_max`.
  */
 int32_t volume_commit(struct volume *next, const struct volume *base, struct source *changes,
-                      uint32_t extents_max, struct shelf *shelf, thaw_error *error);
+                      uint32_t extents_max, struct layer_directory *layers, thaw_error *error);
 
 #endif

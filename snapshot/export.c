@@ -160,14 +160,14 @@ static int32_t get_blank_manifest(struct source *source, struct manifest *manife
 }
 
 static int32_t get_contents(struct packed_file *file, struct manifest *manifest,
-                            struct shelf *shelf, thaw_error *error)
+                            struct layer_directory *layers, thaw_error *error)
 {
     TRY(get_blank_manifest(&file->source, manifest, error));
     for (uint32_t i = 0; i < manifest->volume_count; i++) {
         struct volume blank = manifest->volumes[i];
         manifest->volumes[i] = (struct volume){0};
         int32_t status = volume_commit(&manifest->volumes[i], &blank, &file->source,
-                                       manifest_extents_max(i), shelf, error);
+                                       manifest_extents_max(i), layers, error);
         volume_close(&blank);
         TRY(status);
     }
@@ -178,7 +178,8 @@ static int32_t get_contents(struct packed_file *file, struct manifest *manifest,
     return THAW_OK;
 }
 
-int32_t export_read(struct manifest *manifest, int fd, struct shelf *shelf, thaw_error *error)
+int32_t export_read(struct manifest *manifest, int fd, struct layer_directory *layers,
+                    thaw_error *error)
 {
     struct header header;
     uint64_t size;
@@ -200,7 +201,7 @@ int32_t export_read(struct manifest *manifest, int fd, struct shelf *shelf, thaw
     file->size = size;
     file->fd = fd;
     file->offset = sizeof header;
-    int32_t status = get_contents(file, manifest, shelf, error);
+    int32_t status = get_contents(file, manifest, layers, error);
     inflateEnd(&file->zlib);
     return status;
 }

@@ -10,7 +10,8 @@
 /* Refuses data that does not match its checksums. */
 int32_t export_write(const struct manifest *manifest, int fd, thaw_error *error);
 
-/* Fills an empty manifest, which needs closing even after a failure, with layers on `shelf`. */
-int32_t export_read(struct manifest *manifest, int fd, struct shelf *shelf, thaw_error *error);
+/* Fills an empty manifest, which needs closing even after a failure, with layers in `layers`. */
+int32_t export_read(struct manifest *manifest, int fd, struct layer_directory *layers,
+                    thaw_error *error);
 
 #endif

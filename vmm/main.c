@@ -241,5 +241,5 @@ int main(void)
         report_failure(&error);
     acknowledge(&message.request);
     for (;;)
-        loop_turn(&monitor.loop, check_timers(&monitor));
+        loop_run_once(&monitor.loop, check_timers(&monitor));
 }

@@ -88,7 +88,7 @@ static void *run_disks(void *argument)
     pthread_cond_signal(&vm->parked);
     pthread_mutex_unlock(&vm->lock);
     for (;;)
-        loop_turn(vm->disk_loop, DEADLINE_NEVER);
+        loop_run_once(vm->disk_loop, DEADLINE_NEVER);
     return NULL;
 }
 

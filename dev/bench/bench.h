@@ -25,7 +25,7 @@ enum peer {
 
 enum {
     ROW_QUICK = 1 << 0,  /* runs by default */
-    ROW_LONG = 1 << 1,   /* takes so long that it gets no rehearsal, and ignores --samples */
+    ROW_LONG = 1 << 1,   /* takes so long that it gets no warm-up, and ignores --samples */
     ROW_PHASES = 1 << 2, /* also records the parts of its time, or a peer's memory */
     ROW_COLD = 1 << 3,   /* boots */
     ROW_EVICTS = 1 << 4, /* empties the page cache for the others too, so it runs after them */
@@ -66,7 +66,7 @@ struct bench {
     char folder[PATH_MAX]; /* everything that the run makes is in here */
     thaw_store *store;
     thaw_error network; /* why there is none, if a row needs it */
-    bool is_rehearsing; /* so nothing is recorded */
+    bool is_warming_up; /* so nothing is recorded */
 };
 
 /* ---- rows.c ---- */

@@ -47,7 +47,7 @@ static int32_t start_member(struct member *member, thaw_error *error)
     return THAW_OK;
 }
 
-/* Starts none but a rehearsal, which makes the snapshot and brings it into the page cache. */
+/* Starts none but a warm-up, which makes the snapshot and brings it into the page cache. */
 static int32_t prepare(struct bench *bench, struct crowd *crowd, const struct row *row,
                        uint32_t count, thaw_error *error)
 {

@@ -51,7 +51,7 @@ void record(struct bench *bench, const struct row *row, const char *part, const 
             double value)
 {
     char name[SERIES_NAME_MAX];
-    if (bench->is_rehearsing)
+    if (bench->is_warming_up)
         return;
     snprintf(name, sizeof name, "%s%s%s", row->name, part ? ":" : "", part ? part : "");
     json_t *series = find_series(bench, name);

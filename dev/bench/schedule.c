@@ -50,18 +50,18 @@ static int32_t try_row(struct bench *bench, const struct row *row, thaw_error *e
     return row->sample(bench, row, error);
 }
 
-static void take_sample(struct bench *bench, struct progress *progress, bool is_rehearsal)
+static void take_sample(struct bench *bench, struct progress *progress, bool is_warm_up)
 {
     thaw_error error;
     if (stop_signal)
         return;
-    bench->is_rehearsing = is_rehearsal;
+    bench->is_warming_up = is_warm_up;
     if (try_row(bench, progress->row, &error) != THAW_OK && !stop_signal) {
         record_absence(bench, progress->row, error.message);
         progress->wanted = 0;
         bench->cli->status = STATUS_FAILED;
     }
-    progress->taken += !is_rehearsal;
+    progress->taken += !is_warm_up;
     settle();
 }
 
@@ -70,7 +70,7 @@ static void interleave(struct bench *bench, struct progress *group, size_t count
 {
     uint32_t rounds = 0;
     for (size_t i = 0; i < count; i++) {
-        /* A transfer rehearses within each sample. */
+        /* A transfer warms up within each sample. */
         if (!group[i].row->workload->script)
             take_sample(bench, &group[i], true);
         rounds = MAX(rounds, group[i].wanted);

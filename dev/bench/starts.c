@@ -118,7 +118,7 @@ static int evict_file(const char *path, const struct stat *status, int kind, str
 int32_t sample_uncached(struct bench *bench, const struct row *row, thaw_error *error)
 {
     if (nftw(thaw_store_path(bench->store), evict_file, OPEN_FOLDERS_MAX, FTW_PHYS) != 0 &&
-        !bench->is_rehearsing)
+        !bench->is_warming_up)
         return fail_system(error, "cannot walk the store");
     return sample_warm(bench, row, error);
 }

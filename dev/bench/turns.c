@@ -5,7 +5,7 @@
 #define NAME "agent"
 
 /* The count in the answer shows that the interpreter has kept its state. */
-static int32_t take_turn(struct bench *bench, thaw_sandbox *sandbox, int earlier, thaw_error *error)
+static int32_t run_pass(struct bench *bench, thaw_sandbox *sandbox, int earlier, thaw_error *error)
 {
     char answer[sizeof "-2147483648"];
     snprintf(answer, sizeof answer, "%d", earlier + 1);
@@ -15,17 +15,17 @@ static int32_t take_turn(struct bench *bench, thaw_sandbox *sandbox, int earlier
 
 int32_t sample_turns_booted(struct bench *bench, const struct row *row, thaw_error *error)
 {
-    AUTO_DESTROY thaw_sandbox *rehearsal = NULL;
+    AUTO_DESTROY thaw_sandbox *warm_up = NULL;
     thaw_sandbox_options options = cold_options(bench, NULL, 0);
-    TRY(thaw_sandbox_create(bench->store, &options, &rehearsal, error));
-    destroy_sandbox(&rehearsal);
+    TRY(thaw_sandbox_create(bench->store, &options, &warm_up, error));
+    destroy_sandbox(&warm_up);
     settle();
 
     double began = clock_now_ms();
     for (int turn = 0; turn < TURNS; turn++) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
         TRY(thaw_sandbox_create(bench->store, &options, &sandbox, error));
-        TRY(take_turn(bench, sandbox, 0, error));
+        TRY(run_pass(bench, sandbox, 0, error));
     }
     record(bench, row, NULL, "ms", clock_now_ms() - began);
     return THAW_OK;
@@ -45,7 +45,7 @@ int32_t sample_turns_resumed(struct bench *bench, const struct row *row, thaw_er
     for (int turn = 0; turn < TURNS; turn++) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
         TRY(thaw_sandbox_open(bench->store, NAME, NULL, &sandbox, error));
-        TRY(take_turn(bench, sandbox, turn, error));
+        TRY(run_pass(bench, sandbox, turn, error));
         double answered = clock_now_ms();
         TRY(thaw_sandbox_suspend(sandbox, NULL, PATIENCE_MS, error));
         saving_ms += clock_now_ms() - answered;
@@ -60,10 +60,10 @@ int32_t sample_turns_live(struct bench *bench, const struct row *row, thaw_error
 {
     AUTO_DESTROY thaw_sandbox *sandbox = NULL;
     TRY(thaw_sandbox_create(bench->store, NULL, &sandbox, error));
-    TRY(take_turn(bench, sandbox, 0, error));
+    TRY(run_pass(bench, sandbox, 0, error));
     double began = clock_now_ms();
     for (int turn = 1; turn <= TURNS; turn++)
-        TRY(take_turn(bench, sandbox, turn, error));
+        TRY(run_pass(bench, sandbox, turn, error));
     record(bench, row, NULL, "ms", clock_now_ms() - began);
     return THAW_OK;
 }

@@ -24,7 +24,7 @@
 #define KNOWN_FLAGS (THAW_AUDIT_STREAM | THAW_AUDIT_HOST_ONLY)
 #define DEFAULT_FILE_LIMIT GIB
 #define STREAM_LIMIT (8 * MIB)
-#define REPORTS_PER_TURN 512
+#define REPORTS_PER_PASS 512
 #define GATEWAY_READ_BYTES (2 * MIB)
 /* Together these keep a destroy within a second, whatever the guest does. */
 #define SETTLE_MS 500
@@ -112,7 +112,7 @@ static void read_gateway(struct audit *audit)
 
 static void read_guest(struct audit *audit)
 {
-    for (int count = 0; audit->guest >= 0 && count < REPORTS_PER_TURN; count++) {
+    for (int count = 0; audit->guest >= 0 && count < REPORTS_PER_PASS; count++) {
         struct guest_frame frame;
         enum guest_read result = guest_read(audit->guest, &audit->from_guest, &frame);
         if (result == GUEST_READ_WAIT)
@@ -152,8 +152,8 @@ static void write_file(struct audit *audit)
         audit->log.file.dropped += lines.data[i] == '\n';
 }
 
-/* Returns whether this was the last turn. */
-static bool take_turn(struct audit *audit)
+/* Returns whether this was the last pass. */
+static bool run_pass(struct audit *audit)
 {
     eventfd_t ignored;
     eventfd_read(audit->wake, &ignored);
@@ -183,9 +183,9 @@ static void *run(void *argument)
     struct audit *audit = argument;
     deadline_t deadline = DEADLINE_NEVER;
     for (bool last = false; !last;) {
-        loop_turn(&audit->loop, deadline);
+        loop_run_once(&audit->loop, deadline);
         pthread_mutex_lock(&audit->lock);
-        last = take_turn(audit);
+        last = run_pass(audit);
         deadline = audit->stop_by;
         pthread_mutex_unlock(&audit->lock);
     }
@@ -199,7 +199,7 @@ static void do_nothing(struct watch *watch, uint32_t events)
     (void)watch, (void)events;
 }
 
-/* The thread looks at every source in each turn, so a watch only has to wake it. */
+/* The thread looks at every source in each pass, so a watch only has to wake it. */
 static bool watch_fd(struct audit *audit, int fd)
 {
     static const struct watch waker = {do_nothing};

@@ -47,8 +47,8 @@ static uint64_t timeout_option(deadline_t deadline)
     return deadline == DEADLINE_NEVER ? 0 : (uint64_t)MAX(deadline_left_ms(deadline), 1);
 }
 
-int32_t agent_rehearse(struct guest *guest, const char *const *argv, deadline_t deadline,
-                       thaw_error *error)
+int32_t agent_warm_command(struct guest *guest, const char *const *argv, deadline_t deadline,
+                           thaw_error *error)
 {
     thaw_exec_options options = {
         .size = sizeof options, .argv = argv, .timeout_ms = timeout_option(deadline)};
@@ -62,8 +62,8 @@ int32_t agent_rehearse(struct guest *guest, const char *const *argv, deadline_t 
 }
 
 /* An image with no Python, or with one that cannot run the worker, simply has no interpreter. */
-int32_t agent_rehearse_cell(struct guest *guest, const char *code, deadline_t deadline,
-                            thaw_error *error)
+int32_t agent_warm_cell(struct guest *guest, const char *code, deadline_t deadline,
+                        thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
     AUTO_CHANNEL struct channel channel = {0};
@@ -92,8 +92,8 @@ int32_t agent_warm_up(struct guest *guest, deadline_t deadline, thaw_error *erro
         {"python3", "-c", "print()"},
         {"true"},
     };
-    TRY(agent_rehearse_cell(guest, NULL, deadline, error));
+    TRY(agent_warm_cell(guest, NULL, deadline, error));
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        TRY(agent_rehearse(guest, commands[i], deadline, error));
+        TRY(agent_warm_command(guest, commands[i], deadline, error));
     return THAW_OK;
 }

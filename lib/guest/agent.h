@@ -22,12 +22,12 @@ int32_t agent_wake(struct guest *guest, enum agent_wake wake, thaw_error *error)
 int32_t agent_ping(struct guest *guest, deadline_t deadline, thaw_error *error);
 
 /* Runs a command only for what it touches. The image need not have the program. */
-int32_t agent_rehearse(struct guest *guest, const char *const *argv, deadline_t deadline,
-                       thaw_error *error);
+int32_t agent_warm_command(struct guest *guest, const char *const *argv, deadline_t deadline,
+                           thaw_error *error);
 
 /* Likewise for a cell. With no `code`, the interpreter is only made ready for a template. */
-int32_t agent_rehearse_cell(struct guest *guest, const char *code, deadline_t deadline,
-                            thaw_error *error);
+int32_t agent_warm_cell(struct guest *guest, const char *code, deadline_t deadline,
+                        thaw_error *error);
 
 /*
  * Readies an awake guest to become a template: runs the paths that a clone's first command takes,

@@ -15,7 +15,7 @@ _Static_assert((int)GUEST_CELL_CRASHED == THAW_CELL_CRASHED, "the wire uses the 
 
 struct thaw_eval {
     struct channel channel;
-    struct overtime overtime;
+    struct grace_period grace;
     struct buffer form; /* the parts of what the next frame describes */
     uint64_t output_left;
     bool over_limit;
@@ -50,7 +50,7 @@ int32_t thaw_eval_start(thaw_sandbox *sandbox, const thaw_eval_options *options,
     if (!started)
         return fail_no_memory(error);
     started->output_left = guest->defaults->max_output_bytes ?: UINT64_MAX;
-    overtime_start(&started->overtime, own.timeout_ms, TIMEOUT_GRACE_MS);
+    grace_start(&started->grace, own.timeout_ms, TIMEOUT_GRACE_MS);
     deadline_t deadline = deadline_from_option(own.timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
     int32_t status = channel_open(&started->channel, guest, FOR_CELL, &request, deadline, error);
     if (status == THAW_OK)
@@ -130,8 +130,8 @@ static int32_t read_frame(thaw_eval *eval, deadline_t deadline, thaw_eval_event 
 {
     struct guest_frame frame;
     if (!eval->over_limit) {
-        int32_t status = overtime_read(&eval->overtime, &eval->channel, deadline, &frame, error);
-        if (eval->overtime.exhausted) {
+        int32_t status = grace_read(&eval->grace, &eval->channel, deadline, &frame, error);
+        if (eval->grace.exhausted) {
             shutdown(eval->channel.fd, SHUT_RDWR);
             set_ending(eval, THAW_CELL_TIMEOUT, 0, NULL);
             return THAW_OK;
@@ -171,7 +171,7 @@ int32_t thaw_eval_fd(const thaw_eval *eval)
 
 int64_t thaw_eval_poll_ms(const thaw_eval *eval)
 {
-    return overtime_poll_ms(&eval->overtime);
+    return grace_poll_ms(&eval->grace);
 }
 
 void thaw_eval_close(thaw_eval *eval)

@@ -7,53 +7,52 @@
 /* Between two calls, a frame may have waited for the caller and not the caller for the frame. */
 #define UNWATCHED_CHARGE_MAX_NS (250 * NS_PER_MS)
 
-void overtime_start(struct overtime *overtime, uint64_t timeout_ms, int64_t grace_ms)
+void grace_start(struct grace_period *grace, uint64_t timeout_ms, int64_t grace_ms)
 {
-    *overtime = (struct overtime){
+    *grace = (struct grace_period){
         .due = deadline_from_option(timeout_ms, THAW_FOREVER),
         .patience_ns = grace_ms * NS_PER_MS,
     };
 }
 
-deadline_t overtime_deadline(const struct overtime *overtime)
+deadline_t grace_deadline(const struct grace_period *grace)
 {
-    int64_t from = MAX(overtime->due, overtime->waiting_since ?: clock_now_ns());
-    return from > DEADLINE_NEVER - overtime->patience_ns ? DEADLINE_NEVER
-                                                         : from + overtime->patience_ns;
+    int64_t from = MAX(grace->due, grace->waiting_since ?: clock_now_ns());
+    return from > DEADLINE_NEVER - grace->patience_ns ? DEADLINE_NEVER : from + grace->patience_ns;
 }
 
-static void charge(struct overtime *overtime, int64_t called_at, const struct guest_frame *frame)
+static void charge(struct grace_period *grace, int64_t called_at, const struct guest_frame *frame)
 {
     int64_t now = clock_now_ns();
-    if (now > overtime->due) {
-        int64_t from = MAX(overtime->waiting_since, called_at - UNWATCHED_CHARGE_MAX_NS);
-        overtime->patience_ns -= MIN(now - MAX(from, overtime->due), overtime->patience_ns);
-        overtime->bytes += GUEST_HEADER_SIZE + frame->length;
+    if (now > grace->due) {
+        int64_t from = MAX(grace->waiting_since, called_at - UNWATCHED_CHARGE_MAX_NS);
+        grace->patience_ns -= MIN(now - MAX(from, grace->due), grace->patience_ns);
+        grace->bytes += GUEST_HEADER_SIZE + frame->length;
     }
-    overtime->waiting_since = 0;
+    grace->waiting_since = 0;
 }
 
-int32_t overtime_read(struct overtime *overtime, struct channel *channel, deadline_t deadline,
-                      struct guest_frame *frame, thaw_error *error)
+int32_t grace_read(struct grace_period *grace, struct channel *channel, deadline_t deadline,
+                   struct guest_frame *frame, thaw_error *error)
 {
-    if (overtime->due == DEADLINE_NEVER)
+    if (grace->due == DEADLINE_NEVER)
         return channel_read(channel, deadline, frame, error);
-    if (overtime->bytes > LATE_BYTES_MAX) {
-        overtime->exhausted = true;
+    if (grace->bytes > LATE_BYTES_MAX) {
+        grace->exhausted = true;
         return fail(error, THAW_E_TIMEOUT, "the guest went on past its timeout");
     }
     int64_t called_at = clock_now_ns();
-    if (!overtime->waiting_since)
-        overtime->waiting_since = called_at;
-    deadline_t last = overtime_deadline(overtime);
+    if (!grace->waiting_since)
+        grace->waiting_since = called_at;
+    deadline_t last = grace_deadline(grace);
     int32_t status = channel_read(channel, MIN(deadline, last), frame, error);
     if (status == THAW_OK)
-        charge(overtime, called_at, frame);
-    overtime->exhausted = status == THAW_E_TIMEOUT && clock_now_ns() >= last;
+        charge(grace, called_at, frame);
+    grace->exhausted = status == THAW_E_TIMEOUT && clock_now_ns() >= last;
     return status;
 }
 
-int64_t overtime_poll_ms(const struct overtime *overtime)
+int64_t grace_poll_ms(const struct grace_period *grace)
 {
-    return deadline_left_ms(overtime_deadline(overtime));
+    return deadline_left_ms(grace_deadline(grace));
 }

@@ -8,7 +8,7 @@
 
 #include "lib/guest/channel.h"
 
-struct overtime {
+struct grace_period {
     deadline_t due;
     int64_t patience_ns;
     int64_t waiting_since; /* 0 unless the last read found nothing */
@@ -17,16 +17,16 @@ struct overtime {
 };
 
 /* A timeout of 0 never passes. */
-void overtime_start(struct overtime *overtime, uint64_t timeout_ms, int64_t grace_ms);
+void grace_start(struct grace_period *grace, uint64_t timeout_ms, int64_t grace_ms);
 
 /* As channel_read. When the guest's time is up, it fails and sets `exhausted`. */
-int32_t overtime_read(struct overtime *overtime, struct channel *channel, deadline_t deadline,
-                      struct guest_frame *frame, thaw_error *error);
+int32_t grace_read(struct grace_period *grace, struct channel *channel, deadline_t deadline,
+                   struct guest_frame *frame, thaw_error *error);
 
 /* When the guest's time is up, if nothing more arrives. */
-deadline_t overtime_deadline(const struct overtime *overtime);
+deadline_t grace_deadline(const struct grace_period *grace);
 
 /* How long a caller may poll before it reads again, or THAW_FOREVER. */
-int64_t overtime_poll_ms(const struct overtime *overtime);
+int64_t grace_poll_ms(const struct grace_period *grace);
 
 #endif

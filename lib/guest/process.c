@@ -21,7 +21,7 @@ _Static_assert((int)GUEST_EXEC_BACKGROUND == THAW_EXEC_BACKGROUND &&
 
 struct thaw_process {
     struct channel channel;
-    struct overtime overtime;
+    struct grace_period grace;
     deadline_t input_deadline; /* by which its timeout has ended it, in a guest that works */
     bool background;
     bool input_open;
@@ -63,8 +63,8 @@ static int32_t open_process(struct guest *guest, const struct buffer *request,
     process->background = options->flags & THAW_EXEC_BACKGROUND;
     process->input_open = options->flags & (THAW_EXEC_STDIN | THAW_EXEC_PTY);
     process->output_left = options->max_output_bytes ?: UINT64_MAX;
-    overtime_start(&process->overtime, options->timeout_ms, TIMEOUT_GRACE_MS);
-    process->input_deadline = overtime_deadline(&process->overtime);
+    grace_start(&process->grace, options->timeout_ms, TIMEOUT_GRACE_MS);
+    process->input_deadline = grace_deadline(&process->grace);
     deadline_t deadline = deadline_from_option(options->timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
     int32_t status = channel_open(&process->channel, guest, FOR_CALL, request, deadline, error);
     if (status == THAW_OK)
@@ -189,8 +189,8 @@ static int32_t read_event(thaw_process *process, deadline_t deadline, thaw_proce
                           thaw_error *error)
 {
     struct guest_frame frame;
-    int32_t status = overtime_read(&process->overtime, &process->channel, deadline, &frame, error);
-    if (process->overtime.exhausted) {
+    int32_t status = grace_read(&process->grace, &process->channel, deadline, &frame, error);
+    if (process->grace.exhausted) {
         cut_off(process, THAW_END_TIMEOUT);
         return THAW_OK;
     }
@@ -261,7 +261,7 @@ int32_t thaw_process_fd(const thaw_process *process)
 
 int64_t thaw_process_poll_ms(const thaw_process *process)
 {
-    return overtime_poll_ms(&process->overtime);
+    return grace_poll_ms(&process->grace);
 }
 
 void thaw_process_close(thaw_process *process)

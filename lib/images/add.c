@@ -51,16 +51,16 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
     return THAW_OK;
 }
 
-/* Makes addition->image the root disk of `source`, with its layers on `shelf`. */
+/* Makes addition->image the root disk of `source`, with its layers in `layers`. */
 static int32_t keep_root_of(struct addition *addition, const struct snapshot *source,
-                            struct shelf *shelf, thaw_error *error)
+                            struct layer_directory *layers, thaw_error *error)
 {
     struct snapshot *kept;
     const struct volume *root = &source->manifest.volumes[FIRST_DISK_VOLUME];
     AUTO_STRINGS char **metadata = NULL;
     if (!settings_store(&addition->import.settings, ON_SNAPSHOT, &metadata))
         return fail_no_memory(error);
-    TRY(image_from_volume(root, CONST_STRINGS(metadata), shelf, &kept, error));
+    TRY(image_from_volume(root, CONST_STRINGS(metadata), layers, &kept, error));
     snapshot_release(addition->image);
     addition->image = kept;
     return THAW_OK;
@@ -77,8 +77,8 @@ static int32_t load_stored(struct addition *addition, const char *name, thaw_err
                : fail_no_memory(error);
 }
 
-static int32_t load_source(struct addition *addition, const char *text, struct shelf *shelf,
-                           thaw_error *error)
+static int32_t load_source(struct addition *addition, const char *text,
+                           struct layer_directory *layers, thaw_error *error)
 {
     int root;
     struct image_source source;
@@ -88,7 +88,7 @@ static int32_t load_source(struct addition *addition, const char *text, struct s
     TRY(source.kind == SOURCE_SKOPEO ? image_pull(&addition->import, source.place, &root, error)
                                      : image_convert(&addition->import, &source, &root, error));
     store_progress(addition->import.store, "storing the file system");
-    return image_from_file(root, NULL, shelf, &addition->image, error);
+    return image_from_file(root, NULL, layers, &addition->image, error);
 }
 
 static bool apply_options(struct settings *settings, const thaw_image_options *options)
@@ -106,11 +106,11 @@ static bool apply_options(struct settings *settings, const thaw_image_options *o
            strings_add_all(&start->ready, options->ready);
 }
 
-static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox, struct shelf *shelf,
-                         thaw_error *error)
+static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox,
+                         struct layer_directory *layers, thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *captured = NULL;
-    struct host_shelf scratch = scratch_shelf(sandbox->store);
+    struct host_directory scratch = scratch_layers(sandbox->store);
     deadline_t deadline = addition->import.deadline;
     TRY(launch_hand_over(sandbox, &addition->setup_sandbox, AGENT_WAKE_CLONE, deadline, error));
     thaw_file_options parents = {.size = sizeof parents, .flags = THAW_FILE_PARENTS};
@@ -121,11 +121,11 @@ static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox, struc
         TRY(status);
     TRY(image_run_setup(sandbox, addition->options.setup, deadline, error));
     store_progress(sandbox->store, "storing what the setup has changed");
-    TRY(sandbox_capture(sandbox, ON_SNAPSHOT, &scratch.shelf, deadline, &captured, error));
-    return keep_root_of(addition, captured, shelf, error);
+    TRY(sandbox_capture(sandbox, ON_SNAPSHOT, &scratch.base, deadline, &captured, error));
+    return keep_root_of(addition, captured, layers, error);
 }
 
-static int32_t set_up(struct addition *addition, struct shelf *shelf, thaw_error *error)
+static int32_t set_up(struct addition *addition, struct layer_directory *layers, thaw_error *error)
 {
     thaw_store *store = addition->import.store;
     thaw_sandbox_options *options = &addition->setup_sandbox;
@@ -142,7 +142,7 @@ static int32_t set_up(struct addition *addition, struct shelf *shelf, thaw_error
     /* The start command has no part in this boot. */
     strings_free(TAKE_POINTER(launch.settings.start.argv));
     TRY(launch_boot(&launch, addition->image, &sandbox, error));
-    int32_t status = set_up_in(addition, sandbox, shelf, error);
+    int32_t status = set_up_in(addition, sandbox, layers, error);
     thaw_sandbox_destroy(sandbox);
     return status;
 }
@@ -152,17 +152,17 @@ static int32_t add(struct addition *addition, const char *name, const char *sour
 {
     /* The work is done in nameless files, which not even a kill can leave behind. */
     thaw_store *store = addition->import.store;
-    struct host_shelf scratch = scratch_shelf(store);
-    TRY(error_prefix(error, load_source(addition, source, &scratch.shelf, error),
+    struct host_directory scratch = scratch_layers(store);
+    TRY(error_prefix(error, load_source(addition, source, &scratch.base, error),
                      "cannot add '%.500s'", source ? source : ""));
     if (!apply_options(&addition->import.settings, &addition->options))
         return fail_no_memory(error);
     if (addition->options.setup)
-        TRY(set_up(addition, &scratch.shelf, error));
+        TRY(set_up(addition, &scratch.base, error));
 
     AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
     TRY(staging_open(store, &staging, error));
-    TRY(keep_root_of(addition, addition->image, &staging.layers.shelf, error));
+    TRY(keep_root_of(addition, addition->image, &staging.layers.base, error));
     return staging_publish(store, &staging, addition->image, name, NULL, error);
 }
 

@@ -8,14 +8,15 @@ static int32_t run_and_record(thaw_sandbox *clone, enum working_set set, struct 
     TRY(monitor_call(&clone->monitor, REQUEST_RESUME, deadline, error));
     TRY(launch_hand_over(clone, &(thaw_sandbox_options){0}, AGENT_WAKE_CLONE, deadline, error));
     if (set == WORKING_SET_CELL)
-        TRY(agent_rehearse_cell(&clone->guest, "6 * 7", deadline, error));
+        TRY(agent_warm_cell(&clone->guest, "6 * 7", deadline, error));
     else
-        TRY(agent_rehearse(&clone->guest, (const char *const[]){"true", NULL}, deadline, error));
+        TRY(agent_warm_command(&clone->guest, (const char *const[]){"true", NULL}, deadline,
+                               error));
     return sandbox_receive(clone, REQUEST_WORKING_SET, manifest, NULL, deadline, error);
 }
 
-static int32_t rehearse(thaw_store *store, struct snapshot *template, enum working_set set,
-                        deadline_t deadline, thaw_error *error)
+static int32_t record_set(thaw_store *store, struct snapshot *template, enum working_set set,
+                          deadline_t deadline, thaw_error *error)
 {
     thaw_sandbox *clone;
     AUTO_SETTINGS struct settings settings = {0};
@@ -27,12 +28,12 @@ static int32_t rehearse(thaw_store *store, struct snapshot *template, enum worki
     return status;
 }
 
-int32_t rehearse_template(thaw_store *store, struct snapshot *template, deadline_t deadline,
-                          thaw_error *error)
+int32_t record_prefetch_profile(thaw_store *store, struct snapshot *template, deadline_t deadline,
+                                thaw_error *error)
 {
     /* Both clones load the sealed state, which has neither set yet. */
-    TRY(rehearse(store, template, WORKING_SET_START, deadline, error));
-    TRY(rehearse(store, template, WORKING_SET_CELL, deadline, error));
+    TRY(record_set(store, template, WORKING_SET_START, deadline, error));
+    TRY(record_set(store, template, WORKING_SET_CELL, deadline, error));
     close_fd(&template->state);
     return snapshot_seal(template, error);
 }

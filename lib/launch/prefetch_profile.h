@@ -5,7 +5,7 @@
 #include "lib/store/store.h"
 
 /* Runs a trivial command and cell in clones. It changes `template`, so nobody else may have it. */
-int32_t rehearse_template(thaw_store *store, struct snapshot *template, deadline_t deadline,
-                          thaw_error *error);
+int32_t record_prefetch_profile(thaw_store *store, struct snapshot *template, deadline_t deadline,
+                                thaw_error *error);
 
 #endif

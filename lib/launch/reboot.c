@@ -24,9 +24,9 @@ static int32_t replace_state(thaw_sandbox *booted, const struct entry *entry,
                              thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *made = NULL;
-    struct host_shelf layers = directory_shelf(entry->directory);
+    struct host_directory layers = layers_in(entry->directory);
     TRY(launch_hand_over(booted, options, AGENT_WAKE_CLONE, deadline, error));
-    TRY(sandbox_capture(booted, ON_SNAPSHOT, &layers.shelf, deadline, &made, error));
+    TRY(sandbox_capture(booted, ON_SNAPSHOT, &layers.base, deadline, &made, error));
     return snapshot_write(made, entry->directory, STATE_FILE, error);
 }
 

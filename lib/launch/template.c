@@ -4,15 +4,16 @@
 #include "lib/store/cache.h"
 
 static int32_t warm_and_capture(thaw_sandbox *sandbox, const struct cached *cached,
-                                struct shelf *shelf, struct snapshot **made, thaw_error *error)
+                                struct layer_directory *layers, struct snapshot **made,
+                                thaw_error *error)
 {
     TRY(launch_hand_over(sandbox, &(thaw_sandbox_options){0}, AGENT_WAKE_CLONE, cached->deadline,
                          error));
     TRY(agent_warm_up(&sandbox->guest, cached->deadline, error));
-    return sandbox_capture(sandbox, ON_SNAPSHOT, shelf, cached->deadline, made, error);
+    return sandbox_capture(sandbox, ON_SNAPSHOT, layers, cached->deadline, made, error);
 }
 
-static int32_t make_template(const struct cached *cached, struct shelf *shelf,
+static int32_t make_template(const struct cached *cached, struct layer_directory *layers,
                              struct snapshot **made, thaw_error *error)
 {
     const struct shape *shape = cached->shape;
@@ -28,10 +29,10 @@ static int32_t make_template(const struct cached *cached, struct shelf *shelf,
                                         .deadline = cached->deadline};
     TRY(launch_load_settings(&launch, cached->image, ON_START, error));
     TRY(launch_boot(&launch, cached->image, &sandbox, error));
-    int32_t status = warm_and_capture(sandbox, cached, shelf, made, error);
+    int32_t status = warm_and_capture(sandbox, cached, layers, made, error);
     thaw_sandbox_destroy(sandbox);
     TRY(status);
-    return rehearse_template(cached->store, *made, cached->deadline, error);
+    return record_prefetch_profile(cached->store, *made, cached->deadline, error);
 }
 
 int32_t template_get(const struct launch *launch, const struct snapshot *image,

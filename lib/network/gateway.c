@@ -13,7 +13,7 @@
 /* However long the caller would wait, so that a stuck gateway cannot hold a sandbox for ever. */
 #define ANSWER_MS 30000
 #define STOP_MS 200
-#define CARD_BUFFER_BYTES (1 << 20)
+#define NIC_BUFFER_BYTES (1 << 20)
 
 static int32_t explain(thaw_error *error)
 {
@@ -54,10 +54,11 @@ int32_t gateway_ask(struct gateway *gateway, enum gateway_request code,
     return call(gateway, &(struct gateway_message){.code = code}, reply, deadline, error);
 }
 
-/* Sends the names and one end of a new card, which comes first among the descriptors. */
-static int32_t give_card(struct gateway *gateway, struct gateway_message *request,
-                         const char *names, int *card, struct gateway_message *reply,
-                         deadline_t deadline, thaw_error *error)
+/* Sends the names and one end of a new socket for frames, which comes first among the descriptors.
+ */
+static int32_t give_nic(struct gateway *gateway, struct gateway_message *request, const char *names,
+                        int *nic, struct gateway_message *reply, deadline_t deadline,
+                        thaw_error *error)
 {
     int pair[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
@@ -66,11 +67,11 @@ static int32_t give_card(struct gateway *gateway, struct gateway_message *reques
     request->fds[0] = pair[1];
     request->fd_count = MAX(request->fd_count, 1);
     for (size_t i = 0; i < COUNT_OF(pair); i++)
-        setsockopt(pair[i], SOL_SOCKET, SO_SNDBUF, &(int){CARD_BUFFER_BYTES}, sizeof(int));
+        setsockopt(pair[i], SOL_SOCKET, SO_SNDBUF, &(int){NIC_BUFFER_BYTES}, sizeof(int));
     if (!strings_set(&request->entries, "names", names))
         return fail_no_memory(error);
     TRY(call(gateway, request, reply, deadline, error));
-    *card = take_fd(&ours);
+    *nic = take_fd(&ours);
     return THAW_OK;
 }
 
@@ -84,7 +85,7 @@ static int32_t check_jail(const struct gateway_message *reply, uint32_t required
     return confine_check_required("the gateway's", required & ~layers, error);
 }
 
-int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup, int *card,
+int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup, int *nic,
                       deadline_t deadline, thaw_error *error)
 {
     AUTO_MESSAGE struct gateway_message request = {
@@ -94,16 +95,16 @@ int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup
         !strings_set(&request.entries, "seed", setup->seed))
         return fail_no_memory(error);
     TRY(helper_spawn(&gateway->helper, setup->support, "thaw-gateway", error));
-    TRY(give_card(gateway, &request, setup->names, card, &reply, deadline, error));
+    TRY(give_nic(gateway, &request, setup->names, nic, &reply, deadline, error));
     return check_jail(&reply, setup->required_jail, error);
 }
 
-int32_t gateway_rewind(struct gateway *gateway, const char *names, int *card, deadline_t deadline,
+int32_t gateway_rewind(struct gateway *gateway, const char *names, int *nic, deadline_t deadline,
                        thaw_error *error)
 {
     AUTO_MESSAGE struct gateway_message request = {.code = GATEWAY_REWIND};
     AUTO_MESSAGE struct gateway_message reply = {0};
-    return give_card(gateway, &request, names, card, &reply, deadline, error);
+    return give_nic(gateway, &request, names, nic, &reply, deadline, error);
 }
 
 static int open_host_bundle(void)

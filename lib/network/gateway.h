@@ -22,10 +22,10 @@ struct gateway_setup {
     uint32_t required_jail; /* THAW_JAIL_ layers without which the start fails */
 };
 
-/* `card` is the socket for the monitor. After a failure too, close it and stop the gateway. */
-int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup, int *card,
+/* `nic` is the socket for the monitor. After a failure too, close it and stop the gateway. */
+int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup, int *nic,
                       deadline_t deadline, thaw_error *error);
-int32_t gateway_rewind(struct gateway *gateway, const char *names, int *card, deadline_t deadline,
+int32_t gateway_rewind(struct gateway *gateway, const char *names, int *nic, deadline_t deadline,
                        thaw_error *error);
 int32_t gateway_configure(struct gateway *gateway, const struct plan *plan,
                           struct gateway_message *reply, deadline_t deadline, thaw_error *error);

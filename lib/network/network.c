@@ -13,9 +13,9 @@
 #include "wire/net_rule.h"
 
 /* In the state: what the guest's eth0 is set up for, and the addresses that it may remember. */
-#define KEY_CARD "network.card"
+#define KEY_NIC "network.card"
 #define KEY_NAMES "network.names"
-#define CARD_GATEWAY "gateway"
+#define NIC_GATEWAY "gateway"
 
 #define SEED_SIZE (2 * GATEWAY_SEED_BYTES + 1)
 #define DROPPED_LIST_SIZE 256
@@ -27,7 +27,7 @@ struct network {
     struct plan plan;
     struct gateway gateway;
     char **configured; /* the gateway's last reply to a plan */
-    int card;          /* our copy of what the monitor has */
+    int nic;           /* our copy of what the monitor has */
     char **state;
     char seed[SEED_SIZE];
     bool stopped;
@@ -55,7 +55,7 @@ struct network *network_new(const struct network_owner *owner)
         *network = (struct network){.owner = *owner,
                                     .lock = PTHREAD_MUTEX_INITIALIZER,
                                     .gateway = GATEWAY_NONE,
-                                    .card = -1,
+                                    .nic = -1,
                                     .env_lock = PTHREAD_MUTEX_INITIALIZER};
     return network;
 }
@@ -65,7 +65,7 @@ void network_stop(struct network *network)
     LOCK(network);
     network->stopped = true;
     gateway_stop(&network->gateway);
-    close_fd(&network->card);
+    close_fd(&network->nic);
 }
 
 void network_free(struct network *network)
@@ -86,7 +86,7 @@ static const char *state_get(const struct network *network, const char *key)
 
 static bool copy_state(char ***to, const char *const *from)
 {
-    return strings_set(to, KEY_CARD, strings_get(from, KEY_CARD)) &&
+    return strings_set(to, KEY_NIC, strings_get(from, KEY_NIC)) &&
            strings_set(to, KEY_NAMES, strings_get(from, KEY_NAMES));
 }
 
@@ -107,7 +107,7 @@ static int32_t remember_names(struct network *network, deadline_t deadline, thaw
 struct change {
     struct gateway gateway; /* if a new one was started */
     struct gateway_message reply;
-    int card; /* if there is a new one */
+    int nic; /* if there is a new one */
     char **env;
     char *certificate;
 };
@@ -116,7 +116,7 @@ static void change_clear(struct change *change)
 {
     gateway_stop(&change->gateway);
     gateway_message_clear(&change->reply);
-    close_fd(&change->card);
+    close_fd(&change->nic);
     strings_free(change->env);
     free(change->certificate);
 }
@@ -146,7 +146,7 @@ static int32_t prepare_gateway(struct network *network, const struct plan *plan,
         if (!network->seed[0])
             TRY(make_seed(network->seed, error));
         TRY(audit_open_gateway(network->owner.guest->audit, &setup.events, error));
-        TRY(gateway_start(gateway, &setup, &change->card, deadline, error));
+        TRY(gateway_start(gateway, &setup, &change->nic, deadline, error));
     }
     TRY(gateway_configure(gateway, plan, &change->reply, deadline, error));
     const char *certificate = strings_get(CONST_STRINGS(change->reply.entries), "ca");
@@ -159,26 +159,26 @@ static int32_t prepare_tap(const struct network *network, const struct plan *pla
 {
     const char *name = plan_get(plan, "tap");
     if (!name)
-        return tap_adopt((int)strtol(plan_get(plan, "tap_fd"), NULL, 10), &change->card, error);
+        return tap_adopt((int)strtol(plan_get(plan, "tap_fd"), NULL, 10), &change->nic, error);
     const char *present = plan_get(&network->plan, "tap");
-    return present && strcmp(present, name) == 0 ? THAW_OK : tap_open(name, &change->card, error);
+    return present && strcmp(present, name) == 0 ? THAW_OK : tap_open(name, &change->nic, error);
 }
 
 /* The monitor lets go of a descriptor only for another, so it gets one that leads nowhere. */
 static int32_t prepare_nothing(struct network *network, struct change *change, thaw_error *error)
 {
-    if (network->card < 0)
+    if (network->nic < 0)
         return THAW_OK;
-    change->card = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    return change->card < 0 ? fail_errno(error, "cannot unplug the network") : THAW_OK;
+    change->nic = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    return change->nic < 0 ? fail_errno(error, "cannot unplug the network") : THAW_OK;
 }
 
-static int32_t attach_card(struct network *network, thaw_error *error)
+static int32_t attach_nic(struct network *network, thaw_error *error)
 {
-    if (network->card < 0)
+    if (network->nic < 0)
         return THAW_OK;
     uint64_t rate = strtoull(plan_get(&network->plan, "rate") ?: "0", NULL, 10);
-    return network->owner.attach(network->owner.guest, network->card, rate, error);
+    return network->owner.attach(network->owner.guest, network->nic, rate, error);
 }
 
 #define SWAP(a, b)                                                                                 \
@@ -189,10 +189,10 @@ static int32_t attach_card(struct network *network, thaw_error *error)
     } while (0)
 
 /* Leaves the old plan in `plan`. Sets `is_new_card` if connections cannot go on. */
-static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_new_card,
+static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_new_nic,
                           deadline_t deadline, thaw_error *error)
 {
-    __attribute__((cleanup(change_clear))) struct change change = {GATEWAY_NONE, .card = -1};
+    __attribute__((cleanup(change_clear))) struct change change = {GATEWAY_NONE, .nic = -1};
     if (network->stopped)
         return fail(error, THAW_E_STOPPED, "the sandbox has ended");
     if (!plan_make_env(plan, &change.env))
@@ -204,10 +204,10 @@ static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_n
     else
         TRY(prepare_nothing(network, &change, error));
 
-    *is_new_card = change.card >= 0;
-    if (*is_new_card) {
+    *is_new_nic = change.nic >= 0;
+    if (*is_new_nic) {
         remember_names(network, deadline, NULL);
-        SWAP(network->card, change.card);
+        SWAP(network->nic, change.nic);
         SWAP(network->gateway, change.gateway);
     }
     SWAP(network->plan, *plan);
@@ -217,21 +217,21 @@ static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_n
     SWAP(network->env, change.env);
     SWAP(network->certificate, change.certificate);
     pthread_mutex_unlock(&network->env_lock);
-    return attach_card(network, error);
+    return attach_nic(network, error);
 }
 
 /* What eth0 is set up for under this plan, or NULL. */
-static const char *card_of(const struct plan *plan)
+static const char *nic_of(const struct plan *plan)
 {
     if (plan->backend == BACKEND_TAP)
         return plan_get(plan, "address") ?: "tap";
-    return plan->backend == BACKEND_GATEWAY ? CARD_GATEWAY : NULL;
+    return plan->backend == BACKEND_GATEWAY ? NIC_GATEWAY : NULL;
 }
 
 /* Those through a gateway end with it. On a TAP device, they last while the address does. */
 static bool connections_survive(const struct network *network)
 {
-    const char *before = state_get(network, KEY_CARD), *now = card_of(&network->plan);
+    const char *before = state_get(network, KEY_NIC), *now = nic_of(&network->plan);
     return network->plan.backend == BACKEND_TAP && before && strcmp(before, now) == 0;
 }
 
@@ -239,16 +239,16 @@ static bool connections_survive(const struct network *network)
 static int32_t tell_guest(struct network *network, bool abort_connections, struct channel *channel,
                           deadline_t deadline, thaw_error *error)
 {
-    const char *card = card_of(&network->plan);
-    if (network->owner.guest->has_own_agent || (!card && !state_get(network, KEY_CARD)))
+    const char *nic = nic_of(&network->plan);
+    if (network->owner.guest->has_own_agent || (!nic && !state_get(network, KEY_NIC)))
         return THAW_OK;
-    if (!strings_set(&network->state, KEY_CARD, card))
+    if (!strings_set(&network->state, KEY_NIC, nic))
         return fail_no_memory(error);
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
     guest_put_number(&request, TAG_ABORT, abort_connections);
     guest_put_text(&request, TAG_CERTIFICATE, network->certificate);
-    plan_describe_card(&network->plan, &request);
+    plan_describe_nic(&network->plan, &request);
     return channel_open(channel, network->owner.guest, FOR_CALL, &request, deadline, error);
 }
 
@@ -256,13 +256,13 @@ static int32_t start(struct network *network, struct plan *plan, const char *con
                      const char *seed, deadline_t deadline, thaw_error *error)
 {
     LOCK(network);
-    bool is_new_card;
+    bool is_new_nic;
     AUTO_CHANNEL struct channel channel = {0};
     if (!copy_state(&network->state, state))
         return fail_no_memory(error);
     snprintf(network->seed, sizeof network->seed, "%s", seed ? seed : "");
     if (plan->entries)
-        TRY(adopt_plan(network, plan, &is_new_card, deadline, error));
+        TRY(adopt_plan(network, plan, &is_new_nic, deadline, error));
     return tell_guest(network, !connections_survive(network), &channel, deadline, error);
 }
 
@@ -336,11 +336,11 @@ int32_t network_restart(struct network *network, const char *const *state, deadl
     if (!copy_state(&network->state, state))
         return fail_no_memory(error);
     if (gateway_is_running(&network->gateway)) {
-        AUTO_CLOSE int card = -1;
-        TRY(gateway_rewind(&network->gateway, state_get(network, KEY_NAMES), &card, deadline,
+        AUTO_CLOSE int nic = -1;
+        TRY(gateway_rewind(&network->gateway, state_get(network, KEY_NAMES), &nic, deadline,
                            error));
-        SWAP(network->card, card);
-        TRY(attach_card(network, error));
+        SWAP(network->nic, nic);
+        TRY(attach_nic(network, error));
     }
     return tell_guest(network, true, &channel, deadline, error);
 }
@@ -381,9 +381,9 @@ int32_t network_change(struct network *network, struct plan *plan, struct channe
                        deadline_t deadline, thaw_error *error)
 {
     LOCK(network);
-    bool is_new_card;
-    TRY(adopt_plan(network, plan, &is_new_card, deadline, error));
-    return tell_guest(network, is_new_card && !connections_survive(network), channel, deadline,
+    bool is_new_nic;
+    TRY(adopt_plan(network, plan, &is_new_nic, deadline, error));
+    return tell_guest(network, is_new_nic && !connections_survive(network), channel, deadline,
                       error);
 }
 

@@ -251,7 +251,7 @@ bool plan_make_env(const struct plan *plan, char ***env)
     return made;
 }
 
-void plan_describe_card(const struct plan *plan, struct buffer *request)
+void plan_describe_nic(const struct plan *plan, struct buffer *request)
 {
     bool to_gateway = plan->backend == BACKEND_GATEWAY;
     const char *own = to_gateway ? GATEWAY_GUEST_ADDRESS : plan_get(plan, "address");

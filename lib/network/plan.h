@@ -42,6 +42,6 @@ bool plan_list_dropped(const struct plan *plan, const char *const *rules, char *
 bool plan_make_env(const struct plan *plan, char ***env);
 
 /* Adds eth0's settings to a GUEST_NETWORK request. */
-void plan_describe_card(const struct plan *plan, struct buffer *request);
+void plan_describe_nic(const struct plan *plan, struct buffer *request);
 
 #endif

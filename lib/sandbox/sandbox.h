@@ -87,12 +87,12 @@ int32_t sandbox_await_running(thaw_sandbox *sandbox, deadline_t deadline, thaw_e
  * save.c. Leaves the guest frozen and paused, also after a failure. Unless it is for a fork, the
  * disks are brought up to date too, so that they can be booted cold.
  */
-int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct shelf *shelf,
+int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct layer_directory *layers,
                         deadline_t deadline, struct snapshot **snapshot, thaw_error *error);
 
-/* Adds what the monitor sends to the machine state of `next`, and with a `shelf` to its volumes. */
+/* Adds what the monitor sends to the machine state of `next`, and with `layers` to its volumes. */
 int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
-                        struct manifest *next, struct shelf *shelf, deadline_t deadline,
+                        struct manifest *next, struct layer_directory *layers, deadline_t deadline,
                         thaw_error *error);
 
 /* vsock.c. As the public calls, but on any port. */

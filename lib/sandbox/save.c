@@ -70,7 +70,8 @@ static int32_t gather_metadata(thaw_sandbox *sandbox, enum transition way, char 
 
 /* The monitor never holds a layer open for writing, so it cannot change one that others share. */
 static int32_t receive_state(struct manifest *next, const struct manifest *base,
-                             struct source *source, struct shelf *shelf, thaw_error *error)
+                             struct source *source, struct layer_directory *layers,
+                             thaw_error *error)
 {
     uint32_t length;
     TRY(source->get(source, &length, sizeof length, error));
@@ -82,32 +83,32 @@ static int32_t receive_state(struct manifest *next, const struct manifest *base,
     next->machine = machine;
     TRY(source->get(source, machine + next->machine_length, length, error));
     next->machine_length += length;
-    if (!shelf)
+    if (!layers)
         return THAW_OK;
     next->cpus = base->cpus;
     next->volume_count = base->volume_count;
     for (uint32_t i = 0; i < base->volume_count; i++)
         TRY(volume_commit(&next->volumes[i], &base->volumes[i], source, manifest_extents_max(i),
-                          shelf, error));
+                          layers, error));
     return THAW_OK;
 }
 
 int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
-                        struct manifest *next, struct shelf *shelf, deadline_t deadline,
+                        struct manifest *next, struct layer_directory *layers, deadline_t deadline,
                         thaw_error *error)
 {
     int fd;
     TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = type}, NULL, &fd,
                             error));
     struct socket_stream stream = socket_stream(fd, deadline);
-    int32_t status = receive_state(next, &sandbox->base->manifest, &stream.source, shelf, error);
+    int32_t status = receive_state(next, &sandbox->base->manifest, &stream.source, layers, error);
     close(fd);
     if (status == THAW_E_SYSTEM)
         TRY(monitor_check_after_break(&sandbox->monitor, error));
     return status;
 }
 
-int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct shelf *shelf,
+int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct layer_directory *layers,
                         deadline_t deadline, struct snapshot **snapshot, thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *made = snapshot_new();
@@ -116,9 +117,9 @@ int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct shelf
     TRY(check_is_self_contained(sandbox, error));
     TRY(freeze(sandbox, way != ON_RUNNING_FORK, deadline, error));
     TRY(gather_metadata(sandbox, way, &made->manifest.metadata, deadline, error));
-    TRY(sandbox_receive(sandbox, REQUEST_SAVE, &made->manifest, shelf, deadline, error));
+    TRY(sandbox_receive(sandbox, REQUEST_SAVE, &made->manifest, layers, deadline, error));
     TRY(snapshot_seal(made, error));
-    sandbox->last_save_bytes = shelf->written_bytes;
+    sandbox->last_save_bytes = layers->written_bytes;
     sandbox->store->accepted_state = made->manifest.id;
     *snapshot = TAKE_POINTER(made);
     return THAW_OK;
@@ -139,13 +140,13 @@ static int32_t carry_on(thaw_sandbox *sandbox, struct snapshot *captured, deadli
     return sandbox_run_or_abort(sandbox, error);
 }
 
-static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum transition way, struct shelf *shelf,
-                                    deadline_t deadline, struct snapshot **snapshot,
-                                    thaw_error *error)
+static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum transition way,
+                                    struct layer_directory *layers, deadline_t deadline,
+                                    struct snapshot **snapshot, thaw_error *error)
 {
     TRY(sandbox_reserve_wake(sandbox, error));
     int64_t started_ns = clock_now_ns();
-    int32_t status = sandbox_capture(sandbox, way, shelf, deadline, snapshot, error);
+    int32_t status = sandbox_capture(sandbox, way, layers, deadline, snapshot, error);
     int32_t resumed = carry_on(sandbox, *snapshot, deadline, status == THAW_OK ? error : NULL);
     sandbox->last_pause_ns = (uint64_t)(clock_now_ns() - started_ns);
     return status == THAW_OK ? resumed : status;
@@ -158,7 +159,7 @@ static int32_t store_snapshot(thaw_sandbox *sandbox, const char *name, deadline_
     AUTO_RELEASE struct snapshot *snapshot = NULL;
     TRY(store_check_new_name(sandbox->store, name, error));
     TRY(staging_open(sandbox->store, &staging, error));
-    TRY(capture_and_carry_on(sandbox, ON_SNAPSHOT, &staging.layers.shelf, deadline, &snapshot,
+    TRY(capture_and_carry_on(sandbox, ON_SNAPSHOT, &staging.layers.base, deadline, &snapshot,
                              error));
     return staging_publish(sandbox->store, &staging, snapshot, name, NULL, error);
 }
@@ -195,11 +196,10 @@ static int32_t store_sandbox(thaw_sandbox *sandbox, const char *name, bool will_
     TRY(sandbox_reserve_wake(sandbox, error));
     if (is_first)
         TRY(staging_open(sandbox->store, &staging, error));
-    struct host_shelf layers =
-        is_first ? staging.layers : directory_shelf(sandbox->entry.directory);
+    struct host_directory layers = is_first ? staging.layers : layers_in(sandbox->entry.directory);
 
     int32_t status = (will_end ? sandbox_capture : capture_and_carry_on)(
-        sandbox, ON_SAVE, &layers.shelf, deadline, &snapshot, error);
+        sandbox, ON_SAVE, &layers.base, deadline, &snapshot, error);
     if (status == THAW_OK && is_first)
         status = staging_publish(sandbox->store, &staging, snapshot, name, &sandbox->entry, error);
     else if (status == THAW_OK)
@@ -261,13 +261,13 @@ int32_t thaw_sandbox_fork(thaw_sandbox *sandbox, uint32_t count, thaw_sandbox **
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
     AUTO_RELEASE struct snapshot *snapshot = NULL;
-    struct host_shelf layers = scratch_shelf(sandbox->store);
+    struct host_directory layers = scratch_layers(sandbox->store);
     if (count == 0)
         return fail_invalid(error, "a fork makes at least one copy");
     audit_call(sandbox->guest.audit, "fork", NULL, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
     int32_t status =
-        capture_and_carry_on(sandbox, ON_RUNNING_FORK, &layers.shelf, deadline, &snapshot, error);
+        capture_and_carry_on(sandbox, ON_RUNNING_FORK, &layers.base, deadline, &snapshot, error);
     sandbox_end(sandbox);
 
     uint32_t made = 0;

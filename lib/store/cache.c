@@ -35,7 +35,7 @@ int32_t cache_find_or_make(const struct cached *cached, struct snapshot **snapsh
     AUTO_CLOSE int lock = open(path_format(lock_path, "%s.lock", path),
                                O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (lock < 0 || !lock_file(lock, cached->deadline))
-        return fail_errno(error, "cannot take a turn at making a template of '%s'", cached->name);
+        return fail_errno(error, "cannot lock the templates of '%s'", cached->name);
     if (open_usable(cached, path, snapshot))
         return THAW_OK;
 
@@ -43,7 +43,7 @@ int32_t cache_find_or_make(const struct cached *cached, struct snapshot **snapsh
     AUTO_RELEASE struct snapshot *made = NULL;
     TRY(store_discard(cached->store, path, error));
     TRY(staging_open(cached->store, &staging, error));
-    TRY(cached->make(cached, &staging.layers.shelf, &made, error));
+    TRY(cached->make(cached, &staging.layers.base, &made, error));
     TRY(staging_move(&staging, made, path, error));
     *snapshot = TAKE_POINTER(made);
     return THAW_OK;
@@ -55,23 +55,24 @@ char *default_image_file(const thaw_store *store, path_t path)
 }
 
 int32_t image_from_volume(const struct volume *root, const char *const *metadata,
-                          struct shelf *shelf, struct snapshot **image, thaw_error *error)
+                          struct layer_directory *layers, struct snapshot **image,
+                          thaw_error *error)
 {
     /* It only borrows the volume, and so is never closed. */
     struct snapshot loose = {.manifest.volume_count = FIRST_DISK_VOLUME + 1};
     loose.manifest.volumes[FIRST_DISK_VOLUME] = *root;
-    return snapshot_copy(&loose, metadata, shelf, image, error);
+    return snapshot_copy(&loose, metadata, layers, image, error);
 }
 
-int32_t image_from_file(int fd, const char *const *metadata, struct shelf *shelf,
+int32_t image_from_file(int fd, const char *const *metadata, struct layer_directory *layers,
                         struct snapshot **image, thaw_error *error)
 {
     __attribute__((cleanup(volume_close))) struct volume root = {0};
     TRY(volume_from_file(&root, fd, error));
-    return image_from_volume(&root, metadata, shelf, image, error);
+    return image_from_volume(&root, metadata, layers, image, error);
 }
 
-static int32_t make_default_image(const struct cached *cached, struct shelf *shelf,
+static int32_t make_default_image(const struct cached *cached, struct layer_directory *layers,
                                   struct snapshot **made, thaw_error *error)
 {
     path_t path;
@@ -79,7 +80,7 @@ static int32_t make_default_image(const struct cached *cached, struct shelf *she
     int fd = open(default_image_file(cached->store, path), O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(error, "cannot open %s", path);
-    return image_from_file(fd, NULL, shelf, made, error);
+    return image_from_file(fd, NULL, layers, made, error);
 }
 
 int32_t default_image_get(thaw_store *store, deadline_t deadline, struct snapshot **image,

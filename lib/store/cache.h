@@ -17,8 +17,8 @@ struct cached {
     path_t variant;
     const struct snapshot *stale; /* is made anew if that is what is found; may be NULL */
     deadline_t deadline;
-    int32_t (*make)(const struct cached *cached, struct shelf *shelf, struct snapshot **made,
-                    thaw_error *error);
+    int32_t (*make)(const struct cached *cached, struct layer_directory *layers,
+                    struct snapshot **made, thaw_error *error);
     const struct snapshot *image; /* these two are a template's */
     const struct shape *shape;
 };
@@ -32,10 +32,11 @@ int32_t default_image_get(thaw_store *store, deadline_t deadline, struct snapsho
                           thaw_error *error);
 
 int32_t image_from_volume(const struct volume *root, const char *const *metadata,
-                          struct shelf *shelf, struct snapshot **image, thaw_error *error);
+                          struct layer_directory *layers, struct snapshot **image,
+                          thaw_error *error);
 
 /* An image whose root disk holds the file system in `fd`, which it takes. */
-int32_t image_from_file(int fd, const char *const *metadata, struct shelf *shelf,
+int32_t image_from_file(int fd, const char *const *metadata, struct layer_directory *layers,
                         struct snapshot **image, thaw_error *error);
 
 #endif

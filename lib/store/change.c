@@ -45,7 +45,7 @@ static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *
         !settings_store(&settings, way | ON_OPEN, &source->manifest.metadata))
         return fail_no_memory(error);
     TRY(staging_open(store, &staging, error));
-    TRY(snapshot_copy(source, snapshot_metadata(source), &staging.layers.shelf, &copy, error));
+    TRY(snapshot_copy(source, snapshot_metadata(source), &staging.layers.base, &copy, error));
     return staging_publish(store, &staging, copy, name, is_fork ? &fork_entry : NULL, error);
 }
 
@@ -75,8 +75,8 @@ static int32_t replace_state(const struct entry *entry, const struct snapshot *t
                              thaw_error *error)
 {
     AUTO_RELEASE struct snapshot *copy = NULL;
-    struct host_shelf layers = directory_shelf(entry->directory);
-    int32_t status = snapshot_copy(target, snapshot_metadata(target), &layers.shelf, &copy, error);
+    struct host_directory layers = layers_in(entry->directory);
+    int32_t status = snapshot_copy(target, snapshot_metadata(target), &layers.base, &copy, error);
     if (status == THAW_OK)
         status = snapshot_write(copy, entry->directory, STATE_FILE, error);
     entry_sweep(entry);

@@ -47,7 +47,7 @@ int32_t entry_take(const thaw_store *store, const char *name, deadline_t deadlin
         if (entry->lock < 0)
             return THAW_OK;
         bool is_ours = lock_file(entry->lock, deadline);
-        /* Whoever had the turn before may have removed it. */
+        /* Whoever held the lock before may have removed it. */
         if (is_ours &&
             is_same_file(entry->lock, path_format(path, "%s/names/%s/lock", store->path, name)))
             return THAW_OK;

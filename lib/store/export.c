@@ -78,13 +78,13 @@ int32_t thaw_store_export_disks(thaw_store *store, const char *name, const char 
     return export_name(store, name, path, false, timeout_ms, error);
 }
 
-static int32_t read_export(const char *path, struct shelf *shelf, struct snapshot *snapshot,
-                           thaw_error *error)
+static int32_t read_export(const char *path, struct layer_directory *layers,
+                           struct snapshot *snapshot, thaw_error *error)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return fail_errno(error, "cannot open it");
-    TRY(export_read(&snapshot->manifest, fd, shelf, error));
+    TRY(export_read(&snapshot->manifest, fd, layers, error));
     if (manifest_lacks_memory(&snapshot->manifest))
         return fail(error, THAW_E_CORRUPT, "it holds memory, but no machine");
     if (!settings_filter(&snapshot->manifest.metadata, ON_EXPORT))
@@ -102,7 +102,7 @@ int32_t thaw_store_import(thaw_store *store, const char *path, const char *name,
         return fail_invalid(error, "an import needs a file");
     TRY(store_check_new_name(store, name, error));
     TRY(staging_open(store, &staging, error));
-    TRY(error_prefix(error, read_export(path, &staging.layers.shelf, snapshot, error),
+    TRY(error_prefix(error, read_export(path, &staging.layers.base, snapshot, error),
                      "cannot import %s", path));
     return staging_publish(store, &staging, snapshot, name, NULL, error);
 }

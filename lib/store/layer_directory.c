@@ -16,9 +16,9 @@ bool link_open_file(int fd, int directory, const char *name)
     return linkat(AT_FDCWD, path_of_fd(path, fd), directory, name, AT_SYMLINK_FOLLOW) == 0;
 }
 
-static int32_t seal(struct shelf *shelf, struct layer *layer, thaw_error *error)
+static int32_t seal(struct layer_directory *layers, struct layer *layer, thaw_error *error)
 {
-    (void)shelf;
+    (void)layers;
     path_t path;
     AUTO_CLOSE int writable = take_fd(&layer->fd);
     if (fchmod(writable, S_IRUSR) == 0)
@@ -26,49 +26,50 @@ static int32_t seal(struct shelf *shelf, struct layer *layer, thaw_error *error)
     return layer->fd < 0 ? fail_errno(error, "cannot seal a layer") : THAW_OK;
 }
 
-static int32_t create_named(struct shelf *shelf, struct layer *layer, thaw_error *error)
+static int32_t create_named(struct layer_directory *layers, struct layer *layer, thaw_error *error)
 {
     path_t name;
-    layer->fd = openat(((struct host_shelf *)shelf)->directory, layer_name(name, layer),
+    layer->fd = openat(((struct host_directory *)layers)->directory, layer_name(name, layer),
                        O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
     return layer->fd < 0 ? fail_errno(error, "cannot create a layer") : THAW_OK;
 }
 
 /* This fails for a layer on another file system, and for one whose last name was removed. */
-static bool adopt_by_link(struct shelf *shelf, const struct layer *layer)
+static bool adopt_by_link(struct layer_directory *layers, const struct layer *layer)
 {
     path_t name;
-    int directory = ((struct host_shelf *)shelf)->directory;
+    int directory = ((struct host_directory *)layers)->directory;
     if (layer->id == LAYER_FOREIGN)
         return false;
     return faccessat(directory, layer_name(name, layer), F_OK, 0) == 0 ||
            link_open_file(layer->fd, directory, name);
 }
 
-struct host_shelf directory_shelf(int directory)
+struct host_directory layers_in(int directory)
 {
-    return (struct host_shelf){
-        .shelf = {.create = create_named, .seal = seal, .adopt = adopt_by_link},
+    return (struct host_directory){
+        .base = {.create = create_named, .seal = seal, .adopt = adopt_by_link},
         .directory = directory,
     };
 }
 
-static int32_t create_nameless(struct shelf *shelf, struct layer *layer, thaw_error *error)
+static int32_t create_nameless(struct layer_directory *layers, struct layer *layer,
+                               thaw_error *error)
 {
-    return store_scratch_file(((struct host_shelf *)shelf)->store, &layer->fd, error);
+    return store_scratch_file(((struct host_directory *)layers)->store, &layer->fd, error);
 }
 
-static bool adopt_as_it_is(struct shelf *shelf, const struct layer *layer)
+static bool adopt_as_it_is(struct layer_directory *layers, const struct layer *layer)
 {
-    (void)shelf;
+    (void)layers;
     (void)layer;
     return true;
 }
 
-struct host_shelf scratch_shelf(const thaw_store *store)
+struct host_directory scratch_layers(const thaw_store *store)
 {
-    return (struct host_shelf){
-        .shelf = {.create = create_nameless, .seal = seal, .adopt = adopt_as_it_is},
+    return (struct host_directory){
+        .base = {.create = create_nameless, .seal = seal, .adopt = adopt_as_it_is},
         .directory = -1,
         .store = store,
     };

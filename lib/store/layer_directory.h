@@ -9,14 +9,14 @@
 /* Gives an open file another name, or sets errno. */
 bool link_open_file(int fd, int directory, const char *name);
 
-struct host_shelf {
-    struct shelf shelf;
+struct host_directory {
+    struct layer_directory base;
     int directory;
     const thaw_store *store;
 };
 
 /* Shares layers as hard links, so the file system counts their users. */
-struct host_shelf directory_shelf(int directory);
-struct host_shelf scratch_shelf(const thaw_store *store);
+struct host_directory layers_in(int directory);
+struct host_directory scratch_layers(const thaw_store *store);
 
 #endif

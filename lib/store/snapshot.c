@@ -238,7 +238,7 @@ int32_t snapshot_write(const struct snapshot *snapshot, int directory, const cha
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata,
-                      struct shelf *shelf, struct snapshot **copy, thaw_error *error)
+                      struct layer_directory *layers, struct snapshot **copy, thaw_error *error)
 {
     const struct manifest *from = &source->manifest;
     AUTO_RELEASE struct snapshot *made = snapshot_new();
@@ -255,7 +255,7 @@ int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata
         to->machine_length = from->machine_length;
     }
     for (uint32_t i = 0; i < from->volume_count; i++)
-        TRY(volume_commit(&to->volumes[i], &from->volumes[i], NULL, manifest_extents_max(i), shelf,
+        TRY(volume_commit(&to->volumes[i], &from->volumes[i], NULL, manifest_extents_max(i), layers,
                           error));
     TRY(snapshot_seal(made, error));
     *copy = TAKE_POINTER(made);

@@ -79,8 +79,8 @@ bool layer_is_marked_damaged(const struct layer *layer);
 int32_t snapshot_write(const struct snapshot *snapshot, int directory, const char *name,
                        thaw_error *error);
 
-/* The same state with other metadata, and with its layers on `shelf`. */
+/* The same state with other metadata, and with its layers in `layers`. */
 int32_t snapshot_copy(const struct snapshot *source, const char *const *metadata,
-                      struct shelf *shelf, struct snapshot **copy, thaw_error *error);
+                      struct layer_directory *layers, struct snapshot **copy, thaw_error *error);
 
 #endif

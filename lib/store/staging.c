@@ -61,7 +61,7 @@ int32_t staging_open(const thaw_store *store, struct staging *staging, thaw_erro
     } while (!is_same_file(staging->lock, lock));
 
     TRY(make_directories(staging->path, error));
-    staging->layers = directory_shelf(open(staging->path, O_DIRECTORY | O_CLOEXEC));
+    staging->layers = layers_in(open(staging->path, O_DIRECTORY | O_CLOEXEC));
     if (staging->layers.directory < 0)
         return fail_errno(error, "cannot open %s", staging->path);
     return THAW_OK;

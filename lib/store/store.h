@@ -44,7 +44,7 @@ int32_t store_check_new_name(const thaw_store *store, const char *name, thaw_err
 /* All that the folder of names holds, and the default image, in order. */
 int32_t store_list_names(const thaw_store *store, char ***names, thaw_error *error);
 
-/* A name's directory. For a named sandbox, whoever holds `lock` has the turn. */
+/* A name's directory. A named sandbox is used by whoever holds `lock`. */
 struct entry {
     int directory;
     int lock; /* -1 for any other kind */
@@ -56,7 +56,7 @@ struct entry {
 int32_t entry_find(const thaw_store *store, const char *name, struct entry *entry,
                    thaw_error *error);
 
-/* The same, and waits for a sandbox's turn. */
+/* The same, and waits for a sandbox's lock. */
 int32_t entry_take(const thaw_store *store, const char *name, deadline_t deadline,
                    struct entry *entry, thaw_error *error);
 int32_t entry_take_sandbox(const thaw_store *store, const char *name, deadline_t deadline,
@@ -95,7 +95,7 @@ void store_write_hint(const char *path, const char *text);
 struct staging {
     path_t path;
     int lock;
-    struct host_shelf layers;
+    struct host_directory layers;
 };
 
 #define STAGING_NONE ((struct staging){.lock = -1, .layers.directory = -1})
@@ -103,11 +103,11 @@ struct staging {
 /* Also collects what dead processes left behind. */
 int32_t staging_open(const thaw_store *store, struct staging *staging, thaw_error *error);
 
-/* Writes the snapshot, whose layers are on the staging's shelf, and moves it to `path`. */
+/* Writes the snapshot, whose layers are in the staging directory, and moves it to `path`. */
 int32_t staging_move(struct staging *staging, const struct snapshot *snapshot, const char *path,
                      thaw_error *error);
 
-/* Likewise, to a new name. With `sandbox` it becomes a named sandbox, whose turn that then holds.
+/* Likewise, to a new name. With `sandbox` it becomes a named sandbox, whose lock that then holds.
  */
 int32_t staging_publish(const thaw_store *store, struct staging *staging,
                         const struct snapshot *snapshot, const char *name, struct entry *sandbox,

@@ -41,9 +41,10 @@ static void queue_frames(thaw_sandbox *sandbox)
     require(!monitor_send(&sandbox->monitor, &request, &pair[1], 1, &error), "attach");
 }
 
-static int32_t run_out_of_space(struct shelf *shelf, struct layer *layer, thaw_error *failure)
+static int32_t run_out_of_space(struct layer_directory *layers, struct layer *layer,
+                                thaw_error *failure)
 {
-    (void)shelf;
+    (void)layers;
     (void)layer;
     return fail(failure, THAW_E_NO_SPACE, "no space");
 }
@@ -102,17 +103,17 @@ int main(int argc, char **argv)
 
     /* A snapshot that fails must not use the changes up. */
     struct snapshot *snapshot = NULL;
-    struct host_shelf full = scratch_shelf(store);
-    full.shelf.create = run_out_of_space;
-    require(sandbox_capture(sandbox, ON_RUNNING_FORK, &full.shelf, DEADLINE_NEVER, &snapshot,
+    struct host_directory full = scratch_layers(store);
+    full.base.create = run_out_of_space;
+    require(sandbox_capture(sandbox, ON_RUNNING_FORK, &full.base, DEADLINE_NEVER, &snapshot,
                             NULL) == THAW_E_NO_SPACE,
             "a capture with no space");
     require(!monitor_call(&sandbox->monitor, REQUEST_RESUME, DEADLINE_NEVER, &error), "resume");
 
-    struct host_shelf layers = scratch_shelf(store);
-    require(!sandbox_capture(sandbox, ON_RUNNING_FORK, &layers.shelf, DEADLINE_NEVER, &snapshot,
-                             &error),
-            "capture");
+    struct host_directory layers = scratch_layers(store);
+    require(
+        !sandbox_capture(sandbox, ON_RUNNING_FORK, &layers.base, DEADLINE_NEVER, &snapshot, &error),
+        "capture");
     const struct volume *memory = &snapshot->manifest.volumes[MEMORY_VOLUME];
     printf("layers=%u differences=%llu\n", memory->layer_count,
            (unsigned long long)count_differences(sandbox->monitor.helper.pid, memory));

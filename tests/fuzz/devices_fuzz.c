@@ -179,7 +179,7 @@ static void run(struct script *script)
         steps[NEXT(uint8_t, script) % COUNT_OF(steps)](script);
         /* Not until it settles: a request can overwrite its own ring, and so make the next. */
         for (int turn = 0; turn < TURNS_PER_STEP; turn++)
-            loop_turn(&driver.loop, 0);
+            loop_run_once(&driver.loop, 0);
         if (driver.device->type == &vsock_type)
             check_vsock_table((struct vsock *)driver.device);
     }

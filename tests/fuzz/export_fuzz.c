@@ -9,8 +9,8 @@
 static void import(int fd, bool is_own)
 {
     struct manifest manifest = {0};
-    struct test_shelf layers = test_shelf();
-    int32_t status = export_read(&manifest, fd, &layers.shelf, NULL);
+    struct test_layers layers = test_layers();
+    int32_t status = export_read(&manifest, fd, &layers.base, NULL);
     close(fd);
     REQUIRE(status == THAW_OK || !is_own);
     for (uint32_t i = 0; status == THAW_OK && i < manifest.volume_count; i++) {

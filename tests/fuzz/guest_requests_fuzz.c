@@ -127,7 +127,7 @@ static void settle(void)
         /* libFuzzer's own thread may have taken the signal. */
         raise(SIGCHLD);
         for (int i = 0; i < TURNS_PER_ROUND; i++)
-            events_turn();
+            events_run_once();
         bool is_busy = any_child_is_busy();
         quiet = drain_connections() || is_busy ? 0 : quiet + 1;
         if (is_busy)
@@ -171,7 +171,7 @@ static void start_server(void)
         .refresh = leave_clock_alone,
     };
     require(python_find_worker("/dev/null") && server_open(&options));
-    /* Always ready, so that no turn of the loop waits. */
+    /* Always ready, so that no pass of the loop waits. */
     static struct source busy = {.owner.notify = do_nothing};
     busy.fd = eventfd(1, EFD_CLOEXEC);
     source_want(&busy, EPOLLIN);
@@ -231,8 +231,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 /* Adds `row` to `output` with one of its frames changed, or that frame's fields if `depth` allows.
  */
-static void mutate_row(struct guest_frame row, int depth, unsigned *seed,
-                       struct buffer *output)
+static void mutate_row(struct guest_frame row, int depth, unsigned *seed, struct buffer *output)
 {
     struct guest_frame frame;
     unsigned count = 0;
@@ -247,7 +246,7 @@ static void mutate_row(struct guest_frame row, int depth, unsigned *seed,
             AUTO_FREE uint8_t *bytes = malloc(frame.length + GROWTH);
             memcpy(bytes, frame.data, frame.length);
             buffer_add(&content, bytes,
-                         LLVMFuzzerMutate(bytes, frame.length, frame.length + GROWTH));
+                       LLVMFuzzerMutate(bytes, frame.length, frame.length + GROWTH));
         }
         if (i == chosen)
             frame = (struct guest_frame){frame.type, (uint32_t)content.end, content.data};

@@ -112,8 +112,8 @@ static void hear_changes(struct script *script)
     REQUIRE_OK(volume_grow(&volume, BLOCKS * VOLUME_BLOCK, error));
     for (int i = 0; i < COMMITS_MAX; i++) {
         struct volume next = {0};
-        struct test_shelf layers = test_shelf();
-        if (volume_commit(&next, &volume, &stream.source, extents_max, &layers.shelf, NULL)) {
+        struct test_layers layers = test_layers();
+        if (volume_commit(&next, &volume, &stream.source, extents_max, &layers.base, NULL)) {
             volume_close(&next);
             break;
         }

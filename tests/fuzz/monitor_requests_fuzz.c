@@ -132,8 +132,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         add_fds(&message, &script);
         if (obey(&fuzzed, &message, NULL) != THAW_OK)
             break;
-        loop_turn(&fuzzed.loop, 0);
-        loop_turn(&fuzzed.machine.disk_loop, 0);
+        loop_run_once(&fuzzed.loop, 0);
+        loop_run_once(&fuzzed.machine.disk_loop, 0);
         deadline_left_ms(fuzzed.end_of_life);
     }
     destroy_machine(&fuzzed.machine);

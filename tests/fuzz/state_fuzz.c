@@ -19,7 +19,7 @@ static void check_round_trip(const struct manifest *manifest)
 static void use_volume(struct volume *volume, uint32_t extents_max)
 {
     struct volume next = {0};
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     require_sound_volume(volume, extents_max + 1);
     for (uint32_t i = 0; i < volume->layer_count; i++) {
         volume->layers[i].fd = file_holding("data", strlen("data"));
@@ -27,7 +27,7 @@ static void use_volume(struct volume *volume, uint32_t extents_max)
     }
     /* A low limit, so that a short input reaches the merging of scraps. */
     extents_max = 4;
-    REQUIRE_OK(volume_commit(&next, volume, NULL, extents_max, &layers.shelf, error));
+    REQUIRE_OK(volume_commit(&next, volume, NULL, extents_max, &layers.base, error));
     require_sound_volume(&next, extents_max);
     volume_close(&next);
 }

@@ -35,7 +35,7 @@ static thaw_sandbox *open_named(const char *name)
     return sandbox;
 }
 
-static void take_turn(const char *name, uint64_t first_page, uint64_t pages)
+static void run_pass(const char *name, uint64_t first_page, uint64_t pages)
 {
     thaw_sandbox *sandbox = open_named(name);
     probe_ask(sandbox, PROBE_WRITE, first_page, pages);
@@ -71,7 +71,7 @@ START_TEST(many_turns_keep_few_layers_and_little_dead_data)
     for (uint64_t turn = 2; turn <= turns; turn++) {
         uint64_t first = rand_r(&seed) % (COUNT_OF(model) - 100);
         uint64_t pages = rand_r(&seed) % 100;
-        take_turn("box", first, pages);
+        run_pass("box", first, pages);
         while (pages-- > 0)
             model[first + pages] = turn;
     }
@@ -90,7 +90,7 @@ END_TEST
 static void *take_turns(void *unused)
 {
     for (int i = 0; i < 5; i++)
-        take_turn("box", 0, PAGES);
+        run_pass("box", 0, PAGES);
     return unused;
 }
 
@@ -120,11 +120,11 @@ END_TEST
 START_TEST(stored_state_is_copied_and_rolled_back_without_a_vm)
 {
     create_box();
-    take_turn("box", 0, PAGES);
+    run_pass("box", 0, PAGES);
     assert_ok(thaw_store_snapshot(store, "box", "mark", 0, &error));
-    take_turn("box", 0, PAGES);
+    run_pass("box", 0, PAGES);
     assert_ok(thaw_store_fork(store, "box", "twin", 0, &error));
-    take_turn("twin", 0, PAGES);
+    run_pass("twin", 0, PAGES);
     ck_assert_uint_eq(stored_counter("box"), 3);
     ck_assert_uint_eq(entry_of("mark").kind, THAW_KIND_SNAPSHOT);
     ck_assert_uint_eq(entry_of("twin").kind, THAW_KIND_SANDBOX);
@@ -148,7 +148,7 @@ START_TEST(limits_and_labels_stay_with_a_sandbox_and_not_with_its_snapshots)
     assert_ok(thaw_sandbox_set_label(sandbox, "owner", "a=b\nc", &error));
     assert_ok(thaw_sandbox_suspend(sandbox, "box", PATIENCE_MS, &error));
     thaw_sandbox_destroy(sandbox);
-    take_turn("box", 0, 1);
+    run_pass("box", 0, 1);
     AUTO_FREE char *label = NULL;
     assert_ok(thaw_store_label(store, "box", "owner", &label, &error));
     ck_assert_str_eq(label, "a=b\nc");
@@ -248,7 +248,7 @@ START_TEST(a_kill_at_any_moment_leaves_the_last_completed_state)
     ck_assert_int_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
     create_box();
     int64_t started_ns = clock_now_ns();
-    take_turn("box", 0, PAGES);
+    run_pass("box", 0, PAGES);
     unsigned turn_us = (unsigned)((clock_now_ns() - started_ns) / 1000);
     unsigned seed = 3;
     uint64_t counter = 2;

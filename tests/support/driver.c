@@ -149,7 +149,7 @@ void driver_settle(struct driver *driver)
     struct pollfd work = {.fd = driver->loop.epoll, .events = POLLIN};
     for (int turns = 0; poll(&work, 1, 0) != 0; turns++) {
         REQUIRE(turns < TURNS_MAX);
-        loop_turn(&driver->loop, clock_now_ns());
+        loop_run_once(&driver->loop, clock_now_ns());
     }
 }
 

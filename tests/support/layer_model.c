@@ -80,11 +80,11 @@ struct volume commit_and_check(const struct volume *base, struct tape *changes,
                                struct history *history)
 {
     struct volume next = {0};
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     if (base->layer_count > 0 && random_below(REFUSAL_ODDS) == 0)
         layers.refused_id = base->layers[random_below(base->layer_count)].id;
     REQUIRE_OK(
-        volume_commit(&next, base, &changes->source, history->extents_max, &layers.shelf, error));
+        volume_commit(&next, base, &changes->source, history->extents_max, &layers.base, error));
     REQUIRE(changes->position == changes->bytes.length);
     require_sound_volume(&next, history->extents_max);
     compare(&next, model);
@@ -93,12 +93,12 @@ struct volume commit_and_check(const struct volume *base, struct tape *changes,
     REQUIRE(layers.layer_count == next.layer_count);
 
     if (needed_no_merge(base, &next, count_runs(changes), history->extents_max))
-        REQUIRE(layers.shelf.written_bytes <= changed_blocks * VOLUME_BLOCK);
+        REQUIRE(layers.base.written_bytes <= changed_blocks * VOLUME_BLOCK);
     else
         history->merges++;
     history->commits++;
     history->changed_bytes += changed_blocks * VOLUME_BLOCK;
-    history->written_bytes += layers.shelf.written_bytes;
+    history->written_bytes += layers.base.written_bytes;
     buffer_free(&changes->bytes);
     return next;
 }

@@ -11,32 +11,32 @@
 #define STATE_LENGTH_OFFSET 16
 #define STATE_HEADER_SIZE 24
 
-static int32_t create(struct shelf *shelf, struct layer *layer, thaw_error *error)
+static int32_t create(struct layer_directory *layers, struct layer *layer, thaw_error *error)
 {
     (void)error;
-    ((struct test_shelf *)shelf)->layer_count++;
+    ((struct test_layers *)layers)->layer_count++;
     layer->fd = file_holding("", 0);
     return THAW_OK;
 }
 
-static int32_t seal(struct shelf *shelf, struct layer *layer, thaw_error *error)
+static int32_t seal(struct layer_directory *layers, struct layer *layer, thaw_error *error)
 {
-    (void)shelf, (void)error;
+    (void)layers, (void)error;
     REQUIRE(fcntl(layer->fd, F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_GROW | F_SEAL_SHRINK) == 0);
     return THAW_OK;
 }
 
-static bool adopt(struct shelf *shelf, const struct layer *layer)
+static bool adopt(struct layer_directory *layers, const struct layer *layer)
 {
-    struct test_shelf *self = (struct test_shelf *)shelf;
+    struct test_layers *self = (struct test_layers *)layers;
     bool adopts = layer->id != LAYER_FOREIGN && layer->id != self->refused_id;
     self->layer_count += adopts;
     return adopts;
 }
 
-struct test_shelf test_shelf(void)
+struct test_layers test_layers(void)
 {
-    return (struct test_shelf){.shelf = {.create = create, .seal = seal, .adopt = adopt}};
+    return (struct test_layers){.base = {.create = create, .seal = seal, .adopt = adopt}};
 }
 
 static int32_t put(struct sink *sink, const void *data, size_t length, thaw_error *error)
@@ -71,10 +71,10 @@ void tape_put_blocks(struct tape *tape, uint32_t first, uint32_t count, uint8_t 
 void commit_tape(struct volume *volume, struct tape *tape)
 {
     struct volume next = {0};
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     REQUIRE_OK(changes_put_end(&tape->sink, error));
     REQUIRE_OK(
-        volume_commit(&next, volume, &tape->source, MEMORY_EXTENTS_MAX, &layers.shelf, error));
+        volume_commit(&next, volume, &tape->source, MEMORY_EXTENTS_MAX, &layers.base, error));
     volume_close(volume);
     *volume = next;
     buffer_free(&tape->bytes);

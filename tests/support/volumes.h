@@ -5,13 +5,13 @@
 #include "snapshot/manifest.h"
 #include "tests/support/require.h"
 
-struct test_shelf {
-    struct shelf shelf;
+struct test_layers {
+    struct layer_directory base;
     uint64_t refused_id;  /* a layer that cannot be adopted */
     uint32_t layer_count; /* how many were made or adopted */
 };
 
-struct test_shelf test_shelf(void);
+struct test_layers test_layers(void);
 
 /* What is put in comes out again. Free `bytes.data` when done. */
 struct tape {

@@ -259,7 +259,7 @@ START_TEST(a_write_waits_until_the_host_has_room_again)
     AUTO_CLOSE int roomy = offer_write_to_full_disk();
     dup2(roomy, disk.scratch);
     while (!driver_take(&driver, 0, &used))
-        loop_turn(&driver.loop, DEADLINE_NEVER);
+        loop_run_once(&driver.loop, DEADLINE_NEVER);
     ck_assert_int_eq(*(uint8_t *)driver_at(&driver, STATUS), OK);
     ck_assert_uint_eq(account.written_bytes, SECTOR_SIZE);
     check_sectors("awaaaaaaaaaaaaaa..");
@@ -272,7 +272,7 @@ START_TEST(a_host_that_stays_full_is_fatal)
     close(offer_write_to_full_disk());
     skipped_seconds = 60;
     while (driver.fatal.code == THAW_OK)
-        loop_turn(&driver.loop, DEADLINE_NEVER);
+        loop_run_once(&driver.loop, DEADLINE_NEVER);
     ck_assert_int_eq(driver.fatal.code, THAW_E_NO_SPACE);
     ck_assert(strstr(driver.fatal.message, "No space left") && !driver_take(&driver, 0, &used));
 }
@@ -319,7 +319,7 @@ START_TEST(the_rate_holds_a_request_back_until_it_is_paid_for)
     account.rate.paid_until_ns = clock_now_ns() + RATE_BURST_NS + 20 * NS_PER_MS;
     device_kick(driver.device);
     while (!driver_take(&driver, 0, &used))
-        loop_turn(&driver.loop, DEADLINE_NEVER);
+        loop_run_once(&driver.loop, DEADLINE_NEVER);
     ck_assert_int_eq(syncs, 1);
 }
 END_TEST

@@ -56,11 +56,11 @@ static void merge_with_a_change(void)
 {
     struct volume next = {0};
     struct tape tape = blank_tape();
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     layers.refused_id = first_layer->id;
     tape_put_blocks(&tape, 2, 1, 'b');
     REQUIRE_OK(changes_put_end(&tape.sink, error));
-    REQUIRE_OK(volume_commit(&next, disk, &tape.source, DISK_EXTENTS_MAX, &layers.shelf, error));
+    REQUIRE_OK(volume_commit(&next, disk, &tape.source, DISK_EXTENTS_MAX, &layers.base, error));
     REQUIRE(next.layer_count == 1 && next.layers[0].id != first_layer->id);
     volume_close(disk);
     *disk = next;

@@ -122,13 +122,13 @@ START_TEST(merging_rewrites_a_block_only_a_few_times)
     open_disk(SIZE);
     for (uint32_t block = 0; block < 1000; block++) {
         struct tape changes = blank_tape();
-        struct test_shelf layers = test_shelf();
+        struct test_layers layers = test_layers();
         struct volume next = {0};
         tape_put_blocks(&changes, block, 1, 'a');
         REQUIRE_OK(changes_put_end(&changes.sink, error));
         REQUIRE_OK(
-            volume_commit(&next, &base, &changes.source, DISK_EXTENTS_MAX, &layers.shelf, error));
-        written_blocks += layers.shelf.written_bytes / VOLUME_BLOCK;
+            volume_commit(&next, &base, &changes.source, DISK_EXTENTS_MAX, &layers.base, error));
+        written_blocks += layers.base.written_bytes / VOLUME_BLOCK;
         buffer_free(&changes.bytes);
         rebase(next);
     }

@@ -44,9 +44,9 @@ static uint8_t *export_image(size_t *length)
 
 static int32_t import(int fd, thaw_error *error)
 {
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     manifest_close(&imported);
-    int32_t status = export_read(&imported, fd, &layers.shelf, error);
+    int32_t status = export_read(&imported, fd, &layers.base, error);
     close(fd);
     return status;
 }

@@ -28,9 +28,9 @@ static int32_t open_image(struct snapshot **image, thaw_error *error)
 /* The probe guest with one disk, after it wrote to its fourth page, with a stream still open. */
 static int32_t import_probe(thaw_error *error)
 {
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     AUTO_CLOSE int fd = open(FOLDER "probe.export", O_RDONLY);
-    return export_read(&probe, fd, &layers.shelf, error);
+    return export_read(&probe, fd, &layers.base, error);
 }
 
 #ifdef __x86_64__
@@ -57,7 +57,7 @@ END_TEST
 START_TEST(its_layers_have_no_checksums_until_they_are_merged)
 {
     AUTO_RELEASE struct snapshot *image = NULL;
-    struct test_shelf layers = test_shelf();
+    struct test_layers layers = test_layers();
     struct volume merged = {0};
     bool has_checksums;
     uint64_t checked_bytes;
@@ -67,7 +67,7 @@ START_TEST(its_layers_have_no_checksums_until_they_are_merged)
     ck_assert(!has_checksums && checked_bytes == 0);
 
     layers.refused_id = disk->layers[0].id;
-    REQUIRE_OK(volume_commit(&merged, disk, NULL, DISK_EXTENTS_MAX, &layers.shelf, error));
+    REQUIRE_OK(volume_commit(&merged, disk, NULL, DISK_EXTENTS_MAX, &layers.base, error));
     REQUIRE_OK(layer_verify(&merged.layers[1], &has_checksums, &checked_bytes, error));
     ck_assert(has_checksums && checked_bytes == VOLUME_BLOCK && block_is(&merged, 1, 'a'));
     volume_close(&merged);

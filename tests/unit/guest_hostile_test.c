@@ -100,22 +100,22 @@ enum manner {
 };
 
 /* As a caller that polls would. */
-START_TEST(overtime_ends_whatever_the_guest_does)
+START_TEST(the_grace_period_ends_whatever_the_guest_does)
 {
     static const char block[GUEST_CHUNK_SIZE];
     AUTO_BUFFER struct buffer frames = {0};
     AUTO_CHANNEL struct channel channel;
-    struct overtime overtime;
+    struct grace_period grace;
     struct guest_frame frame;
     guest_begin(&frames, GUEST_EXEC);
     ck_assert_int_eq(channel_open(&channel, &guest.base, FOR_CALL, &frames, 0, &error), THAW_OK);
     buffer_free(&frames);
-    overtime_start(&overtime, 1, _i == FLOOD ? WATCHDOG_SECONDS * MS_PER_SECOND : 50);
-    while (!overtime.exhausted) {
-        if (overtime_read(&overtime, &channel, 0, &frame, &error) == THAW_OK)
+    grace_start(&grace, 1, _i == FLOOD ? WATCHDOG_SECONDS * MS_PER_SECOND : 50);
+    while (!grace.exhausted) {
+        if (grace_read(&grace, &channel, 0, &frame, &error) == THAW_OK)
             continue;
         if (_i != FLOOD)
-            poll(NULL, 0, _i == SILENT ? (int)overtime_poll_ms(&overtime) : 5);
+            poll(NULL, 0, _i == SILENT ? (int)grace_poll_ms(&grace) : 5);
         if (_i != SILENT) {
             guest_begin(&frames, GUEST_STDOUT);
             guest_put_plain(&frames, block, _i == FLOOD ? sizeof block : 1);
@@ -126,20 +126,20 @@ START_TEST(overtime_ends_whatever_the_guest_does)
 }
 END_TEST
 
-START_TEST(a_slow_reader_loses_nothing_to_overtime)
+START_TEST(a_slow_reader_loses_nothing_to_the_grace_period)
 {
     AUTO_BUFFER struct buffer request = {0};
     AUTO_CHANNEL struct channel channel;
-    struct overtime overtime;
+    struct grace_period grace;
     struct guest_frame frame;
     for (int i = 0; i < 5; i++)
         say_plain(GUEST_STDOUT, "late");
     guest_begin(&request, GUEST_EXEC);
     ck_assert_int_eq(channel_open(&channel, &guest.base, FOR_CALL, &request, 0, &error), THAW_OK);
-    overtime_start(&overtime, 1, 1);
+    grace_start(&grace, 1, 1);
     for (int i = 0; i < 5; i++) {
         poll(NULL, 0, 10);
-        ck_assert_int_eq(overtime_read(&overtime, &channel, 0, &frame, &error), THAW_OK);
+        ck_assert_int_eq(grace_read(&grace, &channel, 0, &frame, &error), THAW_OK);
     }
 }
 END_TEST
@@ -208,8 +208,8 @@ Suite *test_suite(void)
     tcase_set_timeout(tests, WATCHDOG_SECONDS);
     tcase_add_test(tests, nonsense_fails_the_call);
     tcase_add_test(tests, limits_hold_without_the_guest);
-    tcase_add_loop_test(tests, overtime_ends_whatever_the_guest_does, 0, MANNERS);
-    tcase_add_test(tests, a_slow_reader_loses_nothing_to_overtime);
+    tcase_add_loop_test(tests, the_grace_period_ends_whatever_the_guest_does, 0, MANNERS);
+    tcase_add_test(tests, a_slow_reader_loses_nothing_to_the_grace_period);
     tcase_add_loop_test(tests, copying_out_stays_in_the_destination, 0, 8);
     suite_add_tcase(suite, tests);
     return suite;

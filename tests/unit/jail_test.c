@@ -213,11 +213,11 @@ START_TEST(a_layer_that_others_share_cannot_be_changed)
     struct tape changes = blank_tape();
     char folder[SCRATCH_PATH_SIZE];
     ck_assert(scratch_tree_make(folder));
-    struct host_shelf layers = directory_shelf(open(folder, O_DIRECTORY));
+    struct host_directory layers = layers_in(open(folder, O_DIRECTORY));
     tape_put_blocks(&changes, 0, 1, 'a');
     REQUIRE_OK(changes_put_end(&changes.sink, error));
     REQUIRE_OK(volume_grow(&blank, MIB, error));
-    REQUIRE_OK(volume_commit(&shared, &blank, &changes.source, 1, &layers.shelf, error));
+    REQUIRE_OK(volume_commit(&shared, &blank, &changes.source, 1, &layers.base, error));
     scratch_tree_remove(folder);
 
     struct cell cell = {user_for(_i), .layers = THAW_JAIL_ALL};

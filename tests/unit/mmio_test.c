@@ -148,7 +148,7 @@ START_TEST(after_writes_in_any_order_it_can_be_saved_and_started)
         for (int i = round % 64; i > 0; i--) {
             driver_write(&driver, random() % (VIRTIO_MMIO_QUEUE_USED_HIGH / 4 + 1) * 4,
                          values[random() % COUNT_OF(values)]);
-            loop_turn(&driver.loop, 0);
+            loop_run_once(&driver.loop, 0);
         }
         driver_restore(&driver);
         driver_start(&driver, 0, SIZE);

@@ -195,7 +195,7 @@ START_TEST(a_ring_that_never_empties_does_not_hold_the_loop)
 {
     while_in_use = offer_echo;
     offer_echo();
-    loop_turn(&driver.loop, 0);
+    loop_run_once(&driver.loop, 0);
     ck_assert_int_eq(ring->used->idx, VIRTQUEUE_SIZE_MAX);
     while_in_use = NULL;
     driver_settle(&driver);
@@ -242,7 +242,7 @@ START_TEST(indices_wrap_with_saves_around_the_wrap)
         offer_echo();
         if (i > UINT16_MAX - SIZE)
             driver_restore(&driver);
-        loop_turn(&driver.loop, 0);
+        loop_run_once(&driver.loop, 0);
         REQUIRE(driver_take(&driver, 0, &used) && used.len == 4 && used.id == 2 * i % SIZE);
         REQUIRE(driver.interrupts > interrupts);
     }
@@ -256,7 +256,7 @@ static int interrupt_fd;
 static void *run_device(void *unused)
 {
     while (!is_over)
-        loop_turn(&driver.loop, DEADLINE_NEVER);
+        loop_run_once(&driver.loop, DEADLINE_NEVER);
     return unused;
 }
 

@@ -22,7 +22,7 @@ static void make_room(struct invocation *cli, uint64_t guest_memory)
  * Without hardware KVM, the library reads a stored machine and only then finds that it cannot run
  * it. That brings out damage, and options that do not fit the machine, with no lab.
  */
-static int32_t rehearse(struct invocation *cli, thaw_error *error)
+static int32_t dry_run(struct invocation *cli, thaw_error *error)
 {
     thaw_host_info host = {.size = sizeof host};
     TRY(thaw_host_probe(&host, error));
@@ -54,13 +54,13 @@ int32_t rerun_in_lab(struct invocation *cli, char **argv, thaw_error *error)
     thaw_entry entry = {.size = sizeof entry};
     if (cli->machine.required_jail)
         return refuse_lab("--require-jail", error);
-    /* Waiting is cheaper out here. The lab shares the store's locks, and takes the turn itself. */
+    /* Waiting is cheaper out here. The lab shares the store's locks, and takes this one itself. */
     if (stored && thaw_store_stat(cli->store, stored, &entry, NULL) == THAW_OK &&
         entry.kind != THAW_KIND_IMAGE) {
         if (cli->vm == NAMED_SANDBOX && entry.required_jail)
             return refuse_lab("the sandbox's --require-jail", error);
         TRY(wait_until_free(cli, stored, error));
-        TRY(rehearse(cli, error));
+        TRY(dry_run(cli, error));
     }
     make_room(cli, cli->machine.memory_bytes ? cli->machine.memory_bytes : entry.memory_bytes);
 

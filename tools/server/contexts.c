@@ -38,7 +38,7 @@ int32_t find_context(const struct request *request, const char *id, const char *
 static int32_t set_context(struct record *record, const char *id, const char *directory,
                            thaw_error *error)
 {
-    TRY(record_take_turn(record, error));
+    TRY(record_lock(record, error));
     struct profile profile = record->profile;
     json_auto_t *contexts = profile.contexts = allocated(json_copy(profile.contexts));
     if (directory)
@@ -49,7 +49,7 @@ static int32_t set_context(struct record *record, const char *id, const char *di
         json_object_size(contexts) > CONTEXTS_MAX
             ? fail(error, THAW_E_LIMIT, "a sandbox has at most %d contexts", CONTEXTS_MAX)
             : record_update(record, &profile, error);
-    record_end_turn(record);
+    record_unlock(record);
     return status;
 }
 

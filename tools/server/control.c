@@ -1,4 +1,4 @@
-/* The calls that change a sandbox. All but kill_sandbox run in its turn. */
+/* The calls that change a sandbox. All but kill_sandbox run under its lock. */
 #include "tools/server/request.h"
 
 static int32_t check_is_not_paused(const struct record *record, thaw_error *error)
@@ -16,8 +16,8 @@ int32_t connect_sandbox(struct request *request, thaw_error *error)
         {0},
     };
     TRY(check_fields(request->body, fields, error));
-    TRY(record_resume(request->record,
-                          number_of(request->body, "timeout", DEFAULT_TIMEOUT_SECONDS), error));
+    TRY(record_resume(request->record, number_of(request->body, "timeout", DEFAULT_TIMEOUT_SECONDS),
+                      error));
     request->reply = describe_access(request->record);
     return THAW_OK;
 }
@@ -38,9 +38,9 @@ int32_t kill_sandbox(struct request *request, thaw_error *error)
 {
     TRY(record_find(request->segment, &request->record, error));
     record_interrupt(request->record);
-    TRY(record_take_turn(request->record, error));
+    TRY(record_lock(request->record, error));
     int32_t status = record_kill(request->record, error);
-    record_end_turn(request->record);
+    record_unlock(request->record);
     return status;
 }
 

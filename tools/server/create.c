@@ -88,7 +88,7 @@ static void finish_record(struct record *record)
 {
     if (!record->is_live)
         record_kill(record, NULL);
-    record_end_turn(record);
+    record_unlock(record);
     record_release(record);
 }
 
@@ -112,10 +112,10 @@ static int32_t answer_as_before(struct request *request, const struct record *re
 {
     for (struct record *twin; !request->reply && (twin = find_twin(record));) {
         bool is_same = true;
-        if (record_take_turn(twin, error) == THAW_OK) {
+        if (record_lock(twin, error) == THAW_OK) {
             is_same = json_equal(twin->profile.origin, record->profile.origin);
             request->reply = describe_access(twin);
-            record_end_turn(twin);
+            record_unlock(twin);
         }
         record_release(twin);
         if (!is_same)

@@ -40,8 +40,8 @@ int32_t record_add(const char *id, const struct profile *profile, struct record 
     made->profile = *profile;
     made->references = 2; /* the list's and the caller's */
     profile_retain(profile);
-    pthread_mutex_init(&made->turn, NULL);
-    pthread_mutex_lock(&made->turn);
+    pthread_mutex_init(&made->lock, NULL);
+    pthread_mutex_lock(&made->lock);
 
     pthread_mutex_lock(&fleet.lock);
     /* A limit that was lowered costs no stored sandbox its life. */
@@ -61,7 +61,7 @@ int32_t record_add(const char *id, const struct profile *profile, struct record 
         return THAW_OK;
     }
     record_kill(made, error);
-    record_end_turn(made);
+    record_unlock(made);
     record_release(made);
     return status;
 }
@@ -70,7 +70,7 @@ int32_t record_add_stored(const char *id, const struct profile *profile, thaw_er
 {
     struct record *record;
     TRY(record_add(id, profile, &record, error));
-    record_end_turn(record);
+    record_unlock(record);
     record_release(record);
     return THAW_OK;
 }
@@ -101,18 +101,18 @@ void record_release(struct record *record)
     }
 }
 
-int32_t record_take_turn(struct record *record, thaw_error *error)
+int32_t record_lock(struct record *record, thaw_error *error)
 {
-    pthread_mutex_lock(&record->turn);
+    pthread_mutex_lock(&record->lock);
     if (record->is_live)
         return THAW_OK;
-    record_end_turn(record);
+    record_unlock(record);
     return fail_missing(record->id, error);
 }
 
-void record_end_turn(struct record *record)
+void record_unlock(struct record *record)
 {
-    pthread_mutex_unlock(&record->turn);
+    pthread_mutex_unlock(&record->lock);
 }
 
 static struct machine *hold_machine(struct record *record)

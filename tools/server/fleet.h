@@ -54,10 +54,10 @@ struct record {
     char id[ID_LENGTH + 1];
     char name[THAW_NAME_MAX + 1]; /* in the store */
     /* Held through each change, however slow. Take it before the fleet's lock. */
-    pthread_mutex_t turn;
+    pthread_mutex_t lock;
     bool is_stored;
 
-    /* Written under both `turn` and the fleet's lock, so either will do for reading. */
+    /* Written under both `lock` and the fleet's lock, so either will do for reading. */
     struct profile profile;
     struct machine *machine; /* NULL while it is suspended */
     bool is_live;            /* made, and not killed */
@@ -101,7 +101,7 @@ int32_t fleet_check_open(thaw_error *error);
 /* Calls `visit` for each live record, under the fleet's lock. */
 void fleet_visit(void (*visit)(void *context, const struct record *record), void *context);
 
-/* Adds a record that is not live yet, with its turn taken. `id` is NULL but for a stored one. */
+/* Adds a record that is not live yet, with its lock held. `id` is NULL but for a stored one. */
 int32_t record_add(const char *id, const struct profile *profile, struct record **record,
                    thaw_error *error);
 typedef int32_t record_adder(const char *id, const struct profile *profile, thaw_error *error);
@@ -109,11 +109,11 @@ record_adder record_add_stored;
 int32_t record_find(const char *id, struct record **record, thaw_error *error);
 void record_release(struct record *record);
 
-/* Fails, without the turn, if the sandbox has been killed meanwhile. */
-int32_t record_take_turn(struct record *record, thaw_error *error);
-void record_end_turn(struct record *record);
+/* Fails, without the lock, if the sandbox has been killed meanwhile. */
+int32_t record_lock(struct record *record, thaw_error *error);
+void record_unlock(struct record *record);
 
-/* Ends the guest at once, even if whoever has the turn is waiting for it. */
+/* Ends the guest at once, even if whoever holds its lock is waiting for it. */
 void record_interrupt(struct record *record);
 
 /* Takes the first watcher off a list, and frees it. */
@@ -122,7 +122,7 @@ void watcher_drop(struct watcher **place);
 /* Lets go of what record_enter gave. */
 void record_leave(struct record *record, struct machine *machine);
 
-/* The rest need the turn. */
+/* The rest need its lock. */
 
 /* Makes `sandbox` the record's machine, and the record live. */
 void record_attach(struct record *record, thaw_sandbox *sandbox);

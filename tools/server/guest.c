@@ -22,10 +22,10 @@ int32_t enter_sandbox(struct request *request, thaw_error *error)
     if (request->machine)
         return THAW_OK;
     TRY(record_find(request->target, &request->record, error));
-    TRY(record_take_turn(request->record, error));
+    TRY(record_lock(request->record, error));
     int32_t status = record_enter(request->record, &request->machine, error);
     request->has_e2b_user = request->record->profile.has_e2b_user;
-    record_end_turn(request->record);
+    record_unlock(request->record);
     TRY(status);
     request->sandbox = request->machine->sandbox;
     request->user = named_user(request);
@@ -46,10 +46,10 @@ int32_t check_guest_answers(struct request *request, thaw_error *error)
         THAW_E_TIMEOUT)
         return THAW_OK;
     /* A long save keeps the guest frozen, so it gets another chance when none is under way. */
-    TRY(record_take_turn(request->record, error));
+    TRY(record_lock(request->record, error));
     int32_t status =
         thaw_process_list(request->sandbox, ignore_command, NULL, SECOND_CHANCE_MS, error);
-    record_end_turn(request->record);
+    record_unlock(request->record);
     if (status == THAW_E_TIMEOUT)
         return fail(error, THAW_E_TIMEOUT, "the sandbox has stopped answering");
     return THAW_OK;

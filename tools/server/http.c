@@ -50,8 +50,7 @@ static void restart_timeout(struct request *request)
 
 static enum dialect dialect_of(const struct request *request)
 {
-    return !request->route || request->route->dialect == API_IN_TURN ? API
-                                                                     : request->route->dialect;
+    return !request->route || request->route->dialect == API_LOCKED ? API : request->route->dialect;
 }
 
 static json_t *describe_failure_as_json(const struct request *request, unsigned *status)
@@ -215,12 +214,12 @@ static int32_t parse_body(struct request *request, thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t handle_in_turn(struct request *request, thaw_error *error)
+static int32_t handle_locked(struct request *request, thaw_error *error)
 {
     TRY(record_find(request->segment, &request->record, error));
-    TRY(record_take_turn(request->record, error));
+    TRY(record_lock(request->record, error));
     int32_t status = request->route->handle(request, error);
-    record_end_turn(request->record);
+    record_unlock(request->record);
     return status;
 }
 
@@ -229,8 +228,8 @@ static int32_t handle(struct request *request, thaw_error *error)
     const struct route *route = request->route;
     if (!route->receive)
         TRY(parse_body(request, error));
-    if (route->dialect == API_IN_TURN)
-        return handle_in_turn(request, error);
+    if (route->dialect == API_LOCKED)
+        return handle_locked(request, error);
     if (route->dialect != API && route->dialect != HEALTH)
         TRY(enter_sandbox(request, error));
     return route->handle(request, error);

@@ -123,13 +123,13 @@ static void *do_chore(void *argument)
     struct record *record = argument;
     thaw_error error;
     int32_t status = THAW_OK;
-    if (record_take_turn(record, &error) == THAW_OK) {
-        /* Whoever had the turn before may have changed what is due. */
+    if (record_lock(record, &error) == THAW_OK) {
+        /* Whoever held its lock before may have changed what is due. */
         pthread_mutex_lock(&fleet.lock);
         enum chore chore = choose_chore(record);
         pthread_mutex_unlock(&fleet.lock);
         status = carry_out(record, chore, &error);
-        record_end_turn(record);
+        record_unlock(record);
     }
     if (status != THAW_OK)
         server_notice("sandbox %s: %s", record->id, error.message);
@@ -162,10 +162,10 @@ static bool all_are_at_rest(void)
     bool at_rest = true;
     pthread_mutex_lock(&fleet.lock);
     for (struct record *record = fleet.records; record && at_rest; record = record->next) {
-        /* One whose turn is taken may be waking. */
-        at_rest = !record->machine && !record->has_chore && !pthread_mutex_trylock(&record->turn);
+        /* One that is locked may be waking. */
+        at_rest = !record->machine && !record->has_chore && !pthread_mutex_trylock(&record->lock);
         if (at_rest)
-            record_end_turn(record);
+            record_unlock(record);
     }
     pthread_mutex_unlock(&fleet.lock);
     return at_rest;

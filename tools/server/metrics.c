@@ -67,8 +67,8 @@ int32_t report_health(struct request *request, thaw_error *error)
     if (!request->target)
         return THAW_OK;
     TRY(record_find(request->target, &request->record, error));
-    TRY(record_take_turn(request->record, error));
+    TRY(record_lock(request->record, error));
     int32_t status = record_check_running(request->record, error);
-    record_end_turn(request->record);
+    record_unlock(request->record);
     return status;
 }

@@ -14,7 +14,7 @@ typedef int32_t receiver(struct request *request, const char *bytes, size_t leng
 
 enum dialect {
     API,           /* JSON, with the key */
-    API_IN_TURN,   /* likewise, with the turn of the sandbox that the path names */
+    API_LOCKED,    /* likewise, with the lock of the sandbox that the path names */
     HEALTH,        /* open, unless it asks about a sandbox */
     GUEST,         /* JSON or bytes, with a sandbox's token */
     GUEST_UNARY,   /* Connect, likewise */

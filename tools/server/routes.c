@@ -17,14 +17,14 @@ static const struct route routes[] = {
     {"GET", "/v2/sandboxes", API, list_sandboxes},
     {"GET", "/sandboxes/*", API, describe_sandbox},
     {"DELETE", "/sandboxes/*", API, kill_sandbox},
-    {"POST", "/sandboxes/*/connect", API_IN_TURN, connect_sandbox},
-    {"POST", "/v2/sandboxes/*/connect", API_IN_TURN, connect_sandbox},
-    {"POST", "/sandboxes/*/pause", API_IN_TURN, pause_sandbox},
-    {"POST", "/sandboxes/*/timeout", API_IN_TURN, set_timeout},
-    {"PUT", "/sandboxes/*/paused-retention", API_IN_TURN, set_retention},
-    {"PUT", "/sandboxes/*/network", API_IN_TURN, set_network},
-    {"POST", "/sandboxes/*/fork", API_IN_TURN, fork_sandbox, MHD_HTTP_CREATED},
-    {"POST", "/sandboxes/*/snapshots", API_IN_TURN, create_snapshot, MHD_HTTP_CREATED},
+    {"POST", "/sandboxes/*/connect", API_LOCKED, connect_sandbox},
+    {"POST", "/v2/sandboxes/*/connect", API_LOCKED, connect_sandbox},
+    {"POST", "/sandboxes/*/pause", API_LOCKED, pause_sandbox},
+    {"POST", "/sandboxes/*/timeout", API_LOCKED, set_timeout},
+    {"PUT", "/sandboxes/*/paused-retention", API_LOCKED, set_retention},
+    {"PUT", "/sandboxes/*/network", API_LOCKED, set_network},
+    {"POST", "/sandboxes/*/fork", API_LOCKED, fork_sandbox, MHD_HTTP_CREATED},
+    {"POST", "/sandboxes/*/snapshots", API_LOCKED, create_snapshot, MHD_HTTP_CREATED},
     {"GET", "/snapshots", API, list_snapshots},
     {"DELETE", "/templates/*", API, delete_snapshot},
 
@@ -136,7 +136,7 @@ int32_t route_request(struct request *request, const char *method, const char *p
     request->route = route;
     if (route->dialect == HEALTH && !id)
         return THAW_OK;
-    if (route->dialect == API || route->dialect == API_IN_TURN)
+    if (route->dialect == API || route->dialect == API_LOCKED)
         TRY(check_key(request, error));
     else if (!id && strcmp(path, "/files") == 0 && request_query(request, "signature"))
         TRY(check_signature(request, error));

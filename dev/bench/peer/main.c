@@ -65,7 +65,7 @@ static int32_t boot(struct peer *peer, enum boot_purpose purpose, thaw_error *er
     return agent_wake(&peer->guest, AGENT_WAKE_CLONE, error);
 }
 
-static int32_t raise_card(struct peer *peer, thaw_error *error)
+static int32_t raise_nic(struct peer *peer, thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
@@ -105,7 +105,7 @@ static int32_t time_guest(struct peer *peer, bool is_cold, uint64_t bytes, doubl
         TRY(agent_wake(&peer->guest, AGENT_WAKE_CLONE, error));
     }
     if (workload->needs_network)
-        TRY(raise_card(peer, error));
+        TRY(raise_nic(peer, error));
     if (workload->script)
         return time_transfer(workload, guest_handle(&peer->guest), bytes, ms, error);
     TRY(ask_linux(workload, guest_handle(&peer->guest), error));

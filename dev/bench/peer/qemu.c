@@ -99,7 +99,7 @@ static int connect_to_guest(uint32_t port)
 }
 
 /*
- * In the next turn of its loop QEMU resets the guest's vsock, which cuts any stream that is open by
+ * In the next pass of its loop QEMU resets the guest's vsock, which cuts any stream that is open by
  * the time the guest sees that. So a ping goes first. A cut stream shows only when it is written
  * to.
  */

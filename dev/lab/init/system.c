@@ -74,12 +74,12 @@ static void start_network(void)
     must(ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP}), "lo");
     if (if_nametoindex("eth0")) {
         /* The fixed addresses of QEMU's user-mode network. */
-        struct ifreq card = {.ifr_name = "eth0", .ifr_flags = IFF_UP};
-        must(ioctl(fd, SIOCSIFFLAGS, &card), "eth0");
-        set_address(&card.ifr_addr, "10.0.2.15");
-        must(ioctl(fd, SIOCSIFADDR, &card), "eth0's address");
-        set_address(&card.ifr_netmask, "255.255.255.0");
-        must(ioctl(fd, SIOCSIFNETMASK, &card), "eth0's mask");
+        struct ifreq nic = {.ifr_name = "eth0", .ifr_flags = IFF_UP};
+        must(ioctl(fd, SIOCSIFFLAGS, &nic), "eth0");
+        set_address(&nic.ifr_addr, "10.0.2.15");
+        must(ioctl(fd, SIOCSIFADDR, &nic), "eth0's address");
+        set_address(&nic.ifr_netmask, "255.255.255.0");
+        must(ioctl(fd, SIOCSIFNETMASK, &nic), "eth0's mask");
         struct rtentry route = {.rt_flags = RTF_UP | RTF_GATEWAY};
         set_address(&route.rt_dst, "0.0.0.0");
         set_address(&route.rt_genmask, "0.0.0.0");

@@ -70,7 +70,7 @@ class Sandbox(Resource):
 
     @classmethod
     def open(cls, name: str, *, store: Store | None = None, **options: Unpack[Options]) -> Sandbox:
-        """Resumes a named sandbox, after waiting for its turn. Only a save keeps the work."""
+        """Resumes a named sandbox, after waiting for its lock. Only a save keeps the work."""
         arguments = text(name), to_native(None, options)
         return cls._adopt((store or Store())._handle.open("sandbox_open", new_handle(), *arguments))
 

@@ -226,7 +226,7 @@ class Store(Resource):
 
     @contextlib.contextmanager
     def lock(self, name: str, *, timeout: Duration | None = None) -> Iterator[None]:
-        """Holds a named sandbox's turn without opening it."""
+        """Holds a named sandbox's lock without opening it."""
         fd = ctypes.c_int32(-1)
         try:
             in_slices(
