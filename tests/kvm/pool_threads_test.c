@@ -10,6 +10,7 @@
 #define THREADS 16
 #define SANDBOXES ((size_t)count_for_host(3 * THREADS, 2000, 2000))
 #define WARM_UP_SANDBOXES ((size_t)count_for_host(2 * THREADS, 320, 320))
+#define ABOVE_STACK_CACHE (64 * MIB)
 #define MEDDLINGS count_for_host(1, 5, 5)
 
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
@@ -132,6 +133,23 @@ static void *pass_gate(void *gate)
     return NULL;
 }
 
+/*
+ * glibc keeps the stacks of ended threads, each with some heap, so their number depends on how many
+ * happened to run at once. A stack that is larger than that whole cache pushes them all out.
+ */
+static size_t heap_without_cached_stacks(void)
+{
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, ABOVE_STACK_CACHE);
+    ck_assert_int_eq(pthread_create(&thread, &attributes, pass_gate, &gate), 0);
+    pthread_join(thread, NULL);
+    pthread_attr_destroy(&attributes);
+    return heap_bytes();
+}
+
 START_TEST(sixteen_threads_churn_with_flat_descriptors_and_memory)
 {
     /* ThreadSanitizer has threads of its own, and starts the last of them with our first. */
@@ -146,11 +164,11 @@ START_TEST(sixteen_threads_churn_with_flat_descriptors_and_memory)
     probe_store_snapshot("base", 4);
     churn_through(WARM_UP_SANDBOXES, threads_at_rest);
     size_t descriptors = count_entries("/proc/self/fd");
-    size_t heap = heap_bytes();
+    size_t heap = heap_without_cached_stacks();
     churn_through(SANDBOXES, threads_at_rest);
     ck_assert_uint_eq(count_entries("/proc/self/fd"), descriptors);
     /* Less than the smallest allocation for each sandbox. */
-    ck_assert_uint_lt(heap_bytes(), heap + SANDBOXES * 8);
+    ck_assert_uint_lt(heap_without_cached_stacks(), heap + SANDBOXES * 8);
 }
 END_TEST
 
