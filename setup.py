@@ -41,7 +41,9 @@ class NativeDistribution(Distribution):  # type: ignore[misc]
 
 
 def version() -> str:
-    return str(re.findall(r'#define THAW_VERSION "(.*)"', (CHECKOUT / "include/thaw.h").read_text())[0])
+    return str(
+        re.findall(r'#define THAW_VERSION "(.*)"', (CHECKOUT / "include/thaw.h").read_text())[0]
+    )
 
 
 # setuptools would otherwise work in build/lib, which is make's.

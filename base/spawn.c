@@ -5,17 +5,17 @@
  */
 #include "base/spawn.h"
 
-#include <sys/stat.h>
-#include <sys/prctl.h>
 #include <fcntl.h>
 #include <linux/sched.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "base/util.h"
 #include "base/files.h"
+#include "base/util.h"
 
 #define CHILD_STACK_SIZE (16 * KIB)
 #define STACK_ALIGNMENT 16
@@ -218,7 +218,8 @@ char *find_program(const char *name)
 {
     if (strchr(name, '/'))
         return is_program(name) ? realpath(name, NULL) : NULL;
-    for (const char *rest = getenv("PATH") ?: DEFAULT_SEARCH_PATH; *rest; rest += strspn(rest, ":")) {
+    for (const char *rest = getenv("PATH") ?: DEFAULT_SEARCH_PATH; *rest;
+         rest += strspn(rest, ":")) {
         path_t path;
         int length = (int)strcspn(rest, ":");
         if (is_program(path_format(path, "%.*s/%s", length, rest, name)))

@@ -91,7 +91,7 @@ bool strings_merge(char ***list, const char *const *pairs)
 
 /* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 bool strings_select(char ***list, const char *const *source, const char *prefix,
-                     const char *new_prefix)
+                    const char *new_prefix)
 {
     for (size_t i = 0; source && source[i]; i++) {
         if (!starts_with(source[i], prefix))

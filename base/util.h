@@ -2,12 +2,12 @@
 #ifndef BASE_UTIL_H
 #define BASE_UTIL_H
 
-#include <string.h>
 #include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 #include <unistd.h>
 

@@ -6,8 +6,8 @@
 
 #include <ares.h>
 
-#include "base/memory.h"
 #include "base/buffer.h"
+#include "base/memory.h"
 #include "base/util.h"
 #include "gateway/poller.h"
 

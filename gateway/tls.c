@@ -6,8 +6,8 @@
 #include <openssl/x509v3.h>
 #include <string.h>
 
-#include "base/memory.h"
 #include "base/io.h"
+#include "base/memory.h"
 #include "gateway/report.h"
 #include "wire/gateway.h"
 

@@ -47,8 +47,7 @@ static void linger(void *self)
         client_free(client);
         return;
     }
-    source_want(&client->socket,
-                EPOLLIN | EPOLLRDHUP | (client->output.length ? EPOLLOUT : 0));
+    source_want(&client->socket, EPOLLIN | EPOLLRDHUP | (client->output.length ? EPOLLOUT : 0));
 }
 
 void client_finish(struct client *client)

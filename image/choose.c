@@ -182,8 +182,7 @@ static int32_t check_selection(const json_t *entries, const json_t *selected, co
     if (json_array_size(selected) == 0)
         return fail(error, THAW_E_NOT_FOUND, "it has no image tagged '%s', only: %s", tag, names);
     if (!are_one_image(selected))
-        return fail_invalid(error, "it holds several images, so add :TAG for one of: %s",
-                    names);
+        return fail_invalid(error, "it holds several images, so add :TAG for one of: %s", names);
     return THAW_OK;
 }
 

@@ -5,8 +5,8 @@
 #ifndef IMAGE_JOB_H
 #define IMAGE_JOB_H
 
-#include "base/memory.h"
 #include "base/error.h"
+#include "base/memory.h"
 #include "wire/image.h"
 
 #define IMAGE_BLOCK 4096ULL

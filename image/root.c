@@ -42,9 +42,11 @@ static int32_t refuse_project(const struct node *directory, thaw_error *error)
     AUTO_FREE struct name **names = tree_list(directory);
     for (size_t i = 0; names[i]; i++) {
         if (is_build_file(names[i]->text))
-            return fail_invalid(error, "it is a project with a %s, and not a root file system; thaw builds no "
-                        "images, so build it and add the output of 'docker save' or 'podman save'",
-                        names[i]->text);
+            return fail_invalid(
+                error,
+                "it is a project with a %s, and not a root file system; thaw builds no "
+                "images, so build it and add the output of 'docker save' or 'podman save'",
+                names[i]->text);
     }
     return THAW_OK;
 }
@@ -55,8 +57,9 @@ static int32_t refuse_wrapped(struct tree *tree, const char *folder, thaw_error 
                                                              holds(tree, folder, "repositories"));
     if (!holds_image && !holds_system(tree, folder))
         return THAW_OK;
-    return fail_invalid(error, "its %s is inside the folder '%s'; give that folder, or a tar of what it holds",
-                holds_image ? "image" : "root file system", folder);
+    return fail_invalid(
+        error, "its %s is inside the folder '%s'; give that folder, or a tar of what it holds",
+        holds_image ? "image" : "root file system", folder);
 }
 
 static bool holds_program(const struct tree *tree)

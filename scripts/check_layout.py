@@ -15,7 +15,7 @@ from graphlib import CycleError, TopologicalSorter
 from os.path import commonprefix, exists
 from pathlib import Path
 
-PUBLIC_HEADER = "include/thaw.h"
+PUBLIC_HEADER = "thaw.h"
 MAX_LINES = 600
 
 BASE = ("base/", "include/")
@@ -65,7 +65,7 @@ def may_use(user: str, used: str) -> bool:
 
 def read_includes(name: str, uses: Uses) -> Iterator[str]:
     text = Path(name).read_text()
-    if text.count("\n") > MAX_LINES and name != PUBLIC_HEADER:
+    if text.count("\n") > MAX_LINES and Path(name).name != PUBLIC_HEADER:
         yield f"{name}: more than {MAX_LINES} lines; split it"
     for quote, header in INCLUDE.findall(text):
         if ".." in header or (quote == '"' and Path(name).parent.joinpath(header).is_file()):
@@ -119,7 +119,9 @@ def problems(objects: Path, files: list[str]) -> Iterator[str]:
     sources = [name for name in files if name.endswith(".c") and not name.startswith("tests/")]
     read_calls(objects, sources, uses)
     for name, used in uses.items():
-        yield from (f"{name} may not use {it}, but {used[it]}" for it in used if not may_use(name, it))
+        yield from (
+            f"{name} may not use {it}, but {used[it]}" for it in used if not may_use(name, it)
+        )
     yield from loops(uses)
 
 

@@ -162,7 +162,8 @@ def count_by_file(tests: list[str]) -> Counter[str]:
 
 
 def host_jobs() -> list[Job]:
-    files = count_by_file(collect("tests/host", "-m", "not root"))
+    own = ["tests/compat"] if platform.machine() == "x86_64" else []
+    files = count_by_file(collect("tests/host", *own, "-m", "not root"))
     shared = [file for file in files if any(fnmatch(file, pattern) for pattern in FRONT_ENDS)]
     jobs = [pytest_job("tests/host: servers", [], [*shared, "-m", "not root"])] if shared else []
     jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files if file not in shared]

@@ -21,9 +21,9 @@ struct machine {
     struct loop disk_loop;
     struct disk disks[DISKS_MAX];
     struct disk_account disk_account;
-    struct manifest *base;       /* what the memory and the disks are laid over */
+    struct manifest *base;      /* what the memory and the disks are laid over */
     struct buffer working_sets; /* the records that later snapshots inherit */
-    struct decoder cell_set;     /* in `base`; empty once it has been faulted in */
+    struct decoder cell_set;    /* in `base`; empty once it has been faulted in */
     enum working_set recorded_set;
     int recorder; /* for working_set_start_recording */
 };

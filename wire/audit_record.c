@@ -1,9 +1,9 @@
 #include "wire/audit_record.h"
 
-#include <string.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/utf8.h"
 

@@ -77,8 +77,7 @@ void guest_put_texts(struct buffer *buffer, uint32_t tag, const char *const *tex
 bool guest_flush(int fd, struct buffer *buffer)
 {
     while (!buffer->failed && buffer->length > 0) {
-        ssize_t count =
-            send(fd, buffer->data, buffer->length, MSG_DONTWAIT | MSG_NOSIGNAL);
+        ssize_t count = send(fd, buffer->data, buffer->length, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count >= 0)
             buffer_consume(buffer, (size_t)count);
         else if (errno != EINTR)

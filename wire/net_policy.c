@@ -39,8 +39,9 @@ static int32_t add_published(struct net_policy *policy, const char *text, thaw_e
     unsigned host, guest;
     if (!net_number_parse(text, length, UINT16_MAX, &host) ||
         !net_number_parse(second, strlen(second), UINT16_MAX, &guest) || guest == 0)
-        return fail_invalid(error, "cannot publish '%s': write PORT or HOST_PORT:GUEST_PORT, from 1 to 65535",
-                    text);
+        return fail_invalid(
+            error, "cannot publish '%s': write PORT or HOST_PORT:GUEST_PORT, from 1 to 65535",
+            text);
     for (size_t i = 0; i < policy->published_count; i++) {
         const struct net_published *other = &policy->published[i];
         if (other->host_port == host && other->guest_port == guest)
@@ -59,8 +60,7 @@ static int32_t set_resolver(struct net_policy *policy, const char *text, thaw_er
     struct net_rule rule;
     if (net_rule_parse(text, &rule, NULL) != THAW_OK || !net_rule_is_one_address(&rule) ||
         (rule.first_port != rule.last_port && !net_rule_has_every_port(&rule)))
-        return fail_invalid(error, "the resolver '%s' is not ADDRESS or ADDRESS:PORT",
-                    text);
+        return fail_invalid(error, "the resolver '%s' is not ADDRESS or ADDRESS:PORT", text);
     policy->resolver = rule.address;
     policy->resolver_port = net_rule_has_every_port(&rule) ? NET_DNS_PORT : rule.first_port;
     return THAW_OK;
@@ -72,7 +72,8 @@ static int32_t add_secret(struct net_policy *policy, const char *name, thaw_erro
     /* The text is not repeated, since someone may have put the value in the name's place. */
     if (length == 0 || length > NET_SECRET_NAME_MAX || strchr(DIGITS, name[0]) ||
         strspn(name, LETTERS DIGITS "_") != length)
-        return fail_invalid(error, "a secret is named like an environment variable, such as API_KEY");
+        return fail_invalid(error,
+                            "a secret is named like an environment variable, such as API_KEY");
     if (policy->secret_count == NET_SECRETS_MAX)
         return fail(error, THAW_E_LIMIT, "a sandbox has at most %d secrets", NET_SECRETS_MAX);
     policy->secrets[policy->secret_count++] =
@@ -153,8 +154,7 @@ int32_t net_policy_parse(const char *const *list, struct net_policy *policy, tha
     for (size_t i = 0; i < policy->secret_count; i++) {
         const char *problem = secret_problem(&policy->secrets[i]);
         if (problem)
-            return fail_invalid(error, "the secret %s %s", policy->secrets[i].name,
-                        problem);
+            return fail_invalid(error, "the secret %s %s", policy->secrets[i].name, problem);
     }
     return THAW_OK;
 }

@@ -210,8 +210,7 @@ int32_t net_rule_parse(const char *text, struct net_rule *rule, thaw_error *erro
         problem = "a line break and more text follow it, but a rule names one host";
     *line_end = '\0';
     text_make_printable(start);
-    return fail_invalid(error, "cannot understand the network rule '%s': %s", start,
-                problem);
+    return fail_invalid(error, "cannot understand the network rule '%s': %s", start, problem);
 }
 
 bool net_rule_has_name(const struct net_rule *rule, const char *name)

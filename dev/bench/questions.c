@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/util.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/util.h"
 
 #define VALUE_MAX 256
 #define CHUNK_SIZE (1 << 16)
@@ -53,7 +53,7 @@ static int32_t ask_command(const struct workload *workload, thaw_sandbox *sandbo
     int32_t status = result.status == 0
                          ? check_answer(result.out, workload->answer, error)
                          : fail(error, THAW_E_PROTOCOL, "%s ended with status %d: %s",
-                                    workload->argv[0], result.status, result.err);
+                                workload->argv[0], result.status, result.err);
     thaw_free(result.out);
     thaw_free(result.err);
     return status;
@@ -95,7 +95,7 @@ static int32_t feed(thaw_process *process, uint64_t bytes, thaw_error *error)
     static char chunk[CHUNK_SIZE];
     for (uint64_t written; bytes > 0; bytes -= written)
         TRY(thaw_process_write(process, chunk, bytes < sizeof chunk ? bytes : sizeof chunk,
-                                   PATIENCE_MS, &written, error));
+                               PATIENCE_MS, &written, error));
     return thaw_process_close_stdin(process, PATIENCE_MS, error);
 }
 
@@ -110,8 +110,8 @@ static int32_t drain(thaw_process *process, struct output *output, thaw_error *e
         output->length += event.length;
     }
     if (event.status != 0)
-        return fail(error, THAW_E_PROTOCOL, "the transfer ended with status %d: %s",
-                        event.status, output->start);
+        return fail(error, THAW_E_PROTOCOL, "the transfer ended with status %d: %s", event.status,
+                    output->start);
     return THAW_OK;
 }
 
@@ -144,8 +144,7 @@ int32_t time_transfer(const struct workload *workload, thaw_sandbox *sandbox, ui
     /* The first time brings in the pages that a restored guest lacks. */
     for (int time = 0; time < 2; time++) {
         double began = clock_now_ms();
-        TRY(
-            run_script(sandbox, workload->script, workload->reads_input, bytes, &output, error));
+        TRY(run_script(sandbox, workload->script, workload->reads_input, bytes, &output, error));
         *ms = clock_now_ms() - began;
         if (workload->prints_data ? output.length != bytes : !strstr(output.start, count))
             return fail(error, THAW_E_PROTOCOL, "the transfer fell short: %s", output.start);

@@ -8,8 +8,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "base/util.h"
 #include "base/memory.h"
+#include "base/util.h"
 
 enum {
     CHUNK = 64 * 1024,

@@ -6,8 +6,8 @@
 #include <sys/socket.h>
 #include <sys/wait.h>
 
-#include "base/spawn.h"
 #include "base/files.h"
+#include "base/spawn.h"
 #include "dev/lab/caller.h"
 
 #define DEFAULT_MEMORY (4 * GIB)
@@ -65,9 +65,10 @@ int32_t lab_machine_start(struct lab_machine *machine, const struct lab_options 
 {
     int sockets[2] = {-1, -1}, lifeline[2] = {-1, -1};
     *machine = (struct lab_machine){.log = memfd_create("lab-log", MFD_CLOEXEC)};
-    bool is_ready = machine->log >= 0 && fcntl(machine->log, F_SETFL, O_APPEND) == 0 &&
-                    pipe2(lifeline, O_CLOEXEC) == 0 &&
-                    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets) == 0;
+    bool is_ready =
+        machine->log >= 0 && fcntl(machine->log, F_SETFL, O_APPEND) == 0 &&
+        pipe2(lifeline, O_CLOEXEC) == 0 &&
+        socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, sockets) == 0;
     AUTO_CLOSE int their_link = sockets[1], their_lifeline = lifeline[0];
     *link = sockets[0];
     machine->lifeline = lifeline[1];

@@ -103,8 +103,7 @@ bool audit_log_add_gateway_line(struct audit_log *log, const char *line)
     size_t length = 0;
     while (line[length] >= ' ' && line[length] <= '~')
         length++;
-    if (line[length] || length >= RECORD_MAX ||
-        !starts_with(line, RECORD_TYPE_PREFIX))
+    if (line[length] || length >= RECORD_MAX || !starts_with(line, RECORD_TYPE_PREFIX))
         return false;
     audit_log_add(log, THAW_SOURCE_HOST, line);
     return true;

@@ -4,11 +4,11 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
-#include "wire/monitor.h"
 #include "base/files.h"
 #include "base/spawn.h"
 #include "lib/host/close_on_fork.h"
 #include "lib/host/threads.h"
+#include "wire/monitor.h"
 
 #ifdef __SANITIZE_THREAD__
 #define HELPER_STDERR SPAWN_INHERIT /* the sanitizer's reports must be seen */

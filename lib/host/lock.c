@@ -1,15 +1,15 @@
 #include "lib/host/lock.h"
 
-#include <sys/file.h>
-#include <poll.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 
-#include "lib/host/close_on_fork.h"
 #include "base/files.h"
 #include "base/string_list.h"
+#include "lib/host/close_on_fork.h"
 
 #define LOCKS_LINE_MAX 256
 #define LOCK_RETRY_MS_MAX 16

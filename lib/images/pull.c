@@ -7,8 +7,8 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "base/spawn.h"
 #include "base/io.h"
+#include "base/spawn.h"
 #include "base/string_list.h"
 #include "lib/images/source.h"
 
@@ -33,7 +33,11 @@ static int32_t start_skopeo(const char *reference, const char *layout, int log, 
                           reference,
                           path_format(destination, "oci:%s:pulled", layout),
                           NULL};
-    struct spawn skopeo = {.path = path, .argv = argv, .environment = environ, .fds = {SPAWN_DEV_NULL, log, log}, .fd_count = STDERR_FILENO + 1};
+    struct spawn skopeo = {.path = path,
+                           .argv = argv,
+                           .environment = environ,
+                           .fds = {SPAWN_DEV_NULL, log, log},
+                           .fd_count = STDERR_FILENO + 1};
     return spawn(&skopeo, pid, pidfd, error);
 }
 

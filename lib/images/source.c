@@ -148,13 +148,15 @@ int32_t image_source_parse(const thaw_store *store, const char *text, struct ima
     if (after_prefix(text, skopeo_prefixes))
         return settle_on_skopeo(source, "", text);
     if (is_stored(store, text) && may_exist(text))
-        return fail_invalid(error, "that is both a path and a stored name; write ./%s or " STORED_PREFIX "%s",
-                    text, text);
+        return fail_invalid(
+            error, "that is both a path and a stored name; write ./%s or " STORED_PREFIX "%s", text,
+            text);
     if (is_stored(store, text))
         return settle(source, SOURCE_STORED, "", text);
     if (after_prefix(text, (const char *const[]){"http://", "https://", NULL}))
-        return fail_invalid(error, "it is a URL; write a registry's image as HOST/NAME:TAG, or download the "
-                    "archive first");
+        return fail_invalid(
+            error, "it is a URL; write a registry's image as HOST/NAME:TAG, or download the "
+                   "archive first");
     bool may_pull = !path && is_reference(text);
     if (find_path(path ? path : text, source) &&
         (!may_pull || !*source->tag || may_have_tags(source->place)))

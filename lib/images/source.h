@@ -27,14 +27,14 @@ struct image_import {
     struct settings settings; /* takes the image's */
 };
 
-/* image_convert.c. Gives a nameless file with the file system of a path or of stdin. */
+/* convert.c. Gives a nameless file with the file system of a path or of stdin. */
 int32_t image_convert(struct image_import *import, const struct image_source *source, int *root,
                       thaw_error *error);
 
-/* image_convert.c. Whether it holds images, as opposed to a root file system. */
+/* convert.c. Whether it holds images, as opposed to a root file system. */
 bool image_directory_is_layout(int directory);
 
-/* image_pull.c. As image_convert, for a reference. */
+/* pull.c. As image_convert, for a reference. */
 int32_t image_pull(struct image_import *import, const char *reference, int *root,
                    thaw_error *error);
 

@@ -55,6 +55,7 @@ int32_t tap_adopt(int given, int *fd, thaw_error *error)
     struct ifreq request = {0};
     AUTO_CLOSE int tap = fcntl(given, F_DUPFD_CLOEXEC, 0);
     if (tap < 0 || ioctl(tap, TUNGETIFF, &request) < 0 || (request.ifr_flags & FLAGS) != FLAGS)
-        return fail_invalid(error, "descriptor %d is not a TAP device with IFF_NO_PI and IFF_VNET_HDR", given);
+        return fail_invalid(
+            error, "descriptor %d is not a TAP device with IFF_NO_PI and IFF_VNET_HDR", given);
     return prepare(&tap, fd, error);
 }

@@ -43,15 +43,16 @@ const struct setting setting_table[] = {
     {0},
 };
 
+/* Where a setting lies. Its type says which of the three applies. */
 union value {
-    uint64_t number;
-    char *text;
-    char **list;
+    uint64_t *number;
+    char **text;
+    char ***list;
 };
 
-static union value *value_of(const struct settings *settings, const struct setting *row)
+static union value value_of(const struct settings *settings, const struct setting *row)
 {
-    return (union value *)((char *)settings + row->offset);
+    return (union value){.number = (void *)((char *)settings + row->offset)};
 }
 
 static bool is_list(const struct setting *row)
@@ -59,13 +60,14 @@ static bool is_list(const struct setting *row)
     return row->type == SETTING_PAIRS || row->type == SETTING_WORDS;
 }
 
-static void clear_value(const struct setting *row, union value *value)
+static void clear_value(const struct setting *row, union value value)
 {
     if (is_list(row))
-        strings_free(value->list);
+        strings_free(TAKE_POINTER(*value.list));
     else if (row->type == SETTING_TEXT)
-        free(value->text);
-    *value = (union value){0};
+        free(TAKE_POINTER(*value.text));
+    else
+        *value.number = 0;
 }
 
 void settings_clear(struct settings *settings)
@@ -89,41 +91,41 @@ static const char *word_key(char key[KEY_SIZE], const struct setting *row, size_
     return key;
 }
 
-static bool load_value(const struct setting *row, union value *value, const char *const *metadata)
+static bool load_value(const struct setting *row, union value value, const char *const *metadata)
 {
     char key[KEY_SIZE];
     const char *text;
     switch (row->type) {
     case SETTING_NUMBER:
-        value->number = strtoull(strings_get(metadata, row->key) ?: "0", NULL, DECIMAL);
+        *value.number = strtoull(strings_get(metadata, row->key) ?: "0", NULL, DECIMAL);
         return true;
     case SETTING_TEXT:
-        return replace_text(&value->text, strings_get(metadata, row->key));
+        return replace_text(value.text, strings_get(metadata, row->key));
     case SETTING_PAIRS:
-        return strings_select(&value->list, metadata, row->key, "");
+        return strings_select(value.list, metadata, row->key, "");
     default:
         for (size_t i = 0; (text = strings_get(metadata, word_key(key, row, i))); i++) {
-            if (!strings_add(&value->list, text))
+            if (!strings_add(value.list, text))
                 return false;
         }
         return true;
     }
 }
 
-static bool store_value(const struct setting *row, const union value *value, char ***metadata)
+static bool store_value(const struct setting *row, union value value, char ***metadata)
 {
     char text[KEY_SIZE];
     switch (row->type) {
     case SETTING_NUMBER:
-        snprintf(text, sizeof text, "%" PRIu64, value->number);
-        return value->number == 0 || strings_set(metadata, row->key, text);
+        snprintf(text, sizeof text, "%" PRIu64, *value.number);
+        return *value.number == 0 || strings_set(metadata, row->key, text);
     case SETTING_TEXT:
-        return strings_set(metadata, row->key, value->text);
+        return strings_set(metadata, row->key, *value.text);
     case SETTING_PAIRS:
-        return strings_select(metadata, CONST_STRINGS(value->list), "", row->key);
+        return strings_select(metadata, CONST_STRINGS(*value.list), "", row->key);
     default:
-        for (size_t i = 0; value->list && value->list[i]; i++) {
-            if (!strings_set(metadata, word_key(text, row, i), value->list[i]))
+        for (size_t i = 0; *value.list && (*value.list)[i]; i++) {
+            if (!strings_set(metadata, word_key(text, row, i), (*value.list)[i]))
                 return false;
         }
         return true;
@@ -203,8 +205,8 @@ void settings_apply_limits(struct settings *settings, const thaw_sandbox_options
         .required_jail = options->required_jail,
     };
     for (const struct setting *row = setting_table; row->key; row++) {
-        uint64_t limit = value_of(&given, row)->number;
+        uint64_t limit = row->cleared_by ? *value_of(&given, row).number : 0;
         if (limit > 0 || (options->clear_limits & row->cleared_by))
-            value_of(settings, row)->number = limit;
+            *value_of(settings, row).number = limit;
     }
 }

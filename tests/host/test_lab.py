@@ -285,6 +285,8 @@ client.sendall(client.makefile("rb").read()[::-1])
         (["--memory"], "needs a value"),
         (["--memory", "lots", "true"], "lots"),
         (["--memory", "1M", "true"], "256M"),
+        (["--mem", "1M", "true"], "256M"),
+        (["--c", "1", "true"], "unknown option"),
         (["--user", "-1", "true"], "no user"),
         (["--forward", "65536", "true"], "not a port"),
         (["--arch", "vax", "true"], "vax"),

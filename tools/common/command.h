@@ -144,7 +144,7 @@ void announce_wait(struct invocation *cli, const char *name);
 /* Makes --env, --workdir, --user and --max-output the defaults of a sandbox yet to start. */
 void set_sandbox_defaults(struct invocation *cli);
 
-/* Starts or resumes cli->sandbox, as cli.vm says. */
+/* Starts or resumes cli->sandbox, as cli->vm says. */
 int32_t open_sandbox(struct invocation *cli, thaw_error *error);
 
 /* Saves and ends cli->sandbox, if any. Returns `outcome`, the work's own, if that is a failure. */

@@ -32,6 +32,6 @@ int32_t ask_probe(thaw_sandbox *sandbox, uint64_t pages, uint64_t earlier, thaw_
     TRY(call_probe(sandbox, pages, &reply, error));
     if (reply.counter != earlier + 1 || reply.value != earlier * pages)
         return fail(error, THAW_E_PROTOCOL, "the probe's answer %" PRIu64 " was wrong",
-                        earlier + 1);
+                    earlier + 1);
     return THAW_OK;
 }

@@ -44,7 +44,7 @@ static int32_t read_rule(const char *host, const json_t *rule, json_t *flat, tha
     json_object_foreach (json_object_get(transform, "headers"), header, value) {
         if (strstr(json_string_value(value), PLACEHOLDER_START))
             return fail_invalid(error, "the header %s names a secret or an identity that E2B holds",
-                              header);
+                                header);
         json_array_append_new(flat, json_pack("[s, s, O]", host, header, value));
     }
     return THAW_OK;
@@ -62,7 +62,8 @@ static int32_t read_rules(json_t *rules, json_t *network, thaw_error *error)
         for (size_t i = 0; i < json_array_size(list); i++)
             TRY(read_rule(host, json_array_get(list, i), flat, error));
         if (json_array_size(flat) > before && !is_open_to(network, host))
-            return fail_invalid(error, "'%s' has a rule for headers, so allowOut must name it", host);
+            return fail_invalid(error, "'%s' has a rule for headers, so allowOut must name it",
+                                host);
     }
     return THAW_OK;
 }

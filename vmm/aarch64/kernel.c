@@ -80,7 +80,8 @@ int32_t load_kernel(const struct memory *memory, int fd, uint64_t lowest,
     const void *loaded = memory_at(memory, lowest, length);
     memcpy(&header, loaded, MIN(length, sizeof header));
     if (header.magic != IMAGE_MAGIC)
-        return fail_invalid(error, "the file is not a kernel: it is no arm64 Image, plain or gzipped");
+        return fail_invalid(error,
+                            "the file is not a kernel: it is no arm64 Image, plain or gzipped");
     if (header.flags & IMAGE_IS_BIG_ENDIAN || header.image_size == 0)
         return fail_invalid(error, "the kernel is big-endian, or older than Linux 3.17");
 

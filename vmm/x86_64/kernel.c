@@ -18,7 +18,8 @@ static int32_t load_bzimage(const struct memory *memory, int fd, struct setup_he
         !io_read_at(fd, header, sizeof *header, offsetof(struct boot_params, hdr)))
         return fail_errno(error, "cannot read the kernel");
     if (header->boot_flag != BOOT_FLAG || header->header != HEADER_MAGIC)
-        return fail_invalid(error, "the file is not a kernel: it is neither an ELF vmlinux nor a bzImage");
+        return fail_invalid(error,
+                            "the file is not a kernel: it is neither an ELF vmlinux nor a bzImage");
     if (header->version < FIRST_64_BIT_PROTOCOL || !(header->xloadflags & XLF_KERNEL_64))
         return fail_invalid(error, "the kernel has no 64-bit entry");
 
