@@ -139,14 +139,13 @@ int32_t checksums_read(struct checksums *checksums, const struct layer *layer, t
         return fail_table(layer, error);
 
     struct buffer *table = &checksums->table;
-    table->data = malloc(blocks * VOLUME_BLOCK + 1);
-    if (!table->data)
+    if (!buffer_reserve(table, blocks * VOLUME_BLOCK))
         return fail_no_memory(error);
     TRY(read_blocks(layer, table->data, layer->end - blocks, blocks, error));
     if (table_crc(table->data, count) != trailer.table_crc ||
         !is_rising(items_of(checksums), count))
         return fail_table(layer, error);
-    table->length = table->capacity = count * sizeof(struct checksum);
+    table->length = count * sizeof(struct checksum);
     return THAW_OK;
 }
 

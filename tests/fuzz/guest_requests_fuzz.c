@@ -249,7 +249,7 @@ static void mutate_row(struct guest_frame row, int depth, unsigned *seed, struct
                        LLVMFuzzerMutate(bytes, frame.length, frame.length + GROWTH));
         }
         if (i == chosen)
-            frame = (struct guest_frame){frame.type, (uint32_t)content.end, content.data};
+            frame = (struct guest_frame){frame.type, (uint32_t)content.length, content.data};
         guest_begin(output, frame.type);
         guest_put_plain(output, frame.data, frame.length);
     }

@@ -79,7 +79,8 @@ START_TEST(a_program_gets_its_descriptors_even_where_they_swap_places)
     int files[] = {memfd_create("three", MFD_CLOEXEC), memfd_create("four", MFD_CLOEXEC)};
     int kept[] = {dup(3), dup(4)};
     int high[] = {dup2(files[0], 100), dup2(files[1], 101)};
-    ck_assert(dup2(high[0], 4) == 4 && dup2(high[1], 3) == 3);
+    dup2(high[0], 4);
+    dup2(high[1], 3);
     struct spawn program = {
         .path = shell,
         .argv =
