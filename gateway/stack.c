@@ -100,7 +100,10 @@ int32_t stack_open(int listener, const char *path, stack_output_fn output, thaw_
 
 int stack_input_handshake(const struct packet *segment)
 {
-    /* The rule lasts for one segment, so whatever connects to us meanwhile is this connection. */
+    /*
+     * The rule lasts for one segment, so whatever connects to us meanwhile is this connection.
+     * Removing it leaks libslirp's copy of the path, a few dozen bytes.
+     */
     struct in_addr address = {htonl(segment->to.address)};
     if (slirp_add_unix(slirp, listener_path, &address, segment->to.port) != 0)
         return -1;

@@ -4,4 +4,4 @@ GATEWAY_PACKAGES += libcares libseccomp
 
 $(BUILD)/tests/kvm/gateway_jail_test: | $(SUPPORT)/thaw-gateway
 
-$(BUILD)/tests/fuzz/gateway_tcp_fuzz: private TEST_LIBS += -Wl,--wrap=dial_start
+$(BUILD)/tests/fuzz/gateway_tcp_fuzz: private TEST_LIBS += -Wl,--wrap=dial_start,--wrap=slirp_add_unix

@@ -3,9 +3,11 @@
  * socket pairs, and published connections are played from both ends, so nothing opens an IP socket.
  */
 #include <fcntl.h>
+#include <libslirp.h>
 #include <linux/virtio_net.h>
 #include <netinet/ip.h>
 #include <netinet/tcp.h>
+#include <sanitizer/lsan_interface.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -77,6 +79,16 @@ void __wrap_dial_start(struct dial *dial, struct endpoint endpoint, bool udp)
     connection->server = pair[0];
     dial->fd = pair[1];
     dial->state = DIAL_CONNECTED;
+}
+
+/* libslirp loses its copy of the path when the rule is removed; see stack_input_handshake. */
+typeof(slirp_add_unix) __wrap_slirp_add_unix, __real_slirp_add_unix;
+int __wrap_slirp_add_unix(Slirp *slirp, const char *path, struct in_addr *address, int port)
+{
+    __lsan_disable();
+    int result = __real_slirp_add_unix(slirp, path, address, port);
+    __lsan_enable();
+    return result;
 }
 
 static uint16_t checksum(uint32_t sum, const uint8_t *data, size_t length)
