@@ -1,13 +1,16 @@
 """The Python package without a guest: installing it, and refusing bad arguments."""
 
+import asyncio
 import json
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 
 import thaw
+import thaw.aio
 from harness import CHECKOUT, SUPPORT
 
 PIP_INSTALL = [sys.executable, "-m", "pip", "install", "--no-index", "--no-build-isolation"]
@@ -76,3 +79,14 @@ def test_a_closed_handle_raises(tmp_path):
     store.close()
     with pytest.raises(thaw.InvalidError, match="closed"):
         store.list()
+
+
+def test_with_no_thread_to_be_had_a_call_runs_directly_or_names_the_limit(monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(thaw.NotFoundError, match="missing"):
+        thaw.Sandbox("missing")
+    with pytest.raises(thaw.LimitError, match="pids.max"):
+        asyncio.run(thaw.aio.Sandbox.create("missing"))

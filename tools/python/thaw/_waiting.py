@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from . import _values
 from ._values import Duration
-from .errors import TimedOutError
+from .errors import LimitError, TimedOutError
 
 T = TypeVar("T")
 
@@ -27,7 +27,11 @@ class Job(threading.Thread, Generic[T]):
         self.outcome: Future[T] = Future()
         self.outcome.set_running_or_notify_cancel()
         self._work = work
-        self.start()
+        try:
+            self.start()
+        except RuntimeError as error:
+            limit = "the host's limit on tasks is reached (pids.max, TasksMax or ulimit -u)"
+            raise LimitError(f"cannot start a thread: {limit}") from error
 
     def run(self) -> None:
         try:
@@ -40,7 +44,10 @@ def interruptibly(work: Callable[[], T]) -> T:
     """Makes a call that cannot be cut short. On Ctrl-C it runs on, and its result is dropped."""
     if threading.current_thread() is not threading.main_thread():
         return work()
-    job = Job(work)
+    try:
+        job = Job(work)
+    except LimitError:
+        return work()  # Only Ctrl-C has to wait, and a save is not lost for want of a thread.
     try:
         return job.outcome.result()
     finally:
