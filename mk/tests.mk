@@ -46,13 +46,13 @@ $(TEST_NAMES): %: $(BUILD)/%
 
 # Running them. A fragment adds what a tier needs with a line such as `e2e-needs: FILE`.
 
-TIERS := unit kvm fuzz host e2e old-kernel parallel
+TIERS := unit kvm fuzz host compat e2e old-kernel parallel
 RUN_TESTS = @THAW_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
 .PHONY: test soak fuzz e2e $(TIERS:%=test-%) $(TIERS:%=%-needs)
 unit-needs: $(UNIT_TESTS)
 kvm-needs: $(KVM_TESTS) $(THREAD_TESTS) $(BUILD)/bin/thaw
 fuzz-needs: $(FUZZERS)
-host-needs e2e-needs old-kernel-needs parallel-needs: all $(PYTHON_TOOLS)
+host-needs compat-needs e2e-needs old-kernel-needs parallel-needs: all $(PYTHON_TOOLS)
 old-kernel-needs: $(KVM_TESTS)
 $(UNIT_TESTS): | $$(if $$(shell grep -l bzImage tests/unit/$$(@F).c),$(KERNELS))
 

@@ -162,8 +162,7 @@ def count_by_file(tests: list[str]) -> Counter[str]:
 
 
 def host_jobs() -> list[Job]:
-    own = ["tests/compat"] if platform.machine() == "x86_64" else []
-    files = count_by_file(collect("tests/host", *own, "-m", "not root"))
+    files = count_by_file(collect("tests/host", "-m", "not root"))
     shared = [file for file in files if any(fnmatch(file, pattern) for pattern in FRONT_ENDS)]
     jobs = [pytest_job("tests/host: servers", [], [*shared, "-m", "not root"])] if shared else []
     jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files if file not in shared]
@@ -171,6 +170,13 @@ def host_jobs() -> list[Job]:
         prefix = [] if os.getuid() == ROOT else with_linux_kvm(ROOT)
         jobs.append(pytest_job("tests/host as root", prefix, needing_root))
     return jobs
+
+
+def compat_jobs() -> list[Job]:
+    """The first release's store holds x86-64 guests."""
+    return (
+        [pytest_job("tests/compat", [], ["tests/compat"])] if platform.machine() == "x86_64" else []
+    )
 
 
 def balance(files: Counter[str], head_start: int) -> tuple[list[str], list[str]]:
@@ -240,6 +246,7 @@ def arm64_jobs() -> list[Job]:
 TIERS = {
     "e2e": e2e_jobs,
     "host": host_jobs,
+    "compat": compat_jobs,
     "old-kernel": old_kernel_jobs,
     "kvm": kvm_jobs,
     "unit": unit_jobs,

@@ -41,21 +41,34 @@ def test_runner_passes_only_when_every_test_ran_and_passed(tmp_path, text, summa
     assert (result.returncode == 0) == (text == PASSES)
 
 
+def calling(own, other):
+    return f"void {other}(void); void {own}(void) {{ {other}(); }}"
+
+
 @pytest.mark.parametrize(
-    ("folder", "include", "complaint"),
+    ("files", "finding"),
     [
-        ("vmm", '"devices/serial.h"', None),
-        ("base", '"devices/serial.h"', "base/ may not include devices/serial.h"),
-        ("tools", "<devices/serial.h>", "tools/ may not include devices/serial.h"),
-        ("base", '"../devices/serial.h"', "from the root"),
+        ({"lib/guest/a.c": calling("a", "b"), "lib/store/b.c": "void b(void) {}"}, ""),
+        (
+            {"lib/store/a.c": calling("a", "b"), "lib/guest/b.c": "void b(void) {}"},
+            "lib/store/a.c may not use lib/guest/b.c, but needs b",
+        ),
+        (
+            {"tools/cli/a.c": '#include "lib/host/b.h"', "lib/host/b.h": ""},
+            "tools/cli/a.c may not use lib/host/b.h, but includes it",
+        ),
+        ({"vmm/a.c": calling("a", "b"), "vmm/b.c": calling("b", "a")}, "a loop between files"),
+        ({"base/a.c": "#include <vmm/b.h>", "vmm/b.h": ""}, "base/a.c may not use vmm/b.h"),
+        ({"base/a.c": '#include "../vmm/b.h"', "vmm/b.h": ""}, "from the root"),
+        ({"elsewhere/a.c": ""}, "its folder has no rule"),
     ],
 )
-def test_layout_check(tmp_path, folder, include, complaint):
-    for name in ("devices", folder):
-        (tmp_path / name).mkdir()
-    (tmp_path / "devices/serial.h").touch()
-    (tmp_path / folder / "it.c").write_text(f"#include <stdio.h>\n#include {include}\n")
-
-    result = run_script("check_layout.py", f"{folder}/it.c", cwd=tmp_path)
-    assert result.returncode == (1 if complaint else 0)
-    assert complaint in result.stderr if complaint else not result.stderr
+def test_layout_check(tmp_path, files, finding):
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    for name in (name for name in files if name.endswith(".c")):
+        subprocess.run(["cc", "-I.", "-c", name, "-o", name[:-1] + "o"], cwd=tmp_path, check=True)
+    result = run_script("check_layout.py", ".", *files, cwd=tmp_path)
+    assert finding in result.stderr
+    assert result.returncode == bool(finding)
