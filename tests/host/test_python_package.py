@@ -88,5 +88,5 @@ def test_with_no_thread_to_be_had_a_call_runs_directly_or_names_the_limit(monkey
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(thaw.NotFoundError, match="missing"):
         thaw.Sandbox("missing")
-    with pytest.raises(thaw.LimitError, match="pids.max"):
-        asyncio.run(thaw.aio.Sandbox.create("missing"))
+    with pytest.raises(thaw.LimitError, match=r"pids\.max"):
+        asyncio.run(thaw.aio.create_sandbox("missing"))
