@@ -90,9 +90,10 @@ static void show_log(int log)
 int32_t lab_machine_stop(struct lab_machine *machine, bool ended_early, thaw_error *error)
 {
     int status = 0;
-    AUTO_CLOSE int lifeline = machine->lifeline, log = machine->log;
+    AUTO_CLOSE int log = machine->log;
     kill(-machine->pid, SIGKILL);
     waitpid(machine->pid, &status, 0);
+    close_fd(&machine->lifeline);
     bool has_explained = WIFEXITED(status) && WEXITSTATUS(status) == LAB_FAILED;
     if (!ended_early || has_explained)
         return THAW_OK;

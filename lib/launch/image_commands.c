@@ -243,7 +243,7 @@ static int32_t start_and_wait(struct startup *startup, thaw_error *error)
 int32_t image_run_start(thaw_sandbox *sandbox, const struct settings *image, deadline_t deadline,
                         thaw_error *error)
 {
-    AUTO_FREE struct startup *startup = calloc(1, sizeof *startup);
+    struct startup *startup = calloc(1, sizeof *startup);
     if (!startup)
         return fail_no_memory(error);
     startup->sandbox = sandbox;
@@ -251,5 +251,7 @@ int32_t image_run_start(thaw_sandbox *sandbox, const struct settings *image, dea
     startup->start = &image->start;
     startup->deadline = MIN(
         deadline, deadline_from_option(image->start.ready_timeout_ms, DEFAULT_READY_TIMEOUT_MS));
-    return start_and_wait(startup, error);
+    int32_t status = start_and_wait(startup, error);
+    free(startup);
+    return status;
 }

@@ -56,9 +56,9 @@ static void show_progress(void *context, const char *message)
     notice(cli, "%s", message);
 }
 
-static int32_t carry_out(struct invocation *cli, char **argv, thaw_error *error)
+static int32_t carry_out(struct invocation *cli, const struct command *command, char **argv,
+                         thaw_error *error)
 {
-    const struct command *command = cli->command;
     thaw_store_options options = {
         .size = sizeof options, .progress = show_progress, .progress_context = cli};
     if (!command->without_store)
@@ -109,7 +109,7 @@ static int32_t dispatch(struct invocation *cli, char **argv, thaw_error *error)
         if (!wants_help)
             TRY(parse_arguments(cli, words + 1, &wants_help, error));
         if (!wants_help)
-            return carry_out(cli, argv, error);
+            return carry_out(cli, command, argv, error);
         print_help(command);
     }
     return THAW_OK;

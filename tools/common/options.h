@@ -48,7 +48,7 @@ struct flag {
 #define IS_OWN(owner) .is_own = !__builtin_types_compatible_p(owner, struct invocation)
 #define FLAG_AT(owner, member) IS_OWN(owner), .offset = offsetof(owner, member)
 #define FLAG_OF_TYPE(type, owner, member)                                                          \
-    IS_OWN(owner), .offset = _Generic(((owner *)0)->member, type : offsetof(owner, member))
+    IS_OWN(owner), .offset = _Generic(((owner *)0)->member, typeof(type) : offsetof(owner, member))
 
 /* The ways to store a value, each with the type that its place must have. */
 #define AS_CUSTOM(setter, place) .set = (setter), FLAG_AT(place)
