@@ -152,7 +152,9 @@ def test_closing_a_handle_kills_a_command_that_ignores_its_input(box):
 
 
 def test_a_signal_reaches_the_command(box):
-    with box.start("trap 'echo caught; exit 5' INT; echo ready; read x", stdin=True) as process:
+    # Not `read`: dash holds a signal that comes just before it blocks, until the input ends.
+    script = "trap 'echo caught; exit 5' INT; echo ready; while :; do sleep 0.2; done"
+    with box.start(script) as process:
         read_until(process, b"ready\n")
         process.signal(signal.SIGINT)
         result = process.wait(WATCHDOG)
