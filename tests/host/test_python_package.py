@@ -85,8 +85,11 @@ def test_with_no_thread_to_be_had_a_call_runs_directly_or_names_the_limit(monkey
     def refuse(thread):
         raise RuntimeError("can't start new thread")
 
+    async def create():
+        await thaw.aio.create_sandbox("missing")
+
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(thaw.NotFoundError, match="missing"):
         thaw.Sandbox("missing")
     with pytest.raises(thaw.LimitError, match=r"pids\.max"):
-        asyncio.run(thaw.aio.create_sandbox("missing"))
+        asyncio.run(create())
