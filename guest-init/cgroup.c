@@ -87,6 +87,11 @@ void cgroups_thaw(void)
         perror("guest-init: cannot thaw");
 }
 
+uint64_t cgroups_cpu_us(void)
+{
+    return parent < 0 ? 0 : setting_read(parent, "cpu.stat", "usage_usec ");
+}
+
 static void destroy(struct cgroup *cgroup)
 {
     close_fd(&cgroup->fd);

@@ -6,6 +6,7 @@
 #define GUEST_INIT_CGROUP_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define CGROUP_MOUNT "/sys/fs/cgroup"
 
@@ -19,6 +20,9 @@ enum oom_victim {
 bool cgroups_open(void);
 void cgroups_freeze(void);
 void cgroups_thaw(void);
+
+/* The CPU time of all user code so far. */
+uint64_t cgroups_cpu_us(void);
 
 /* Waits a while for the open cgroup.events to say so. */
 bool cgroup_await_frozen(int events);

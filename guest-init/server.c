@@ -117,6 +117,8 @@ static void obey_control(struct client *client, const struct guest_frame *reques
             freeze(guest_number(request, TAG_SYNC));
         guest_begin(&client->output, GUEST_OK);
         guest_put_number(&client->output, TAG_VERSION, GUEST_VERSION);
+        if (request->type == GUEST_PING)
+            guest_put_number(&client->output, TAG_CPU_US, cgroups_cpu_us());
         guest_flush(client->socket.fd, &client->output);
         client_free(client);
     }

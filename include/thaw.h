@@ -238,7 +238,8 @@ int32_t thaw_store_lock(thaw_store *store, const char *name, int64_t timeout_ms,
 
 /* ---- Sandboxes ---- */
 
-/* Both are defined in the section on the network and the behaviour log. */
+/* These are defined in the sections on shared folders, the network and the behaviour log. */
+typedef struct thaw_mount thaw_mount;
 typedef struct thaw_network_options thaw_network_options;
 typedef struct thaw_audit_options thaw_audit_options;
 
@@ -313,6 +314,8 @@ typedef struct thaw_sandbox_options {
 
     /* For an open: THAW_LIMIT_ bits of the limits above whose 0 means none, and not "as stored". */
     uint64_t clear_limits;
+
+    const thaw_mount *const *mounts; /* ends with NULL; default: the guest sees no host file */
 } thaw_sandbox_options;
 
 /* Starts a sandbox. A restore returns once the guest runs; a boot, once guest-init is ready. */
@@ -444,14 +447,15 @@ void thaw_listener_close(thaw_listener *listener);
 
 /*
  * Keeps `count` sandboxes ready, and refills from a thread of its own. Returns once the first is
- * ready. `options` may hold no network or audit settings, since those belong to one tenant.
+ * ready. `options` may hold no network, audit or mounts, since those belong to one tenant.
  */
 int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options, uint32_t count,
                          thaw_pool **pool, thaw_error *error);
 
 /*
  * Hands over a sandbox that nobody has used, restoring one if none is ready. Its clock, randomness
- * and lifetime start now. Of `options`, only env, workdir, user, network and audit are read.
+ * and lifetime start now. Of `options`, only env, workdir, user, network, audit and mounts are
+ * read.
  */
 int32_t thaw_pool_take(thaw_pool *pool, const thaw_sandbox_options *options, thaw_sandbox **sandbox,
                        thaw_error *error);
@@ -735,6 +739,57 @@ int32_t thaw_watch_read(thaw_watch *watch, int64_t timeout_ms, thaw_watch_event 
 int32_t thaw_watch_fd(const thaw_watch *watch);
 void thaw_watch_close(thaw_watch *watch);
 
+/* ---- Shared folders ---- */
+
+enum {
+    THAW_MOUNT_READ_ONLY = 0,
+    /* Writes go to the host, and no reset undoes them. */
+    THAW_MOUNT_READ_WRITE = 1,
+    /* Writes stay on the sandbox's disk, until thaw_mount_apply takes them to the host. */
+    THAW_MOUNT_OVERLAY = 2,
+};
+
+#define THAW_MOUNTS_MAX 32
+
+/*
+ * A named sandbox keeps its mounts, and those given to an open replace them all. A fork keeps them
+ * too, but gets a writable one as read-only. A snapshot or an export holds no path of the host.
+ */
+struct thaw_mount {
+    uint32_t size;
+    uint32_t mode;          /* THAW_MOUNT_ */
+    const char *host_path;  /* a directory or a regular file */
+    const char *guest_path; /* absolute; it is made if it is missing */
+};
+
+/* Finds what is wrong with a list that ends with NULL, and starts nothing. */
+int32_t thaw_mount_check(const thaw_mount *const *mounts, thaw_error *error);
+
+/* Adds a mount to a running sandbox, in place of any at the same path of the guest. */
+int32_t thaw_mount_add(thaw_sandbox *sandbox, const thaw_mount *mount, int64_t timeout_ms,
+                       thaw_error *error);
+int32_t thaw_mount_remove(thaw_sandbox *sandbox, const char *guest_path, int64_t timeout_ms,
+                          thaw_error *error);
+
+/* `mount` is good only during the call, and its host path is absolute. */
+typedef void (*thaw_mount_fn)(void *context, const thaw_mount *mount);
+
+int32_t thaw_mount_list(thaw_sandbox *sandbox, thaw_mount_fn visit, void *context,
+                        thaw_error *error);
+
+/* In these two, `guest_path` is an overlay's, or NULL if the sandbox has only one. */
+
+/* What the guest has changed, as a patch in Git's format. Free `patch` with thaw_free. */
+int32_t thaw_mount_diff(thaw_sandbox *sandbox, const char *guest_path, int64_t timeout_ms,
+                        char **patch, uint64_t *length, thaw_error *error);
+
+/*
+ * Writes those changes to the host. If one of the files has changed there meanwhile, it fails with
+ * THAW_E_EXISTS and writes none. `summary` has a line for each file; free it with thaw_free.
+ */
+int32_t thaw_mount_apply(thaw_sandbox *sandbox, const char *guest_path, int64_t timeout_ms,
+                         char **summary, thaw_error *error);
+
 /* ---- The network and the behaviour log ---- */
 
 /*
@@ -795,6 +850,10 @@ struct thaw_network_options {
     const char *address; /* the guest's, as "192.0.2.2/24"; default: eth0 is left unconfigured */
     const char *router;
     const char *dns;
+
+    /* The gateway's upstream proxy. */
+    const char *proxy;    /* a URL, or "" for none; default $HTTPS_PROXY and $HTTP_PROXY */
+    const char *no_proxy; /* hosts that are reached directly, with commas; default $NO_PROXY */
 };
 
 /* Finds what is wrong with `options`, and starts nothing. */
@@ -852,6 +911,10 @@ int32_t thaw_audit_read(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_audit_ev
                         thaw_error *error);
 int32_t thaw_audit_fd(const thaw_sandbox *sandbox);
 
+/* Logs that a tool was called, as an MCP client does. `arguments` is any text, or NULL. */
+int32_t thaw_audit_tool_call(thaw_sandbox *sandbox, const char *tool, const char *arguments,
+                             thaw_error *error);
+
 /* Waits until all that has happened so far is logged. Fails if the file could not be written. */
 int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *error);
 
@@ -881,12 +944,21 @@ typedef struct thaw_image_options {
     const char *const *ready;
     uint32_t ready_port;
     uint64_t ready_timeout_ms; /* default 1 min */
+
+    /*
+     * Builds this file, with the folder `source` as its context, in a guest that `setup_sandbox`
+     * describes. That guest's network is all that the build can reach.
+     */
+    const char *dockerfile;
+    const char *const *build_args; /* "NAME=value" */
+    const char *build_target;      /* a stage's name; default the last */
 } thaw_image_options;
 
 /*
  * Stores a new image, or nothing. `source` is an OCI layout or archive, a file from `docker save`,
  * a root file system as a tar or a directory, "-" for an archive on stdin, a reference that skopeo
- * pulls, or a stored image. "PATH:TAG" picks one of several images. Only `setup` needs KVM.
+ * pulls, or a stored image. "PATH:TAG" picks one of several images. Only `setup` and `dockerfile`
+ * need KVM.
  */
 int32_t thaw_image_add(thaw_store *store, const char *name, const char *source,
                        const thaw_image_options *options, thaw_error *error);

@@ -21,7 +21,15 @@ MAX_LINES = 600
 BASE = ("base/", "include/")
 WIRE = ("wire/", *BASE)
 # Bottom first. Those on one line do not know each other.
-LIBRARY_LAYERS = ["host", "store audit", "guest", "network", "sandbox", "launch", "images"]
+LIBRARY_LAYERS = [
+    "host",
+    "store audit",
+    "guest",
+    "network share",
+    "sandbox",
+    "launch overlay",
+    "images",
+]
 COMMON = ("tools/common/", "wire/probe.h", *BASE)
 
 # What each folder may use besides itself, as prefixes.
@@ -35,6 +43,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "guest-init/": WIRE,
     "gateway/": WIRE,
     "image/": WIRE,
+    "share/": WIRE,
     "tools/common/": COMMON,
     "tools/mcp/": COMMON,
     "tools/server/": COMMON,

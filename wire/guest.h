@@ -121,6 +121,7 @@ enum guest_tag {
     TAG_FIRST_UNKNOWN, /* a request with a tag from here on is refused... */
 
     TAG_FIRST_OPTIONAL = 0x8000, /* ...but from here on, an unknown one is skipped */
+    TAG_CPU_US = 0x8000,
 };
 
 /* The values of TAG_FLAGS, TAG_END and TAG_CHANGE are those of thaw.h. */

@@ -413,6 +413,11 @@ void audit_settle(struct audit *audit)
         audit_await_guest(audit, deadline_after_ms(SETTLE_MS));
 }
 
+void audit_tool_call(struct audit *audit, const char *tool, const char *arguments)
+{
+    audit_call(audit, "tool", tool, (const char *const[]){arguments, NULL});
+}
+
 void audit_call(struct audit *audit, const char *call, const char *target, const char *const *argv)
 {
     if (!audit || check_not_forked(audit->owner, NULL) != THAW_OK)

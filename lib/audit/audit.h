@@ -27,6 +27,8 @@ int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error);
 /* Logs a call of the API. Its `target` and `argv` may be NULL. */
 void audit_call(struct audit *audit, const char *call, const char *target, const char *const *argv);
 
+void audit_tool_call(struct audit *audit, const char *tool, const char *arguments);
+
 /* Collects the guest's last reports, briefly. Call it before freezing or ending a running guest. */
 void audit_settle(struct audit *audit);
 

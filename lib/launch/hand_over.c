@@ -18,6 +18,8 @@ int32_t launch_hand_over(thaw_sandbox *sandbox, const thaw_sandbox_options *opti
     TRY(sandbox_connect_audit(sandbox, error));
     TRY(network_start(sandbox->network, options->network, snapshot_metadata(sandbox->base),
                       settings, deadline, error));
+    TRY(shares_start(sandbox->shares, options->mounts, snapshot_metadata(sandbox->base), settings,
+                     deadline, error));
     TRY(sandbox_start_timers(sandbox, error));
     TRY(sandbox_wake(sandbox, wake, error));
     return runs_start ? image_run_start(sandbox, &image, deadline, error) : THAW_OK;

@@ -59,6 +59,8 @@ int32_t launch_read_options(thaw_sandbox_options *own, const thaw_sandbox_option
         return fail_invalid(error, "a CPU limit is from 1 to %d percent", CPU_PERCENT_MAX);
     if (own->cpu_percent > 0)
         TRY(cgroup_check(error));
+    if (own->mounts)
+        TRY(thaw_mount_check(own->mounts, error));
     if (own->network)
         TRY(thaw_network_check(own->network, error));
     return own->audit ? audit_check(own->audit, error) : THAW_OK;

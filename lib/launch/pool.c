@@ -164,8 +164,8 @@ int32_t thaw_pool_create(thaw_store *store, const thaw_sandbox_options *options,
         return fail_invalid(error, "a pool holds 1 to %d sandboxes", POOL_SIZE_MAX);
     if (own.flags)
         return fail_invalid(error, "a pool restores, so it needs an image or a snapshot");
-    if (own.network || own.audit)
-        return fail_invalid(error, "give the network and the log when a sandbox is taken");
+    if (own.network || own.audit || own.mounts)
+        return fail_invalid(error, "give the network, the log and mounts when a sandbox is taken");
 
     thaw_pool *made = calloc(1, sizeof *made + count * sizeof made->ready[0]);
     if (!made)

@@ -1,5 +1,6 @@
 #include "lib/network/network.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -345,6 +346,18 @@ int32_t network_restart(struct network *network, const char *const *state, deadl
     return tell_guest(network, true, &channel, deadline, error);
 }
 
+int network_interface_fd(struct network *network)
+{
+    LOCK(network);
+    return network->plan.backend == BACKEND_NONE ? -1 : network->nic;
+}
+
+int32_t network_reattach(struct network *network, thaw_error *error)
+{
+    LOCK(network);
+    return attach_nic(network, error);
+}
+
 int32_t network_save(struct network *network, char ***state, struct settings *settings,
                      deadline_t deadline, thaw_error *error)
 {
@@ -397,6 +410,16 @@ int32_t network_port(struct network *network, uint32_t guest_port, uint32_t *hos
     if (!port || !net_number_parse(port, strlen(port), UINT16_MAX, host_port))
         return fail(error, THAW_E_NOT_FOUND, "port %u of the guest is not published", guest_port);
     return THAW_OK;
+}
+
+bool network_list_ports(struct network *network, char ***ports)
+{
+    LOCK(network);
+    for (char **entry = network->configured; entry && *entry; entry++) {
+        if (isdigit((unsigned char)**entry) && !strings_add(ports, *entry))
+            return false;
+    }
+    return true;
 }
 
 int32_t network_denials(struct network *network, deadline_t deadline, char **text,

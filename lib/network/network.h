@@ -43,6 +43,13 @@ int32_t network_start_fork(struct network *network, struct network *parent,
 int32_t network_restart(struct network *network, const char *const *state, deadline_t deadline,
                         thaw_error *error);
 
+/*
+ * The gateway goes on while an idle sandbox has no monitor. The first gives a descriptor that is
+ * readable when a frame waits for the guest, or -1, and the second hands it to a new monitor.
+ */
+int network_interface_fd(struct network *network);
+int32_t network_reattach(struct network *network, thaw_error *error);
+
 /* Leaves the old plan in `plan`, and opens `channel` if the guest has something to answer. */
 int32_t network_change(struct network *network, struct plan *plan, struct channel *channel,
                        deadline_t deadline, thaw_error *error);
@@ -66,6 +73,8 @@ int32_t network_flush(struct network *network, deadline_t deadline, thaw_error *
 /* As the public calls. */
 int32_t network_port(struct network *network, uint32_t guest_port, uint32_t *host_port,
                      thaw_error *error);
+/* Adds "GUEST_PORT=HOST_PORT" for each. False when memory runs out. */
+bool network_list_ports(struct network *network, char ***ports);
 int32_t network_denials(struct network *network, deadline_t deadline, char **text,
                         thaw_error *error);
 

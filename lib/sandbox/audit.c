@@ -15,6 +15,16 @@ int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *
     return audit_flush(guest->audit, in_time, deadline, error);
 }
 
+int32_t thaw_audit_tool_call(thaw_sandbox *sandbox, const char *tool, const char *arguments,
+                             thaw_error *error)
+{
+    TRY(sandbox_check_owner(sandbox, error));
+    if (!tool)
+        return fail_invalid(error, "a tool call needs the tool's name");
+    audit_tool_call(sandbox->guest.audit, tool, arguments);
+    return THAW_OK;
+}
+
 int32_t thaw_audit_fd(const thaw_sandbox *sandbox)
 {
     return audit_fd(sandbox->guest.audit);

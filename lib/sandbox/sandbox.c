@@ -14,7 +14,7 @@
 static int32_t connect_to_guest(struct guest *guest, uint32_t port, enum stream_use use, int *fd,
                                 thaw_error *error)
 {
-    static const uint32_t flags[] = {[FOR_CELL] = STREAM_CELL, [FOR_AUDIT] = STREAM_QUIET};
+    static const uint32_t flags[] = {[FOR_CELL] = STREAM_CELL, [FOR_STANDING] = STREAM_QUIET};
     thaw_sandbox *sandbox = guest_handle(guest);
     struct monitor_request request = {
         .type = REQUEST_CONNECT, .stream = {.port = port, .flags = STREAM_ABANDON | flags[use]}};
@@ -63,6 +63,8 @@ static void release(struct guest *guest)
         return;
     if (sandbox->network)
         network_free(sandbox->network);
+    if (sandbox->shares)
+        shares_free(sandbox->shares);
     audit_free(guest->audit);
     monitor_close(&sandbox->monitor);
     snapshot_release(sandbox->base);
@@ -175,7 +177,10 @@ int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct setti
             sandbox_send_base(made, manifest->machine ? REQUEST_LOAD : REQUEST_REBASE, base, error);
     made->network = network_new(&(struct network_owner){
         &made->guest, store, (uint32_t)settings->required_jail, attach_network});
-    if (status == THAW_OK && (!made->network || !settings_copy(&made->settings, settings, ON_OPEN)))
+    made->shares =
+        shares_new(&(struct shares_owner){&made->guest, store, (uint32_t)settings->required_jail});
+    if (status == THAW_OK &&
+        (!made->network || !made->shares || !settings_copy(&made->settings, settings, ON_OPEN)))
         status = fail_no_memory(error);
     if (status != THAW_OK) {
         guest_release(&made->guest);
@@ -207,8 +212,17 @@ int32_t sandbox_connect_audit(thaw_sandbox *sandbox, thaw_error *error)
     int fd;
     if (!audit_follows_guest(sandbox->guest.audit))
         return THAW_OK;
-    TRY(connect_to_guest(&sandbox->guest, GUEST_CONTROL_PORT, FOR_AUDIT, &fd, error));
+    TRY(connect_to_guest(&sandbox->guest, GUEST_CONTROL_PORT, FOR_STANDING, &fd, error));
     return audit_listen_to_guest(sandbox->guest.audit, fd, error);
+}
+
+int32_t sandbox_restart_shares(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    const char *const *state = snapshot_metadata(sandbox->base);
+    if (shares_need_guest(sandbox->shares, state))
+        TRY(monitor_send(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_RESUME}, NULL,
+                         0, error));
+    return shares_restart(sandbox->shares, state, deadline, error);
 }
 
 int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)
@@ -330,6 +344,7 @@ void thaw_sandbox_kill(thaw_sandbox *sandbox)
         audit_settle(sandbox->guest.audit);
     monitor_kill(&sandbox->monitor);
     network_stop(sandbox->network);
+    shares_stop(sandbox->shares);
     audit_stop(sandbox->guest.audit);
     /* Whatever holds this up fails now, or is finishing a save that must not be cut short. */
     pthread_mutex_lock(&sandbox->operation);

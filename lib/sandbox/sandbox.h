@@ -8,6 +8,7 @@
 #include "lib/guest/agent.h"
 #include "lib/network/network.h"
 #include "lib/sandbox/monitor.h"
+#include "lib/share/shares.h"
 
 struct shape {
     uint32_t cpus;
@@ -20,6 +21,7 @@ struct thaw_sandbox {
     thaw_store *store;
     struct monitor monitor;
     struct network *network;
+    struct shares *shares;
 
     /* Fixed once it is handed over. */
     struct shape shape;
@@ -59,6 +61,9 @@ int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot,
 int32_t sandbox_connect_audit(thaw_sandbox *sandbox, thaw_error *error);
 int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error);
 int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error);
+
+/* After its monitor has been sent a state to load, and before the wake. */
+int32_t sandbox_restart_shares(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
 
 /* Fails in a child of fork, where the sandbox is left as it is and never freed. */
 int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error);

@@ -63,6 +63,7 @@ static int32_t gather_metadata(thaw_sandbox *sandbox, enum transition way, char 
         return fail_no_memory(error);
     TRY(copy_settings(sandbox, way, &settings, error));
     TRY(network_save(sandbox->network, metadata, &settings, deadline, error));
+    TRY(shares_save(sandbox->shares, metadata, &settings, deadline, error));
     /* A fork gets its settings from its parent, and its monitor has no need to read them. */
     bool is_whole = settings_store(&settings, way == ON_RUNNING_FORK ? ON_SNAPSHOT : way, metadata);
     return is_whole ? THAW_OK : fail_no_memory(error);
@@ -252,6 +253,7 @@ static int32_t start_fork(thaw_sandbox *parent, struct snapshot *snapshot, deadl
                          error));
     TRY(sandbox_connect_audit(*copy, error));
     TRY(network_start_fork((*copy)->network, parent->network, state, deadline, error));
+    TRY(shares_start_fork((*copy)->shares, parent->shares, state, deadline, error));
     TRY(sandbox_start_timers(*copy, error));
     return sandbox_wake(*copy, AGENT_WAKE_CLONE, error);
 }
@@ -299,12 +301,15 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
     bool has_settings =
         settings_load(&sandbox->settings, snapshot_metadata(target), ON_RUNNING_RESET);
     pthread_mutex_unlock(&sandbox->lists);
-    int32_t logging = sandbox_connect_audit(sandbox, error);
+    int32_t status = sandbox_connect_audit(sandbox, error);
     int32_t networking = network_restart(sandbox->network, snapshot_metadata(target), deadline,
-                                         logging == THAW_OK ? error : NULL);
+                                         status == THAW_OK ? error : NULL);
+    status = status == THAW_OK ? networking : status;
+    int32_t sharing = sandbox_restart_shares(sandbox, deadline, status == THAW_OK ? error : NULL);
+    status = status == THAW_OK ? sharing : status;
     TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_CLONE, error));
     TRY(sandbox_await_running(sandbox, deadline, error));
-    TRY(logging == THAW_OK ? networking : logging);
+    TRY(status);
     return has_settings ? THAW_OK : fail_no_memory(error);
 }
 

@@ -18,6 +18,10 @@
     X(fs_mv)                                                                                       \
     X(fs_rm)                                                                                       \
     X(fs_watch)                                                                                    \
+    X(mount)                                                                                       \
+    X(unmount)                                                                                     \
+    X(diff)                                                                                        \
+    X(apply)                                                                                       \
     X(vsock)                                                                                       \
     X(usage)                                                                                       \
     X(snapshot)                                                                                    \
@@ -32,6 +36,7 @@
     X(label)                                                                                       \
     X(rm)                                                                                          \
     X(mcp)                                                                                         \
+    X(wrap)                                                                                        \
     X(bench)                                                                                       \
     X(audit)                                                                                       \
     X(serve)                                                                                       \

@@ -21,7 +21,7 @@ enum {
 
 enum {
     UNLIMITED = -1,
-    MAX_OPTION_TABLES = 12,
+    MAX_OPTION_TABLES = 14,
     SECRETS_MAX = 64,
     LAB_PORTS_MAX = 32,
 };
@@ -88,6 +88,7 @@ struct invocation {
     thaw_sandbox_options machine;
     thaw_disk disks[THAW_EXTRA_DISKS_MAX];
     const thaw_disk *disk_list[THAW_EXTRA_DISKS_MAX + 1];
+    const thaw_mount *mount_list[THAW_MOUNTS_MAX + 1];
     struct network_choices network;
     struct word_list env;
     struct word_list labels;

@@ -75,9 +75,9 @@ int32_t parse_arguments(struct invocation *cli, char **words, bool *wants_help, 
 
 extern const struct flag machine_options[], kernel_options[], limit_options[],
     environment_options[], user_option[], timeout_option[], label_option[], console_option[],
-    wait_option[], json_option[], common_options[], network_options[];
+    wait_option[], json_option[], common_options[], network_options[], mount_option[];
 
 /* What every command takes that starts a sandbox, or resumes one to work in it. */
-#define SANDBOX_OPTIONS limit_options, network_options, console_option
+#define SANDBOX_OPTIONS limit_options, mount_option, network_options, console_option
 
 #endif

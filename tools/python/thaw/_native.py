@@ -90,11 +90,18 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "copy_out": (ptr, ptr, ptr, ptr),
     "watch_start": (ptr, ptr, ptr, ptr),
     "watch_read": (ptr, i64, ptr),
+    "mount_check": (ptr,),
+    "mount_add": (ptr, ptr, i64),
+    "mount_remove": (ptr, ptr, i64),
+    "mount_list": (ptr, ptr, ptr),
+    "mount_diff": (ptr, ptr, i64, ptr, ptr),
+    "mount_apply": (ptr, ptr, i64, ptr),
     "network_check": (ptr,),
     "network_set": (ptr, ptr, i64),
     "network_port": (ptr, u32, ptr),
     "network_denials": (ptr, i64, ptr),
     "audit_read": (ptr, i64, ptr),
+    "audit_tool_call": (ptr, ptr, ptr),
     "audit_flush": (ptr, i64),
 }
 

@@ -80,6 +80,15 @@ class Disk(Sized):
     )
 
 
+class Mount(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("mode", c_uint32),
+        ("host_path", c_char_p),
+        ("guest_path", c_char_p),
+    )
+
+
 class Secret(Sized):
     _fields_ = (
         ("size", c_uint32),
@@ -107,6 +116,8 @@ class NetworkOptions(Sized):
         ("address", c_char_p),
         ("router", c_char_p),
         ("dns", c_char_p),
+        ("proxy", c_char_p),
+        ("no_proxy", c_char_p),
     )
 
 
@@ -144,6 +155,7 @@ class SandboxOptions(Sized):
         ("network", ctypes.POINTER(NetworkOptions)),
         ("audit", ctypes.POINTER(AuditOptions)),
         ("clear_limits", c_uint64),
+        ("mounts", ctypes.POINTER(ctypes.POINTER(Mount))),
     )
 
 
@@ -307,4 +319,7 @@ class ImageOptions(Sized):
         ("ready", Strings),
         ("ready_port", c_uint32),
         ("ready_timeout_ms", c_uint64),
+        ("dockerfile", c_char_p),
+        ("build_args", Strings),
+        ("build_target", c_char_p),
     )

@@ -1,0 +1,4 @@
+/* The option --mount. */
+#include "tools/common/command.h"
+
+const struct flag mount_option[] = {{0}};
