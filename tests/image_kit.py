@@ -14,7 +14,9 @@ from pathlib import Path
 from harness import BUILD, SUPPORT, Cli
 
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
+CONTAINER_PACKAGES = BUILD / "tests/container-packages"
 NOBODY = 65534
+SYSTEM_PATH = {**os.environ, "PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
 TIME = 1_700_000_000
 # Version 2, effective: CAP_NET_RAW.
 NET_RAW = struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0)
@@ -59,6 +61,10 @@ def run(*command, **options):
     result = subprocess.run([str(word) for word in command], capture_output=True, **options)
     assert result.returncode == 0, result.stderr
     return result.stdout
+
+
+def zstd(data):
+    return run("zstd", "-c", input=data)
 
 
 def digest_of(data):
@@ -213,3 +219,18 @@ RICH_LAYERS = [
         file(".wh.same-layer"),
     ),
 ]
+
+
+def busybox_layer():
+    """A small system with a shell. Only the soak has its package."""
+    package = run("dpkg-deb", "--fsys-tarfile", CONTAINER_PACKAGES / "busybox-static.deb")
+    with tarfile.open(fileobj=io.BytesIO(package)) as archive:
+        (member,) = (one for one in archive if one.name.endswith("bin/busybox"))
+        program = archive.extractfile(member).read()
+    tools = "sh cat echo find httpd id ls mkdir nc pwd sleep sort wget".split()
+    return tar(
+        file("bin/busybox", program, mode=0o755),
+        *(symlink(f"bin/{tool}", "busybox") for tool in tools),
+        file("etc/passwd", b"root:x:0:0::/:\nweb:x:1500:1500::/:\n"),
+        directory("tmp", mode=0o1777),
+    )
