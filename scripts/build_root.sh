@@ -7,11 +7,16 @@ here=$(dirname "$(realpath "$0")")
 source "$here/cache.sh"
 PATH=$PATH:/usr/sbin:/sbin
 
-# python3-munkres stands in for SciPy, which matplotlib would pull in along with a C++ compiler.
 packages=(
-    ca-certificates curl netbase procps
+    ca-certificates netbase sudo
+    curl iproute2 netcat-openbsd openssh-client rsync wget
+    file git jq less lsof make nano patch procps ripgrep tree
+    bzip2 unzip xz-utils zip
     python3 python-is-python3 python3-pip python3-venv
+    # python3-munkres stands in for SciPy, which matplotlib would pull in along with a C++ compiler.
     python3-numpy python3-matplotlib python3-munkres
+    # These build Dockerfiles. netavark stands in for the CNI plugins, which are far larger.
+    buildah crun netavark
 )
 
 case $1 in
@@ -52,6 +57,7 @@ bootstrap() {
         --dpkgopt='path-exclude=/usr/share/locale/*' \
         --dpkgopt='path-exclude=/usr/share/man/man*/*' \
         --customize-hook='chroot "$1" useradd --uid 1000 --create-home --shell /bin/bash user' \
+        --customize-hook='echo "set debconf/frontend Noninteractive" | chroot "$1" debconf-communicate' \
         --customize-hook='chroot "$1" env HOME=/root python3 -c "import matplotlib.font_manager"' \
         "$suite" "$1" - <<<"$sources"
 }

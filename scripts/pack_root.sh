@@ -23,6 +23,8 @@ suit_a_sandbox() {
     rm -f "$tree"/usr/lib/python3*/EXTERNALLY-MANAGED
     printf '[global]\nroot-user-action = ignore\ndisable-pip-version-check = true\n' \
         >"$tree/etc/pip.conf"
+    echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$tree/etc/sudoers.d/user"
+    chmod 440 "$tree/etc/sudoers.d/user"
     # matplotlib's list of fonts, which takes seconds to make.
     cp -a "$tree/root/.cache" "$tree/home/user/"
     chown -R --reference="$tree/home/user" "$tree/home/user/.cache"

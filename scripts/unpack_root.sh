@@ -21,6 +21,17 @@ add_accounts() {
     mkdir -p root/.cache home/user mnt opt srv usr/local/{bin,lib,sbin} var/log
 }
 
+# What pam-auth-update and sudo's own scripts would do. tar drops setuid bits unless root runs it.
+enable_sudo() {
+    local kind
+    for kind in auth account password session; do
+        echo "$kind required pam_unix.so" >"etc/pam.d/common-$kind"
+    done
+    cp etc/pam.d/common-session{,-noninteractive}
+    chmod 440 etc/sudoers
+    chmod 4755 usr/bin/sudo
+}
+
 # Python looks there only if the folder exists when it starts.
 make_room_for_pip() {
     mkdir -p "usr/local/lib/$(readlink usr/bin/python3)/dist-packages"
@@ -29,6 +40,9 @@ make_room_for_pip() {
 choose_alternatives() {
     local library
     ln -s mawk usr/bin/awk
+    ln -s less usr/bin/pager
+    ln -s nano usr/bin/editor
+    ln -s nc.openbsd usr/bin/nc
     ln -s which.debianutils usr/bin/which
     for library in usr/lib/*/{blas,lapack}/lib*.so.3; do
         ln -sr "$library" "${library%/*/*}/"
@@ -43,7 +57,14 @@ trust_certificates() {
 umask 022
 trap 'rm -rf "$tree"' EXIT
 unpack_system "$tree" "$1" apt '?priority(required)' "${@:3}"
-(cd "$tree" && add_accounts && make_room_for_pip && choose_alternatives && trust_certificates)
+(
+    cd "$tree"
+    add_accounts
+    enable_sudo
+    make_room_for_pip
+    choose_alternatives
+    trust_certificates
+)
 chmod 1777 "$tree"/{,var/}tmp
 tar -cf "$2" -C "$tree" --owner=0 --group=0 --exclude=./home/user .
 tar -rf "$2" -C "$tree" --owner=1000 --group=1000 ./home/user
