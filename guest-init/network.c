@@ -16,8 +16,9 @@
 #define RESOLV_CONF "/etc/resolv.conf"
 #define RED_HAT_BUNDLE "/etc/pki/tls/certs/ca-bundle.crt"
 #define MARK "# The CA of this sandbox's gateway\n"
+#define PEM_END "-----END "
 /* The mark and one certificate. */
-#define TAIL_MAX 2048
+#define TAIL_MAX 8192
 
 static bool has_gateway;
 
@@ -84,27 +85,45 @@ static bool set_file(const char *path, const char *text)
     return fd >= 0 && write(fd, text, length) == (ssize_t)length;
 }
 
+/* Where the first certificate of `text` ends, or NULL. */
+static const char *certificate_end(const char *text, const char *limit)
+{
+    const char *end = memmem(text, limit - text, PEM_END, strlen(PEM_END));
+    end = end ? memchr(end, '\n', limit - end) : NULL;
+    return end ? end + 1 : NULL;
+}
+
+/* What the user has added after ours is kept. */
+static bool remove_marked_certificates(int fd)
+{
+    for (;;) {
+        char tail[TAIL_MAX];
+        off_t start = MAX(lseek(fd, 0, SEEK_END) - TAIL_MAX, 0);
+        ssize_t length = pread(fd, tail, sizeof tail, start);
+        const char *mark = length > 0 ? memmem(tail, length, "\n" MARK, strlen("\n" MARK)) : NULL;
+        const char *end = mark ? certificate_end(mark, tail + length) : NULL;
+        if (!end)
+            return true;
+        ssize_t rest = tail + length - end;
+        if (ftruncate(fd, start + (mark - tail)) < 0 || write(fd, end, rest) != rest)
+            return false;
+    }
+}
+
 bool bundle_set_certificate(const char *path, const char *certificate)
 {
     int flags = O_RDWR | O_APPEND | O_NONBLOCK | O_CLOEXEC | (certificate ? O_CREAT : 0);
     AUTO_CLOSE int fd = open(path, flags, 0644);
     if (fd < 0)
         return !certificate;
-    char tail[TAIL_MAX];
-    off_t start = lseek(fd, 0, SEEK_END) - TAIL_MAX;
-    start = MAX(start, 0);
-    ssize_t length = pread(fd, tail, sizeof tail, start);
-    const char *mark = length > 0 ? memmem(tail, length, "\n" MARK, strlen("\n" MARK)) : NULL;
-    const char *end =
-        mark ? memmem(mark, tail + length - mark, "-----END ", strlen("-----END ")) : NULL;
-    end = end ? memchr(end, '\n', tail + length - end) : NULL;
-    /* What the user has added after ours is kept. */
-    if (end) {
-        ssize_t rest = tail + length - (end + 1);
-        if (ftruncate(fd, start + (mark - tail)) < 0 || write(fd, end + 1, rest) != rest)
-            return false;
+    bool is_written = remove_marked_certificates(fd);
+    /* There are several behind a proxy that intercepts TLS. */
+    for (const char *next = certificate, *end; is_written && next && *next; next = end) {
+        const char *limit = next + strlen(next);
+        end = certificate_end(next, limit) ?: limit;
+        is_written = dprintf(fd, "\n" MARK "%.*s", (int)(end - next), next) > 0;
     }
-    return !certificate || dprintf(fd, "\n" MARK "%s", certificate) > 0;
+    return is_written;
 }
 
 static bool set_trust(const char *certificate)

@@ -842,7 +842,8 @@ struct thaw_network_options {
     const thaw_secret *const *secrets; /* ends with NULL */
     const char *const *publish; /* "PORT" or "HOST_PORT:GUEST_PORT"; host port 0 is any free one */
     const char *resolver;       /* "ADDRESS[:PORT]"; default the host's name servers */
-    const char *ca_file;        /* PEM, trusted beside the host's CAs for the servers of secrets */
+    const char
+        *ca_file; /* PEM: more CAs for the servers of secrets, and with a proxy for the guest */
 
     /* Or else a TAP device, on which thaw enforces and sees nothing. */
     const char *tap;     /* the name of one that exists */
@@ -851,7 +852,10 @@ struct thaw_network_options {
     const char *router;
     const char *dns;
 
-    /* The gateway's upstream proxy. */
+    /*
+     * The gateway's upstream proxy. A named sandbox keeps these two as given, but for credentials.
+     * A URL without any takes those of a variable that names the same proxy.
+     */
     const char *proxy;    /* a URL, or "" for none; default $HTTPS_PROXY and $HTTP_PROXY */
     const char *no_proxy; /* hosts that are reached directly, with commas; default $NO_PROXY */
 };
@@ -911,7 +915,7 @@ int32_t thaw_audit_read(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_audit_ev
                         thaw_error *error);
 int32_t thaw_audit_fd(const thaw_sandbox *sandbox);
 
-/* Logs that a tool was called, as an MCP client does. `arguments` is any text, or NULL. */
+/* Logs a "tool_call" event, as for a call of an MCP client. `arguments` is any text, or NULL. */
 int32_t thaw_audit_tool_call(thaw_sandbox *sandbox, const char *tool, const char *arguments,
                              thaw_error *error);
 

@@ -28,7 +28,7 @@ struct given_option {
 
 typedef int32_t flag_setter(const struct given_option *given, thaw_error *error);
 flag_setter set_switch, set_bit, set_text, set_either, set_input_file, add_word, set_duration,
-    set_rate, set_count, set_size;
+    set_rate, set_count, set_size, add_variable;
 
 /* A table of these ends with {0}. */
 struct flag {

@@ -65,7 +65,7 @@ static int32_t add_pair(const struct given_option *given, thaw_error *error)
     return add_word(given, error);
 }
 
-static int32_t add_variable(const struct given_option *given, thaw_error *error)
+int32_t add_variable(const struct given_option *given, thaw_error *error)
 {
     const char *text = given->text;
     if (strchr(text, '='))
