@@ -5,6 +5,7 @@
 #include "gateway/packet.h"
 #include "gateway/policy.h"
 #include "gateway/resolver.h"
+#include "gateway/tunnel.h"
 
 enum dial_state {
     DIAL_PENDING,
@@ -17,7 +18,15 @@ struct dial {
     struct destination to;
     int fd; /* the owner may take it once it is connected */
 
+    enum {
+        DIAL_RESOLVING,
+        DIAL_CONNECTING, /* to the server, or to the upstream proxy */
+        DIAL_TUNNELLING,
+    } stage;
     struct lookup *lookup;
+    struct lookup *proxy_lookups[NET_PROXIES];
+    bool skips_public; /* it goes around the proxy only for the sake of a closed address */
+    struct tunnel tunnel;
     size_t tried;
     int slot;
     deadline_t deadline;
@@ -30,7 +39,7 @@ void dial_prepare(struct dial *dial);
 void dial_run(struct dial *dial);
 void dial_clear(struct dial *dial);
 
-/* After a change of policy. Reports a denial. */
+/* After a change of policy. Reports a denial, but not a change of proxy. */
 bool dial_is_still_allowed(const struct dial *dial);
 
 #endif

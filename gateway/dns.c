@@ -9,6 +9,7 @@
 #include "gateway/nic.h"
 #include "gateway/report.h"
 #include "gateway/resolver.h"
+#include "gateway/upstream.h"
 
 #define WAITING_MAX 512
 
@@ -100,10 +101,13 @@ void dns_input(const struct packet *packet)
         answer(&question, LOOKUP_NOT_FOUND);
     } else if (!query->is_host_name || !policy_allows_lookup(query->name, &reason)) {
         deny(&question, &reason);
+    } else if (upstream_resolves(query->name)) {
+        report_query(query, "proxied");
+        reply(&question, ns_r_noerror, names_address_of(query->name), NULL);
     } else if (waiting_count == WAITING_MAX) {
         answer(&question, LOOKUP_FAILED);
     } else {
-        question.lookup = lookup_start(query->name);
+        question.lookup = lookup_start(query->name, LOOKUP_TO_DIAL);
         waiting[waiting_count++] = question;
     }
 }

@@ -13,6 +13,7 @@
 #define STATUS_MAX 999
 #define LENGTH_DIGITS_MAX 15
 #define CHUNK_LINE_MAX 8192
+#define METHOD_MAX 32
 
 /* Whether there are no control characters but tabs and whole CRLFs; a last CR may yet be one. */
 static bool is_clean(const uint8_t *data, size_t length)
@@ -120,6 +121,28 @@ static bool parse_target(const char *target, struct http_head *head)
     }
     return (head->authority || target[0] == '/' || strcmp(target, "*") == 0) &&
            !strchr(target, '\t');
+}
+
+enum http_guess http_guess_protocol(const struct buffer *start)
+{
+    const char *text = buffer_text(start);
+    size_t length = start->length;
+    size_t at = 0;
+    while (at < length && text[at] && strchr(" \t\r\n", text[at]))
+        at++;
+    size_t method = at;
+    while (at < length && at - method < METHOD_MAX && net_is_token(text + at, 1))
+        at++;
+    if (at < length && text[at] != ' ' && text[at] != '\t')
+        return GUESS_OTHER;
+    const char *end = memchr(text + at, '\n', length - at);
+    if (!end)
+        return length < HTTP_HEAD_MAX ? GUESS_UNSURE : GUESS_OTHER;
+    for (; text + at + strlen("HTTP/1") <= end; at++) {
+        if (strncasecmp(text + at, "HTTP/1", strlen("HTTP/1")) == 0)
+            return GUESS_HTTP;
+    }
+    return GUESS_OTHER;
 }
 
 enum http_result http_read_request(struct buffer *in, struct http_head *head)

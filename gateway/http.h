@@ -5,6 +5,8 @@
 #include "base/buffer.h"
 #include "wire/net_rule.h"
 
+#define HTTP_PORT 80
+#define HTTPS_PORT 443
 #define HTTP_HEAD_MAX 65536
 #define HTTP_HEADERS_MAX 256
 
@@ -12,8 +14,15 @@ enum {
     HTTP_SWITCHING_PROTOCOLS = 101,
     HTTP_OK = 200,
     HTTP_NO_CONTENT = 204,
+    HTTP_REDIRECTION = 300,
     HTTP_NOT_MODIFIED = 304,
+    HTTP_CLIENT_ERROR = 400,
+    HTTP_UNAUTHORIZED = 401,
     HTTP_FORBIDDEN = 403,
+    HTTP_NOT_FOUND = 404,
+    HTTP_METHOD_NOT_ALLOWED = 405,
+    HTTP_PROXY_AUTHENTICATION_REQUIRED = 407,
+    HTTP_SERVER_ERROR = 500,
     HTTP_BAD_GATEWAY = 502,
 };
 
@@ -54,6 +63,15 @@ struct http_head {
     struct http_body body;
     char text[HTTP_HEAD_MAX + 1];
 };
+
+enum http_guess {
+    GUESS_UNSURE,
+    GUESS_HTTP,
+    GUESS_OTHER,
+};
+
+/* Generous, so that nothing which a lenient server takes for HTTP escapes the strict parser. */
+enum http_guess http_guess_protocol(const struct buffer *start);
 
 /* These consume a head once it is whole. */
 enum http_result http_read_request(struct buffer *in, struct http_head *head);

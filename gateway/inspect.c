@@ -1,15 +1,11 @@
 #include "gateway/inspect.h"
 
 #include <string.h>
-#include <strings.h>
 
 #include "base/util.h"
 #include "gateway/hello.h"
 #include "gateway/report.h"
 
-#define HTTP_PORT 80
-#define HTTPS_PORT 443
-#define METHOD_MAX 32
 #define SSH_BANNER "SSH-"
 
 static bool check_name(const char *name, const struct destination *to, struct reason *reason)
@@ -21,33 +17,6 @@ static bool check_name(const char *name, const struct destination *to, struct re
     return refuse(reason, "other_host", "the connection to %s asked for %s", to->name, name);
 }
 
-enum guess {
-    GUESS_UNSURE,
-    GUESS_HTTP,
-    GUESS_OTHER,
-};
-
-/* Generous, so that nothing which a lenient server takes for HTTP escapes the strict parser. */
-static enum guess guess_http(const char *text, size_t length)
-{
-    size_t at = 0;
-    while (at < length && text[at] && strchr(" \t\r\n", text[at]))
-        at++;
-    size_t start = at;
-    while (at < length && at - start < METHOD_MAX && net_is_token(text + at, 1))
-        at++;
-    if (at < length && text[at] != ' ' && text[at] != '\t')
-        return GUESS_OTHER;
-    const char *end = memchr(text + at, '\n', length - at);
-    if (!end)
-        return length < HTTP_HEAD_MAX ? GUESS_UNSURE : GUESS_OTHER;
-    for (; text + at + strlen("HTTP/1") <= end; at++) {
-        if (strncasecmp(text + at, "HTTP/1", strlen("HTTP/1")) == 0)
-            return GUESS_HTTP;
-    }
-    return GUESS_OTHER;
-}
-
 static bool choose_protocol(struct inspector *inspector, const struct destination *to,
                             struct reason *reason)
 {
@@ -57,7 +26,7 @@ static bool choose_protocol(struct inspector *inspector, const struct destinatio
         inspector->stage = length == 1 ? INSPECT_START : INSPECT_HELLO;
         return true;
     }
-    enum guess guess = guess_http((const char *)data, length);
+    enum http_guess guess = http_guess_protocol(&inspector->seen);
     if (guess == GUESS_HTTP)
         inspector->stage = INSPECT_REQUEST;
     if (guess != GUESS_OTHER)
@@ -84,8 +53,8 @@ static bool check_hello(struct inspector *inspector, const struct destination *t
     return true;
 }
 
-static bool check_head(const struct http_head *head, const struct destination *to,
-                       struct reason *reason)
+bool inspect_request(const struct http_head *head, const struct destination *to,
+                     struct reason *reason)
 {
     char name[NET_NAME_SIZE];
     if (!http_target_is_on(head, to->name, to->port))
@@ -111,7 +80,7 @@ static bool check_requests(struct inspector *inspector, const struct destination
         inspector->stage = in_body ? INSPECT_REQUEST : INSPECT_BODY;
         if (in_body)
             continue;
-        if (!check_head(&head, to, reason))
+        if (!inspect_request(&head, to, reason))
             return false;
         inspector->body = head.body;
         upgrade_note_request(&inspector->upgrade, &head);
@@ -157,6 +126,21 @@ void inspect_from_server(struct inspector *inspector, const uint8_t *data, size_
         return;
     inspector->stage = INSPECT_NOTHING;
     inspector_clear(inspector);
+}
+
+void inspect_for_distrust(const struct destination *to, const uint8_t *data, size_t length)
+{
+    static const uint8_t fatal_alert[] = {0x15, 3, 3, 0, 2, 2};
+    static const uint8_t about_certificate[] = {42, 46, 48}; /* bad, unknown, of an unknown CA */
+    if (length != sizeof fatal_alert + 1 || memcmp(data, fatal_alert, sizeof fatal_alert) != 0 ||
+        !memchr(about_certificate, data[length - 1], sizeof about_certificate))
+        return;
+    struct reason reason;
+    refuse(&reason, "unverified",
+           "the client did not trust the certificate; if the proxy %s intercepts TLS, give its CA "
+           "with --ca-file",
+           to->route.proxy);
+    report_denial("tls", to, &reason);
 }
 
 void inspector_clear(struct inspector *inspector)

@@ -29,6 +29,13 @@ bool inspect_from_guest(struct inspector *inspector, const struct destination *t
                         const uint8_t *data, size_t length, struct buffer *answer);
 void inspect_from_server(struct inspector *inspector, const uint8_t *data, size_t length);
 
+/* The check of one request on a connection to a name. */
+bool inspect_request(const struct http_head *head, const struct destination *to,
+                     struct reason *reason);
+
+/* For a tunnel: reports it if the guest's `data` is an alert about the server's certificate. */
+void inspect_for_distrust(const struct destination *to, const uint8_t *data, size_t length);
+
 /* Frees what it holds. */
 void inspector_clear(struct inspector *inspector);
 

@@ -124,11 +124,11 @@ bool policy_allows_lookup(const char *name, struct reason *reason)
 }
 
 /* A range opens a closed block only from within, so that a wide one does not do so by accident. */
-static bool is_opened(const struct destination *to, const struct closed_block *block)
+static bool is_opened(const struct destination *to, unsigned block_prefix)
 {
     for (size_t i = 0; i < policy.allow.count; i++) {
         const struct net_rule *rule = &policy.allow.rules[i];
-        if (rule->kind == NET_RULE_ADDRESSES && rule->prefix >= block->prefix && rule_has(rule, to))
+        if (rule->kind == NET_RULE_ADDRESSES && rule->prefix >= block_prefix && rule_has(rule, to))
             return true;
     }
     return false;
@@ -159,7 +159,7 @@ bool policy_allows_dial(const struct destination *to, struct reason *reason)
     struct destination literal = {.address = real_address(&to->address), .port = to->port};
     char text[INET6_ADDRSTRLEN];
     const struct closed_block *block = closed_block_of(&literal.address);
-    if (block && !is_opened(&literal, block))
+    if (block && !is_opened(&literal, block->prefix))
         return refuse(reason, "closed_address",
                       "%s is a %s address, which opens only to a rule that gives it as an address",
                       net_address_format(&to->address, text), block->kind);
@@ -167,6 +167,16 @@ bool policy_allows_dial(const struct destination *to, struct reason *reason)
         return false;
     /* A name that is merely observed does not get round a denied address. */
     return any_has(&policy.allow, to) || rules_allow(&literal, reason);
+}
+
+bool policy_gives_address(const struct destination *to)
+{
+    return is_opened(&(struct destination){.address = to->address, .port = to->port}, 0);
+}
+
+bool policy_is_proxy_exception(const struct destination *to)
+{
+    return any_has(&policy.direct, to);
 }
 
 bool secret_is_for(const struct net_secret *secret, const struct destination *to)

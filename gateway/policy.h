@@ -4,12 +4,25 @@
 
 #include "wire/net_policy.h"
 
+enum route_kind {
+    ROUTE_DIRECT,
+    ROUTE_TUNNEL,  /* through the upstream proxy, with CONNECT */
+    ROUTE_FORWARD, /* as plain HTTP requests to the upstream proxy */
+};
+
+struct route {
+    enum route_kind kind;
+    char proxy[NET_AUTHORITY_SIZE];
+    unsigned tunnel_status; /* with which the proxy refused a tunnel, if it did */
+};
+
 /* What the guest asked for: a name, or else an address. */
 struct destination {
     char name[NET_NAME_SIZE];
     struct in6_addr address; /* for a name, the one that it was last resolved to */
     uint16_t port;
     bool udp;
+    struct route route;
 };
 
 #define REASON_SIZE 512
@@ -37,6 +50,12 @@ bool policy_allows(const struct destination *to, struct reason *reason);
 
 /* Whether `to->address` may be dialled. */
 bool policy_allows_dial(const struct destination *to, struct reason *reason);
+
+/* Whether a rule allows `to->address` as an address. */
+bool policy_gives_address(const struct destination *to);
+
+/* Whether NO_PROXY names it. */
+bool policy_is_proxy_exception(const struct destination *to);
 
 /* What kind of closed address this is, or NULL for a public one. */
 const char *policy_scope(const struct in6_addr *address);

@@ -4,18 +4,23 @@
 #include <strings.h>
 
 #include "base/util.h"
+#include "gateway/forward.h"
 #include "gateway/inject.h"
 #include "gateway/report.h"
+#include "gateway/upstream.h"
 
 #define LAST_CHUNK "0\r\n\r\n"
+#define ERROR_PAGE_MAX MIB
 
 static struct http_head head;
 
-/* `status` is 0 if there was no response. */
-static void end_request(struct proxy *proxy, unsigned status)
+static bool is_forwarding(const struct proxy *proxy)
 {
-    if (!proxy->method)
-        return;
+    return proxy->to->route.kind == ROUTE_FORWARD;
+}
+
+static void report_request(const struct proxy *proxy, unsigned status)
+{
     struct record record;
     report_start(&record, "http", proxy->to);
     record_text(&record, "method", proxy->method);
@@ -23,6 +28,13 @@ static void end_request(struct proxy *proxy, unsigned status)
     if (status)
         record_number(&record, "status", status);
     report(&record);
+}
+
+/* `status` is 0 if there was no response. */
+static void end_request(struct proxy *proxy, unsigned status)
+{
+    if (proxy->method && !is_forwarding(proxy))
+        report_request(proxy, status);
     free(TAKE_POINTER(proxy->method));
     free(TAKE_POINTER(proxy->path));
 }
@@ -116,11 +128,15 @@ static bool read_request(struct proxy *proxy)
         deny(proxy, HTTP_BAD_GATEWAY, &proxy->failure);
         return false;
     }
-    if (!check_host(proxy, &reason)) {
+    if (is_forwarding(proxy) ? !forward_check(&head, proxy->to, &reason)
+                             : !check_host(proxy, &reason)) {
         deny(proxy, HTTP_FORBIDDEN, &reason);
         return false;
     }
-    write_request(proxy);
+    if (is_forwarding(proxy))
+        forward_write(&head, proxy->to, proxy->to_server, &proxy->mask);
+    else
+        write_request(proxy);
     proxy->method = strdup(head.method);
     /* A query often holds tokens of the guest's own. */
     proxy->path = strndup(head.target, strcspn(head.target, "?"));
@@ -133,8 +149,9 @@ static bool read_request(struct proxy *proxy)
 
 static bool read_request_body(struct proxy *proxy)
 {
-    enum http_result result = http_read_body(proxy->from_guest, &proxy->request, &proxy->content);
-    write_content(&proxy->content, &proxy->request, result == HTTP_DONE, proxy->to_server);
+    enum http_result result =
+        http_read_body(proxy->from_guest, &proxy->request, &proxy->request_content);
+    write_content(&proxy->request_content, &proxy->request, result == HTTP_DONE, proxy->to_server);
     if (result == HTTP_BAD)
         deny_malformed(proxy, HTTP_FORBIDDEN);
     proxy->sending = result != HTTP_DONE;
@@ -163,7 +180,7 @@ static bool can_mask_response(const struct proxy *proxy)
     if (head.status == HTTP_SWITCHING_PROTOCOLS)
         return proxy->wants_websocket;
     bool has_body = head.body.framing != BODY_COUNTED || head.body.left > 0;
-    for (size_t i = 0; i < head.count && has_body; i++) {
+    for (size_t i = 0; i < head.count && has_body && !is_forwarding(proxy); i++) {
         const struct http_header *header = &head.headers[i];
         if (strcasecmp(header->name, "Content-Encoding") == 0 && header->value[0] &&
             strcasecmp(header->value, "identity") != 0)
@@ -180,6 +197,12 @@ static bool read_response(struct proxy *proxy)
         deny_malformed(proxy, HTTP_BAD_GATEWAY);
     if (result != HTTP_DONE)
         return false;
+    if (is_forwarding(proxy) && head.status == HTTP_PROXY_AUTHENTICATION_REQUIRED) {
+        struct reason reason;
+        upstream_explain(proxy->to, head.status, &reason);
+        deny(proxy, HTTP_BAD_GATEWAY, &reason);
+        return false;
+    }
     if (!can_mask_response(proxy)) {
         end_request(proxy, head.status);
         deny(proxy, HTTP_BAD_GATEWAY,
@@ -193,19 +216,38 @@ static bool read_response(struct proxy *proxy)
         end_request(proxy, head.status);
         proxy->response = head.body;
         proxy->receiving = true;
+        proxy->is_error = head.status >= HTTP_CLIENT_ERROR;
     }
     return true;
+}
+
+/*
+ * The upstream proxy's error pages may quote the request, with its credentials. Such a page is held
+ * back whole, since holding only what looks like their start would let the guest test guesses.
+ */
+static void mask_content(struct proxy *proxy, bool last, struct buffer *masked)
+{
+    struct buffer *content = &proxy->response_content;
+    if (!is_forwarding(proxy))
+        mask_stream(&proxy->mask, content->data, content->length, last, masked);
+    else if (!proxy->is_error || !proxy->mask.needles)
+        buffer_add(masked, content->data, content->length);
+    else if (last || content->length >= ERROR_PAGE_MAX)
+        mask_stream(&proxy->mask, content->data, content->length, true, masked);
+    else
+        return;
+    buffer_consume(content, content->length);
 }
 
 static bool read_response_body(struct proxy *proxy, bool server_has_ended)
 {
     struct buffer masked = {0};
-    enum http_result result = http_read_body(proxy->from_server, &proxy->response, &proxy->content);
+    enum http_result result =
+        http_read_body(proxy->from_server, &proxy->response, &proxy->response_content);
     if (server_has_ended && proxy->response.framing == BODY_UNTIL_CLOSE)
         result = HTTP_DONE;
     bool last = result == HTTP_DONE;
-    mask_stream(&proxy->mask, proxy->content.data, proxy->content.length, last, &masked);
-    buffer_consume(&proxy->content, proxy->content.length);
+    mask_content(proxy, last, &masked);
     write_content(&masked, &proxy->response, last, proxy->to_guest);
     buffer_free(&masked);
     if (result == HTTP_BAD)
@@ -261,5 +303,6 @@ void proxy_clear(struct proxy *proxy)
 {
     end_request(proxy, 0);
     mask_free(&proxy->mask);
-    buffer_free(&proxy->content);
+    buffer_free(&proxy->request_content);
+    buffer_free(&proxy->response_content);
 }

@@ -1,6 +1,7 @@
 /*
- * Carries HTTP between the two halves of a connection whose TLS the gateway has ended, one request
- * at a time. Every message is written anew, so the server cannot read it otherwise than we did.
+ * Carries HTTP, one request at a time: between the two halves of a connection whose TLS the gateway
+ * has ended, or in plain to the upstream proxy. Every message is written anew, so the server cannot
+ * read it otherwise than we did.
  */
 #ifndef GATEWAY_PROXY_H
 #define GATEWAY_PROXY_H
@@ -32,10 +33,12 @@ struct proxy {
     bool receiving; /* a response's body */
     bool wants_websocket;
     bool is_websocket;
+    bool is_error; /* the response is */
     struct http_body request;
     struct http_body response;
     struct mask mask;
-    struct buffer content;
+    struct buffer request_content;
+    struct buffer response_content;
 };
 
 /* Moves all that it can. */

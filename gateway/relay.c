@@ -6,11 +6,16 @@
 #include "gateway/poller.h"
 #include "gateway/report.h"
 #include "gateway/tls.h"
+#include "gateway/upstream.h"
+
+/* A client that is silent for this long is waiting for its server's greeting. */
+#define EXPECT_HTTP_MS 10000
 
 struct relay *relay_new(const struct destination *to, int guest, int server)
 {
     struct relay *relay = allocate(sizeof *relay);
     relay->to = to;
+    relay->deadline = deadline_after_ms(EXPECT_HTTP_MS);
     relay->guest.fd = guest;
     relay->server.fd = server;
     relay->proxy = (struct proxy){.to = to,
@@ -20,6 +25,8 @@ struct relay *relay_new(const struct destination *to, int guest, int server)
                                   .to_guest = &relay->guest.out};
     if (server < 0)
         relay->mode = RELAY_EXPLAINING;
+    else if (to->route.kind == ROUTE_FORWARD)
+        relay->mode = to->route.tunnel_status ? RELAY_EXPECTING_HTTP : RELAY_PROXYING;
     else
         relay->mode = policy_has_secret_for(to) ? RELAY_UNDECIDED : RELAY_PASSING;
     return relay;
@@ -62,6 +69,23 @@ static bool decide(struct relay *relay)
     return relay->guest.tls || start_closing(relay, true);
 }
 
+static bool expect_http(struct relay *relay)
+{
+    struct side *guest = &relay->guest;
+    bool moved = side_read(guest, &guest->in) > 0;
+    enum http_guess guess = http_guess_protocol(&guest->in);
+    if (guess == GUESS_HTTP) {
+        relay->mode = RELAY_PROXYING;
+        return true;
+    }
+    if (guess == GUESS_UNSURE && !guest->ended && poller_now() < relay->deadline)
+        return moved;
+    struct reason reason;
+    upstream_explain(relay->to, relay->to->route.tunnel_status, &reason);
+    report_denial("tcp", relay->to, &reason);
+    return start_closing(relay, true);
+}
+
 static bool pass(struct relay *relay)
 {
     struct side *guest = &relay->guest;
@@ -70,6 +94,8 @@ static bool pass(struct relay *relay)
     if (up && !inspect_from_guest(&relay->inspector, relay->to,
                                   server->out.data + server->out.length - up, up, &guest->out))
         return start_closing(relay, false);
+    if (up && relay->to->route.kind == ROUTE_TUNNEL)
+        inspect_for_distrust(relay->to, server->out.data + server->out.length - up, up);
     bool moved = side_write(server, guest->ended);
 
     size_t down = guest->out.length < SIDE_QUEUE_MAX ? side_read(server, &guest->out) : 0;
@@ -92,7 +118,7 @@ static bool shake_hands(struct relay *relay)
         return start_closing(relay, true);
     }
     if (side_shake_hands(server) && server->failed) {
-        tls_explain_server(server->tls, &relay->proxy.failure);
+        tls_explain_server(server->tls, relay->to, &relay->proxy.failure);
         side_close(server);
     }
     if (!SSL_is_init_finished(guest->tls) || (server->tls && !SSL_is_init_finished(server->tls)))
@@ -151,14 +177,17 @@ void relay_prepare(struct relay *relay)
 {
     relay->guest.slot = poller_add(relay->guest.fd, relay->guest.wants);
     relay->server.slot = poller_add(relay->server.fd, relay->server.wants);
+    if (relay->mode == RELAY_EXPECTING_HTTP)
+        poller_wake_by(relay->deadline);
 }
 
 void relay_advance(struct relay *relay)
 {
     static bool (*const steps[])(struct relay *) = {
-        [RELAY_UNDECIDED] = decide,          [RELAY_PASSING] = pass,
-        [RELAY_SHAKING_HANDS] = shake_hands, [RELAY_PROXYING] = carry_http,
-        [RELAY_EXPLAINING] = explain,        [RELAY_CLOSING] = close_down,
+        [RELAY_UNDECIDED] = decide,    [RELAY_EXPECTING_HTTP] = expect_http,
+        [RELAY_PASSING] = pass,        [RELAY_SHAKING_HANDS] = shake_hands,
+        [RELAY_PROXYING] = carry_http, [RELAY_EXPLAINING] = explain,
+        [RELAY_CLOSING] = close_down,
     };
     relay->started = true;
     do
@@ -168,7 +197,8 @@ void relay_advance(struct relay *relay)
 
 void relay_run(struct relay *relay)
 {
-    if (!relay->started || poller_result(relay->guest.slot) || poller_result(relay->server.slot))
+    if (!relay->started || relay->mode == RELAY_EXPECTING_HTTP ||
+        poller_result(relay->guest.slot) || poller_result(relay->server.slot))
         relay_advance(relay);
 }
 

@@ -2,6 +2,7 @@
 #ifndef GATEWAY_RELAY_H
 #define GATEWAY_RELAY_H
 
+#include "base/clock.h"
 #include "gateway/inspect.h"
 #include "gateway/proxy.h"
 #include "gateway/side.h"
@@ -9,7 +10,8 @@
 struct relay {
     const struct destination *to;
     enum {
-        RELAY_UNDECIDED, /* the host has a secret, and neither side has spoken */
+        RELAY_UNDECIDED,      /* the host has a secret, and neither side has spoken */
+        RELAY_EXPECTING_HTTP, /* the upstream proxy has refused a tunnel, so nothing else will do */
         RELAY_PASSING,
         RELAY_SHAKING_HANDS,
         RELAY_PROXYING,
@@ -18,6 +20,7 @@ struct relay {
     } mode;
     bool broken; /* the guest is due a reset, and not an orderly end */
     bool started;
+    deadline_t deadline; /* for the guest to speak, while HTTP is expected */
     struct side guest;
     struct side server;
     struct inspector inspector;

@@ -130,6 +130,7 @@ static void start_connection(struct record *record, const char *type, const stru
     char text[INET6_ADDRSTRLEN];
     report_start(record, type, to);
     record_text(record, "protocol", to->udp ? "udp" : "tcp");
+    record_text(record, "proxy", to->route.kind == ROUTE_DIRECT ? NULL : to->route.proxy);
     if (IN6_IS_ADDR_UNSPECIFIED(&to->address))
         return;
     record_text(record, "address", net_address_format(&to->address, text));

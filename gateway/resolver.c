@@ -19,27 +19,39 @@
 #define CACHE_SECONDS_MAX 60
 #define LOOKUPS_MAX 512
 
-static ares_channel channel;
+enum {
+    EXACT,
+    SEARCHING,
+    CHANNELS
+};
+
+static struct channel {
+    ares_channel ares;
+    ares_socket_t sockets[ARES_GETSOCK_MAXNUM];
+    int slots[ARES_GETSOCK_MAXNUM];
+} channels[CHANNELS];
+
 static struct ares_addr_port_node *host_servers;
 static struct in6_addr chosen_server;
 static uint16_t chosen_port;
 
 static LIST_HEAD(, lookup) lookups;
 static size_t lookup_count;
-static ares_socket_t sockets[ARES_GETSOCK_MAXNUM];
-static int slots[ARES_GETSOCK_MAXNUM];
 
 int32_t resolver_open(thaw_error *error)
 {
     /* No search domains: the name that leaves is the one that the policy saw. */
     struct ares_options options = {
         .flags = ARES_FLAG_NOSEARCH | ARES_FLAG_NOALIASES, .timeout = TRY_MS, .tries = TRIES};
-    int given = ARES_OPT_FLAGS | ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_DOMAINS;
+    int patience = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES;
+    int exact = patience | ARES_OPT_FLAGS | ARES_OPT_DOMAINS;
     int status = ares_library_init(ARES_LIB_INIT_ALL);
     if (status == ARES_SUCCESS)
-        status = ares_init_options(&channel, &options, given);
+        status = ares_init_options(&channels[EXACT].ares, &options, exact);
     if (status == ARES_SUCCESS)
-        status = ares_get_servers_ports(channel, &host_servers);
+        status = ares_init_options(&channels[SEARCHING].ares, &options, patience);
+    if (status == ARES_SUCCESS)
+        status = ares_get_servers_ports(channels[EXACT].ares, &host_servers);
     if (status != ARES_SUCCESS)
         return fail(error, THAW_E_SYSTEM, "cannot set up the resolver: %s", ares_strerror(status));
     return THAW_OK;
@@ -50,7 +62,8 @@ int32_t resolver_configure(const struct net_policy *wanted, thaw_error *error)
     if (wanted->resolver_port == chosen_port &&
         IN6_ARE_ADDR_EQUAL(&wanted->resolver, &chosen_server))
         return THAW_OK;
-    ares_cancel(channel);
+    for (size_t i = 0; i < CHANNELS; i++)
+        ares_cancel(channels[i].ares);
     for (struct lookup *lookup = LIST_FIRST(&lookups); lookup; lookup = LIST_NEXT(lookup, link))
         lookup->expires = 0;
 
@@ -63,7 +76,10 @@ int32_t resolver_configure(const struct net_policy *wanted, thaw_error *error)
         server.family = AF_INET6;
         memcpy(&server.addr.addr6, &wanted->resolver, sizeof wanted->resolver);
     }
-    int status = ares_set_servers_ports(channel, wanted->resolver_port ? &server : host_servers);
+    struct ares_addr_port_node *servers = wanted->resolver_port ? &server : host_servers;
+    int status = ARES_SUCCESS;
+    for (size_t i = 0; status == ARES_SUCCESS && i < CHANNELS; i++)
+        status = ares_set_servers_ports(channels[i].ares, servers);
     if (status != ARES_SUCCESS)
         return fail(error, THAW_E_SYSTEM, "cannot change the resolver: %s", ares_strerror(status));
     chosen_server = wanted->resolver;
@@ -100,7 +116,9 @@ static void resolved(void *context, int status, int timeouts, struct ares_addrin
         lookup->state = LOOKUP_FOUND;
         return;
     }
-    lookup->expires = 0;
+    lookup->was_dropped = status == ARES_ENOMEM || status == ARES_ECANCELLED;
+    if (lookup->purpose != LOOKUP_TO_CHECK || status != ARES_ETIMEOUT)
+        lookup->expires = 0;
     if (status == ARES_SUCCESS || status == ARES_ENODATA)
         lookup->state = LOOKUP_NO_ADDRESS;
     else
@@ -123,10 +141,11 @@ static void sweep(void)
     }
 }
 
-struct lookup *lookup_start(const char *name)
+struct lookup *lookup_start(const char *name, enum lookup_purpose purpose)
 {
     for (struct lookup *known = LIST_FIRST(&lookups); known; known = LIST_NEXT(known, link)) {
-        if (known->expires > poller_now() && strcmp(known->name, name) == 0) {
+        if (known->expires > poller_now() && known->purpose == purpose &&
+            strcmp(known->name, name) == 0) {
             known->users++;
             return known;
         }
@@ -134,15 +153,18 @@ struct lookup *lookup_start(const char *name)
     sweep();
     struct lookup *lookup = allocate(sizeof *lookup);
     memcpy(lookup->name, name, strlen(name));
+    lookup->purpose = purpose;
+    lookup->started = poller_now();
     lookup->users = 1;
     lookup->expires = DEADLINE_NEVER;
     LIST_INSERT_HEAD(&lookups, lookup, link);
     /* The jail says where the hosts file now is. */
     struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT | ARES_AI_ENVHOSTS};
-    if (++lookup_count > LOOKUPS_MAX)
+    struct channel *channel = &channels[purpose == LOOKUP_TO_FIND_PROXY ? SEARCHING : EXACT];
+    if (++lookup_count > LOOKUPS_MAX && purpose != LOOKUP_TO_FIND_PROXY)
         resolved(lookup, ARES_ENOMEM, 0, NULL);
     else
-        ares_getaddrinfo(channel, name, NULL, &hints, resolved, lookup);
+        ares_getaddrinfo(channel->ares, name, NULL, &hints, resolved, lookup);
     return lookup;
 }
 
@@ -153,26 +175,39 @@ void lookup_release(struct lookup **lookup)
     *lookup = NULL;
 }
 
-void resolver_prepare(void)
+static void prepare_channel(struct channel *channel)
 {
-    unsigned wanted = ares_getsock(channel, sockets, ARES_GETSOCK_MAXNUM);
+    unsigned wanted = ares_getsock(channel->ares, channel->sockets, ARES_GETSOCK_MAXNUM);
     for (unsigned i = 0; i < ARES_GETSOCK_MAXNUM; i++) {
         short events = (wanted >> i & 1 ? POLLIN : 0) |
                        (wanted >> (i + ARES_GETSOCK_MAXNUM) & 1 ? POLLOUT : 0);
-        slots[i] = poller_add(sockets[i], events);
+        channel->slots[i] = poller_add(channel->sockets[i], events);
     }
     struct timeval left;
-    if (ares_timeout(channel, NULL, &left))
+    if (ares_timeout(channel->ares, NULL, &left))
         poller_wake_by(clock_now_ns() + left.tv_sec * NS_PER_SECOND + left.tv_usec * 1000);
+}
+
+static void run_channel(struct channel *channel)
+{
+    for (size_t i = 0; i < ARES_GETSOCK_MAXNUM; i++) {
+        short events = poller_result(channel->slots[i]);
+        if (events)
+            ares_process_fd(channel->ares,
+                            events & ~POLLOUT ? channel->sockets[i] : ARES_SOCKET_BAD,
+                            events & POLLOUT ? channel->sockets[i] : ARES_SOCKET_BAD);
+    }
+    ares_process_fd(channel->ares, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+}
+
+void resolver_prepare(void)
+{
+    for (size_t i = 0; i < CHANNELS; i++)
+        prepare_channel(&channels[i]);
 }
 
 void resolver_run(void)
 {
-    for (size_t i = 0; i < ARES_GETSOCK_MAXNUM; i++) {
-        short events = poller_result(slots[i]);
-        if (events)
-            ares_process_fd(channel, events & ~POLLOUT ? sockets[i] : ARES_SOCKET_BAD,
-                            events & POLLOUT ? sockets[i] : ARES_SOCKET_BAD);
-    }
-    ares_process_fd(channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
+    for (size_t i = 0; i < CHANNELS; i++)
+        run_channel(&channels[i]);
 }

@@ -232,11 +232,13 @@ static const char *last_error(void)
     return ERR_reason_error_string(ERR_peek_last_error()) ?: "the connection ended";
 }
 
-void tls_explain_server(SSL *tls, struct reason *reason)
+void tls_explain_server(SSL *tls, const struct destination *to, struct reason *reason)
 {
     long verdict = SSL_get_verify_result(tls);
-    refuse(reason, "unverified", "the server could not be verified, so nothing was sent: %s",
-           verdict == X509_V_OK ? last_error() : X509_verify_cert_error_string(verdict));
+    bool suspects_proxy = verdict != X509_V_OK && to->route.kind != ROUTE_DIRECT;
+    refuse(reason, "unverified", "the server could not be verified, so nothing was sent: %s%s",
+           verdict == X509_V_OK ? last_error() : X509_verify_cert_error_string(verdict),
+           suspects_proxy ? "; if the proxy intercepts TLS, give its CA with --ca-file" : "");
 }
 
 void tls_report_guest(const struct destination *to)

@@ -23,7 +23,7 @@ SSL *tls_for_guest(int fd, const struct destination *to);
 SSL *tls_for_server(int fd, const struct destination *to);
 
 /* Just after a handshake has failed. */
-void tls_explain_server(SSL *tls, struct reason *reason);
+void tls_explain_server(SSL *tls, const struct destination *to, struct reason *reason);
 void tls_report_guest(const struct destination *to);
 
 #endif

@@ -34,6 +34,9 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    # The tests bring their own servers, which the machine's proxy could not reach.
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
     # A shell's background job ignores these, and so would every program that a test interrupts.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:

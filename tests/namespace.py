@@ -1,5 +1,7 @@
 """A network namespace with no way out. Run as a program, this is the process that keeps it."""
 
+import contextlib
+import ctypes
 import fcntl
 import json
 import os
@@ -7,6 +9,7 @@ import socket
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 TUNSETIFF = 0x400454CA
 TUNSETPERSIST = 0x400454CB
@@ -16,6 +19,10 @@ TAP_FLAGS = 0x0002 | 0x1000 | 0x4000  # IFF_TAP, IFF_NO_PI, IFF_VNET_HDR
 CHECKSUM_AND_TSO = 0x01 | 0x02
 VIRTIO_HEADER_SIZE = 12
 AS_USER = os.geteuid() != 0
+
+
+def switch_to(namespace):
+    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
 
 class Namespace:
@@ -43,6 +50,19 @@ class Namespace:
             answer, fds, _, _ = socket.recv_fds(ours, 4096, 1)
         assert answer == b"done", f"the namespace's keeper failed at {request}: {answer}"
         return fds[0] if fds else None
+
+    @contextlib.contextmanager
+    def entered(self):
+        """Moves this thread in, with all that it starts meanwhile. That needs root."""
+        with (
+            Path("/proc/thread-self/ns/net").open() as outside,
+            Path(f"/proc/{self.pid}/ns/net").open() as inside,
+        ):
+            switch_to(inside)
+            try:
+                yield
+            finally:
+                switch_to(outside)
 
     def shell(self, command):
         """Runs a command with the rights to configure the namespace."""

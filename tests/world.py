@@ -69,10 +69,10 @@ def in_background(function, *arguments):
     threading.Thread(target=run, daemon=True).start()
 
 
-def make_certificates(folder):
+def make_certificates(folder, owner="test"):
     def openssl(name, *more):
         key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
-        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN=test {name}"]
+        files = ["-keyout", f"{name}.key", "-out", f"{name}.pem", "-subj", f"/CN={owner} {name}"]
         command = ["openssl", "req", "-x509", *key, *files, *more]
         subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
@@ -208,7 +208,11 @@ class World(Namespace):
             HOARD_PORT: lambda connection: self._sockets.append(connection.dup()),
             RESET_PORT: self._reset,
         }.items():
-            in_background(self._accept, self._bind(socket.SOCK_STREAM, port), handler)
+            self.listen(port, handler)
+
+    def listen(self, port, handler):
+        """Calls `handler` in a thread for each connection to that port of any address."""
+        in_background(self._accept, self._bind(socket.SOCK_STREAM, port), handler)
 
     def forget(self):
         for notes in (self.queries, self.requests, self.arrivals):

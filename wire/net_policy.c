@@ -25,11 +25,9 @@ bool net_is_token(const char *text, size_t length)
 
 static int32_t add_rule(struct net_rules *list, const char *text, thaw_error *error)
 {
-    struct net_rule *grown = reallocarray(list->rules, list->count + 1, sizeof *grown);
-    if (!grown)
-        return fail_no_memory(error);
-    list->rules = grown;
-    return net_rule_parse(text, &grown[list->count++], error);
+    struct net_rule rule;
+    TRY(net_rule_parse(text, &rule, error));
+    return net_rules_add(list, &rule, error);
 }
 
 static int32_t add_published(struct net_policy *policy, const char *text, thaw_error *error)
@@ -109,6 +107,12 @@ static int32_t parse_entry(struct net_policy *policy, const char *entry, thaw_er
         return add_published(policy, value, error);
     if (net_entry_value(entry, "resolver"))
         return set_resolver(policy, value, error);
+    if (net_entry_value(entry, "https_proxy"))
+        return net_proxy_parse(value, &policy->proxies[NET_PROXY_HTTPS], error);
+    if (net_entry_value(entry, "http_proxy"))
+        return net_proxy_parse(value, &policy->proxies[NET_PROXY_HTTP], error);
+    if (net_entry_value(entry, "direct"))
+        return net_proxy_parse_exceptions(value, false, &policy->direct, error);
     if (net_entry_value(entry, "secret"))
         return add_secret(policy, value, error);
     policy->observe |= net_entry_value(entry, "observe") != NULL;
@@ -163,6 +167,7 @@ void net_policy_clear(struct net_policy *policy)
 {
     free(policy->allow.rules);
     free(policy->deny.rules);
+    free(policy->direct.rules);
     *policy = (struct net_policy){0};
 }
 

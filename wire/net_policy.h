@@ -4,10 +4,12 @@
  *
  *   allow=RULE   deny=RULE   observe=1   publish=[HOST_PORT:]PORT   resolver=ADDRESS[:PORT]
  *   secret=NAME, followed by its   host=RULE   header=NAME   whole=1   value=TEXT
+ *   https_proxy=URL   http_proxy=URL   direct=HOSTS, as in $NO_PROXY
  */
 #ifndef WIRE_NET_POLICY_H
 #define WIRE_NET_POLICY_H
 
+#include "wire/net_proxy.h"
 #include "wire/net_rule.h"
 
 #define NET_SECRET_NAME_MAX 128
@@ -33,9 +35,10 @@ struct net_published {
     uint16_t guest_port;
 };
 
-struct net_rules {
-    struct net_rule *rules;
-    size_t count;
+enum {
+    NET_PROXY_HTTPS,
+    NET_PROXY_HTTP,
+    NET_PROXIES,
 };
 
 /* Its strings point into the list from which it was read. */
@@ -49,6 +52,8 @@ struct net_policy {
     size_t published_count;
     struct in6_addr resolver;
     uint16_t resolver_port; /* 0 for the host's own */
+    struct net_proxy proxies[NET_PROXIES];
+    struct net_rules direct; /* what goes around them */
 };
 
 /* Passes over keys that are not the gateway's. Clear `policy` afterwards, also on failure. */

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -41,6 +42,14 @@ bool net_address_within(const struct in6_addr *address, const struct in6_addr *b
     if (memcmp(address, block, bytes) != 0)
         return false;
     return bits == 0 || (address->s6_addr[bytes] ^ block->s6_addr[bytes]) >> (CHAR_BIT - bits) == 0;
+}
+
+void net_authority_format(const char *name, const struct in6_addr *address, uint16_t port,
+                          char text[NET_AUTHORITY_SIZE])
+{
+    char numeric[INET6_ADDRSTRLEN];
+    const char *host = name[0] ? name : net_address_format(address, numeric);
+    snprintf(text, NET_AUTHORITY_SIZE, strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, port);
 }
 
 bool net_name_normalize(const char *text, size_t length, char name[NET_NAME_SIZE])
@@ -211,6 +220,16 @@ int32_t net_rule_parse(const char *text, struct net_rule *rule, thaw_error *erro
     *line_end = '\0';
     text_make_printable(start);
     return fail_invalid(error, "cannot understand the network rule '%s': %s", start, problem);
+}
+
+int32_t net_rules_add(struct net_rules *list, const struct net_rule *rule, thaw_error *error)
+{
+    struct net_rule *grown = reallocarray(list->rules, list->count + 1, sizeof *grown);
+    if (!grown)
+        return fail_no_memory(error);
+    list->rules = grown;
+    grown[list->count++] = *rule;
+    return THAW_OK;
 }
 
 bool net_rule_has_name(const struct net_rule *rule, const char *name)

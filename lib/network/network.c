@@ -36,7 +36,7 @@ struct network {
 
     pthread_mutex_t env_lock;
     char **env;
-    char *certificate; /* of the gateway's CA, while there are secrets */
+    char *certificate; /* the CAs that the guest needs for secrets or for the proxy, if any */
 };
 
 static void unlock(struct network **network)
@@ -132,10 +132,19 @@ static int32_t make_seed(char seed[SEED_SIZE], thaw_error *error)
     return THAW_OK;
 }
 
+/* A proxy that intercepts TLS signs every server's certificate, so the guest needs its CA too. */
+static int32_t read_proxy_ca(const struct plan *plan, struct buffer *pem, thaw_error *error)
+{
+    const char *path = plan_has_proxy(plan) ? plan_get(plan, "ca_file") : NULL;
+    return path ? trust_read_host_file(path, pem, error) : THAW_OK;
+}
+
 static int32_t prepare_gateway(struct network *network, const struct plan *plan,
                                struct change *change, deadline_t deadline, thaw_error *error)
 {
     struct gateway *gateway = &network->gateway;
+    AUTO_BUFFER struct buffer pem = {0};
+    TRY(read_proxy_ca(plan, &pem, error));
     if (!gateway_is_running(gateway)) {
         struct gateway_setup setup = {
             .support = network->owner.store->support,
@@ -150,9 +159,11 @@ static int32_t prepare_gateway(struct network *network, const struct plan *plan,
         TRY(gateway_start(gateway, &setup, &change->nic, deadline, error));
     }
     TRY(gateway_configure(gateway, plan, &change->reply, deadline, error));
-    const char *certificate = strings_get(CONST_STRINGS(change->reply.entries), "ca");
-    change->certificate = certificate ? strdup(certificate) : NULL;
-    return certificate && !change->certificate ? fail_no_memory(error) : THAW_OK;
+    buffer_add_text(&pem, strings_get(CONST_STRINGS(change->reply.entries), "ca") ?: "");
+    if (pem.length == 0 && !pem.failed)
+        return THAW_OK;
+    change->certificate = buffer_take_text(&pem);
+    return change->certificate ? THAW_OK : fail_no_memory(error);
 }
 
 static int32_t prepare_tap(const struct network *network, const struct plan *plan,
@@ -380,10 +391,10 @@ bool network_add_env(struct network *network, bool is_paused, char ***env)
 {
     pthread_mutex_lock(&network->env_lock);
     bool added = strings_merge(env, CONST_STRINGS(network->env));
-    bool has_secrets = network->certificate;
-    char *certificate = has_secrets ? strdup(network->certificate) : NULL;
+    bool needs_trust = network->certificate;
+    char *certificate = needs_trust ? strdup(network->certificate) : NULL;
     pthread_mutex_unlock(&network->env_lock);
-    if (added && has_secrets)
+    if (added && needs_trust)
         added = certificate && trust_add_env(network->owner.guest, network->owner.store, is_paused,
                                              certificate, env);
     free(certificate);

@@ -8,6 +8,7 @@
 
 #include "base/string_list.h"
 #include "lib/host/api.h"
+#include "lib/network/proxy_choice.h"
 #include "lib/store/settings.h"
 #include "wire/gateway.h"
 #include "wire/net_policy.h"
@@ -103,7 +104,8 @@ static int32_t check(struct plan *plan, thaw_error *error)
     struct net_policy policy;
     int32_t status = net_policy_parse(CONST_STRINGS(plan->entries), &policy, error);
     bool needs_gateway = net_policy_needs_gateway(&policy);
-    bool speaks_of_gateway = needs_gateway || policy.deny.count || policy.resolver_port;
+    bool speaks_of_gateway =
+        needs_gateway || policy.deny.count || policy.resolver_port || plan_has_proxy(plan);
     net_policy_clear(&policy);
     TRY(status);
 
@@ -111,14 +113,51 @@ static int32_t check(struct plan *plan, thaw_error *error)
         plan->backend = BACKEND_TAP;
         if (speaks_of_gateway)
             return fail_invalid(
-                error, "rules, secrets and published ports are the gateway's, and cannot be "
-                       "enforced on a TAP device");
+                error,
+                "rules, secrets, proxies and published ports are the gateway's, and cannot be "
+                "enforced on a TAP device");
         return check_tap(plan, error);
     }
     plan->backend = needs_gateway ? BACKEND_GATEWAY : BACKEND_NONE;
     if (plan_get(plan, "address") || plan_get(plan, "router") || plan_get(plan, "dns"))
         return fail_invalid(error, "an address, a router or a name server needs a TAP device");
     return THAW_OK;
+}
+
+bool plan_has_proxy(const struct plan *plan)
+{
+    return plan_get(plan, "https_proxy") || plan_get(plan, "http_proxy");
+}
+
+/* The options as they are kept, which is without credentials. */
+static int32_t add_proxy_options(struct plan *plan, const thaw_network_options *options,
+                                 thaw_error *error)
+{
+    struct net_proxy proxy;
+    struct net_rules exceptions = {0};
+    int32_t status = net_proxy_parse_exceptions(options->no_proxy ?: "", true, &exceptions, error);
+    free(exceptions.rules);
+    TRY(status);
+    TRY(net_proxy_parse(options->proxy ?: "", &proxy, error));
+    const char *kept = proxy.port ? proxy.label : "none";
+    bool added = add(plan, "proxy", options->proxy ? kept : NULL) &&
+                 add(plan, "no_proxy", options->no_proxy);
+    return added ? THAW_OK : fail_no_memory(error);
+}
+
+/* The proxies in force, from the options and the environment. `url` may be NULL. */
+static int32_t add_proxies(struct plan *plan, const char *url, thaw_error *error)
+{
+    struct proxy_choice choice;
+    bool reaches_out =
+        plan_get(plan, "allow") || plan_get(plan, "secret") || plan_get(plan, "observe");
+    if (!reaches_out && !url)
+        return THAW_OK;
+    TRY(proxy_choose(url, plan_get(plan, "no_proxy"), &choice, error));
+    bool added = add(plan, "https_proxy", choice.urls[NET_PROXY_HTTPS]) &&
+                 add(plan, "http_proxy", choice.urls[NET_PROXY_HTTP]) &&
+                 add(plan, "direct", plan_has_proxy(plan) ? choice.exceptions : NULL);
+    return added ? THAW_OK : fail_no_memory(error);
 }
 
 static int32_t add_secret(struct plan *plan, const thaw_secret *given, thaw_error *error)
@@ -170,11 +209,13 @@ int32_t plan_from_options(struct plan *plan, const thaw_network_options *options
         return fail_no_memory(error);
     if (own.ca_file)
         TRY(add_ca_file(plan, own.ca_file, error));
+    TRY(add_proxy_options(plan, &own, error));
     for (; own.secrets && *own.secrets; own.secrets++)
         TRY(add_secret(plan, *own.secrets, error));
     plan->is_optional = own.flags & THAW_NETWORK_OPTIONAL;
     if (plan->is_optional && plan->entries)
         return fail_invalid(error, "THAW_NETWORK_OPTIONAL goes with no other network option");
+    TRY(add_proxies(plan, own.proxy, error));
     return check(plan, error);
 }
 
@@ -191,6 +232,7 @@ int32_t plan_from_rules(struct plan *plan, const char *const *rules, thaw_error 
         if (!strings_add(&plan->entries, *rules) || (secret && !add(plan, "value", getenv(secret))))
             return fail_no_memory(error);
     }
+    TRY(add_proxies(plan, plan_get(plan, "proxy"), error));
     return plan->entries ? check(plan, error) : THAW_OK;
 }
 
@@ -220,11 +262,21 @@ bool plan_list_dropped(const struct plan *plan, const char *const *rules, char *
     return used || unlisted;
 }
 
+static bool is_stored(const char *entry)
+{
+    static const char *const never_stored[] = {"value", "https_proxy", "http_proxy", "direct"};
+    for (size_t i = 0; i < COUNT_OF(never_stored); i++) {
+        if (net_entry_value(entry, never_stored[i]))
+            return false;
+    }
+    return true;
+}
+
 bool plan_store(const struct plan *plan, char ***rules)
 {
     char **entries = plan_get(plan, "tap_fd") ? NULL : plan->entries;
     for (; entries && *entries; entries++) {
-        if (!net_entry_value(*entries, "value") && !strings_add(rules, *entries))
+        if (is_stored(*entries) && !strings_add(rules, *entries))
             return false;
     }
     return true;

@@ -1,6 +1,6 @@
 /*
  * Network options as a list of "key=value": the entries of wire/net_policy.h, and also
- * rate=, ca_file=, tap=, tap_fd=, address=, router= and dns=.
+ * rate=, ca_file=, proxy=, no_proxy=, tap=, tap_fd=, address=, router= and dns=.
  */
 #ifndef LIB_NETWORK_PLAN_H
 #define LIB_NETWORK_PLAN_H
@@ -32,7 +32,10 @@ void plan_clear(struct plan *plan);
 /* The first value of `key`, or NULL. */
 const char *plan_get(const struct plan *plan, const char *key);
 
-/* Adds its entries to `rules`, but for the values of secrets. */
+/* Whether some of its connections go through an upstream proxy. */
+bool plan_has_proxy(const struct plan *plan);
+
+/* Adds its entries to `rules`, but for the values of secrets and the proxies in force. */
 bool plan_store(const struct plan *plan, char ***rules);
 
 /* Lists what `rules` have and `plan` lacks, as far as it fits. False if there is nothing. */

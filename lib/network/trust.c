@@ -1,12 +1,15 @@
 #include "lib/network/trust.h"
 
+#include <fcntl.h>
 #include <string.h>
 
+#include "base/io.h"
 #include "base/string_list.h"
 #include "wire/guest.h"
 
 #define EXTENDED_FOLDER "/run/thaw"
 #define CA_FILE_MAX (4 * MIB)
+#define HOST_FILE_MAX MIB
 #define READ_BYTES (16 * KIB)
 #define ANSWER_MS 15000
 #define PEM_BEGIN "-----BEGIN "
@@ -100,6 +103,21 @@ static void append_certificates(struct buffer *copy, const char *pem)
             buffer_add(copy, "\n", 1);
         }
     }
+}
+
+int32_t trust_read_host_file(const char *path, struct buffer *pem, thaw_error *error)
+{
+    uint64_t size;
+    AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0 || !io_size(fd, &size))
+        return fail_errno(error, "cannot read the CA file %s", path);
+    if (size > HOST_FILE_MAX)
+        return fail(error, THAW_E_LIMIT, "the CA file %s is larger than 1 MiB", path);
+    AUTO_FREE char *text = calloc(size + 1, 1);
+    if (!text || !io_read_at(fd, text, size, 0))
+        return fail_errno(error, "cannot read the CA file %s", path);
+    append_certificates(pem, text);
+    return THAW_OK;
 }
 
 /* Makes the file `extended` hold the certificates of the file `own`, and the gateway's. */

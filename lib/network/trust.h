@@ -2,8 +2,12 @@
 #ifndef LIB_NETWORK_TRUST_H
 #define LIB_NETWORK_TRUST_H
 
+#include "base/buffer.h"
 #include "lib/guest/guest.h"
 #include "lib/store/store.h"
+
+/* Adds the certificates of a PEM file of the host's to `pem`, and nothing else of it. */
+int32_t trust_read_host_file(const char *path, struct buffer *pem, thaw_error *error);
 
 /*
  * Sets the variables for one command. It talks to the guest, for a bounded time, only if the

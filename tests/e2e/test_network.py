@@ -1,12 +1,12 @@
 """Real clients in real guests, through both back ends, in a namespace that has no way out."""
 
 import contextlib
-import ctypes
 import io
 import json
 import os
 import signal
 import socket
+import subprocess
 import time
 import zipfile
 from pathlib import Path
@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import thaw
+from company_proxy import ADDRESS, OUTSIDE, PASSWORD, TOKEN, URL, CompanyProxy
 from harness import SOAK
 from world import ECHO_PORT, METADATA, PUBLIC, RESOLVER, World, pattern
 
@@ -39,11 +40,6 @@ def dial(host="{WWW}"):
 """
 
 
-def enter_namespace(path):
-    with Path(path).open() as namespace:
-        assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
-
-
 def make_wheel():
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as wheel:
@@ -60,10 +56,8 @@ def inside(tmp_path_factory):
     with contextlib.closing(World(tmp_path_factory.mktemp("world"))) as made:
         wheel = "/tiny-1.0-py3-none-any.whl"
         made.files = {"/simple/tiny/": f'<a href="{wheel}">w</a>'.encode(), wheel: make_wheel()}
-        with Path("/proc/thread-self/ns/net").open() as outside:
-            enter_namespace(f"/proc/{made.pid}/ns/net")
+        with made.entered():
             yield made
-            enter_namespace(f"/proc/self/fd/{outside.fileno()}")
 
 
 @pytest.fixture
@@ -399,3 +393,35 @@ def test_an_images_setup_has_the_callers_network_and_the_image_has_none(cli, wor
     check = f"cat /fetched && ! curl -s http://{WWW}/"
     later = cli("run", "--from", "fetcher", "--cold", "sh", "-c", check, status=0)
     assert later.stdout.encode() == world.files["/simple/tiny/"]
+
+
+def test_a_company_network(world, tmp_path, cli, thaw_home):
+    proxy = CompanyProxy(world, tmp_path)
+    proxy.wants_credentials, proxy.tunnel_ports, proxy.intercepts = True, [443], True
+    # As a company hands it out: its CA among others.
+    cas = tmp_path / "company.pem"
+    cas.write_text(world.ca_file.read_text() * 400 + proxy.ca_file.read_text())
+    flags = ["--resolver", RESOLVER, "--ca-file", cas, "--allow", "*.example.com"]
+    env = {"HTTPS_PROXY": URL, "http_proxy": URL, "NO_PROXY": WWW, "KEY": VALUE}
+    cli("create", "company", *flags, "--secret", f"KEY@{API}", env=env, status=0)
+    urls = f"https://{OUTSIDE} http://{OUTSIDE} http://{WWW} https://blocked.example.com"
+    script = f"""curl -sSH "Authorization: $KEY" https://{API} {urls}
+        env | grep -ci _proxy; grep -c "^# The CA of" $SSL_CERT_FILE"""
+    result = cli("exec", "company", "--", "sh", "-c", script, env=env, status=0)
+    assert result.stdout == "hello\n" * 4 + "0\n402\n"
+    assert f"denied blocked.example.com:443: the proxy {ADDRESS} answered 403" in result.stderr
+    assert world.requests[0]["headers"]["Authorization"] == VALUE
+    assert WWW not in "".join(proxy.heads)
+
+    around = thaw.Network(allow=["*.example.com"], resolver=RESOLVER, proxy=URL, no_proxy=[WWW])
+    assert ADDRESS not in repr(around)
+    proxy.reset()
+    with thaw.Sandbox.open("company", network=around) as box:
+        assert box.run(f"curl -sS http://{WWW} http://{OUTSIDE}").stdout == "hello\n" * 2
+        assert b"# The CA of" not in box.files.read_bytes("/etc/ssl/certs/ca-certificates.crt")
+        box.suspend()
+    assert proxy.lines == [f"GET http://{OUTSIDE}/"]
+    needles = [f"-e{text}" for text in (TOKEN, PASSWORD, URL.split("@")[0])]
+    (stored,) = thaw_home.glob("**/names/company")
+    assert subprocess.run(["grep", "-rqF", *needles, stored]).returncode == 1
+    cli("rm", "company", status=0)

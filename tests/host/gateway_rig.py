@@ -48,7 +48,7 @@ class RefusedError(Exception):
 
 
 class Gateway:
-    def __init__(self, world, guest, tap, names="", seed="5a" * 32, as_user=False):
+    def __init__(self, world, guest, tap, names="", seed="5a" * 32, as_user=False, wrapper=()):
         self.world = world
         self.guest = guest
         self._control, control = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -60,7 +60,7 @@ class Gateway:
         script = f'exec {switch} /proc/self/fd/4 4<"$0" 3<&0 </dev/null'
         command = ["sh", "-c", script, SUPPORT / "thaw-gateway"]
         with control, frames, log:
-            self.process = subprocess.Popen([*world.enter, *command], stdin=control)
+            self.process = subprocess.Popen([*world.enter, *wrapper, *command], stdin=control)
             entries = ["version=1", f"seed={seed}", f"names={names}"]
             self.ask(START, entries, [frames.fileno(), log.fileno()])
         self._bridge = threading.Thread(target=self._carry_frames, args=[tap])

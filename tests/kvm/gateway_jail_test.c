@@ -5,8 +5,8 @@
 
 #include "snapshot/manifest.h"
 
-static const thaw_network_options rules = {.size = sizeof rules,
-                                           .allow = (const char *const[]){"a.invalid", NULL}};
+static const thaw_network_options rules = {
+    .size = sizeof rules, .proxy = "", .allow = (const char *const[]){"a.invalid", NULL}};
 static const thaw_network_options no_rules = {.size = sizeof no_rules};
 
 static const struct {

@@ -8,6 +8,7 @@
 #include "gateway/names.h"
 #include "guest-init/network.h"
 #include "lib/network/plan.h"
+#include "tests/support/proxy_variables.h"
 #include "tests/support/suite.h"
 #include "wire/audit_record.h"
 
@@ -235,7 +236,8 @@ START_TEST(the_guests_bundle_gets_one_ca_and_loses_nothing)
     char path[KIB], text[KIB] = "";
     snprintf(path, sizeof path, "/proc/self/fd/%d", fileno(file));
     dprintf(fileno(file), "system\n");
-    ck_assert(bundle_set_certificate(path, "old\n-----END CERTIFICATE-----\n"));
+    ck_assert(bundle_set_certificate(path, "old\n-----END CERTIFICATE-----\n"
+                                           "older\n-----END CERTIFICATE-----\n"));
     ck_assert(bundle_set_certificate(path, "new\n-----END CERTIFICATE-----\n"));
     ck_assert_int_gt(pread(fileno(file), text, sizeof text - 1, 0), 0);
     ck_assert(strstr(text, "new") && !strstr(text, "old"));
@@ -249,6 +251,7 @@ START_TEST(the_guests_bundle_gets_one_ca_and_loses_nothing)
 
 Suite *test_suite(void)
 {
+    forget_proxy_variables();
     Suite *suite = suite_create("network");
     TCase *all = tcase_create("all");
     tcase_set_timeout(all, 60);

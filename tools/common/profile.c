@@ -170,7 +170,7 @@ static void add_host_event(json_t *profile, const char *type, const json_t *even
         note_command(profile, "calls", text_of(event, "call"), event, text_of(event, "target"));
     } else if (strcmp(type, "dns") == 0 && strcmp(result, "denied") != 0) {
         json_t *item = note(profile, "names", 1, "%s", text_of(event, "name"));
-        increase(item, "found", strcmp(result, "found") == 0);
+        increase(item, "found", strcmp(result, "found") == 0 || strcmp(result, "proxied") == 0);
     } else if (strcmp(type, "inbound") == 0) {
         add_bytes(note(profile, "inbound", 1, "port %lld", port), event);
     }

@@ -45,6 +45,10 @@ class Network:
     rate: Size | None = None
     resolver: str | None = None
     ca_file: StrPath | None = None
+    proxy: str | None = dataclasses.field(default=None, repr=False)
+    """A URL, or "" for none. By default, this process's $HTTPS_PROXY and $HTTP_PROXY."""
+    no_proxy: str | Sequence[str] | None = None
+    """The hosts to reach without it, as a list or with commas. By default, $NO_PROXY."""
     tap: str | int | None = None
     """A TAP device's name or descriptor, in place of all the above but `rate`."""
     address: str | None = None
@@ -88,7 +92,10 @@ def _secrets(secrets: Sequence[Secret]) -> Any:
 
 
 def network_to_native(network: Network) -> Any:
-    tap = network.tap
+    tap, direct = network.tap, network.no_proxy
+    # Checked here, because the usual message would quote the password.
+    if "\0" in (network.proxy or ""):
+        raise ValueError("the proxy's URL holds a NUL character")
     native = _structs.NetworkOptions(
         flags=_OBSERVE * network.observe | _TAP_FD * isinstance(tap, int),
         bytes_per_second=_values.size_limit(network.rate),
@@ -98,6 +105,8 @@ def network_to_native(network: Network) -> Any:
         publish=_list(network.publish),
         resolver=text(network.resolver),
         ca_file=text(network.ca_file),
+        proxy=text(network.proxy),
+        no_proxy=text(direct if direct is None or isinstance(direct, str) else ",".join(direct)),
         tap=None if isinstance(tap, int) else text(tap),
         tap_fd=_values.number(tap, bits=31) if isinstance(tap, int) else 0,
         address=text(network.address),
