@@ -17,7 +17,7 @@ aarch64) linux_arch=arm64 image=Image ;;
 esac
 
 wanted_options() {
-    grep -hE '^(CONFIG_|# CONFIG_.* is not set$)' "$here/common.config" "$here/$arch.config"
+    grep -hE '^(CONFIG_|# CONFIG_.* is not set$)' "$here"/{common,containers,"$arch"}.config
 }
 
 identify_sources() {
