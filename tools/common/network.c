@@ -170,7 +170,12 @@ int32_t check_network(struct invocation *cli, thaw_error *error)
     return prepare_audit(cli, error);
 }
 
-int32_t announce_network(struct invocation *cli, thaw_error *error)
+void announce_port(struct invocation *cli, uint32_t host_port, uint32_t guest_port)
+{
+    notice(cli, "127.0.0.1:%u leads to port %u of the guest", host_port, guest_port);
+}
+
+int32_t announce_lasting_network(struct invocation *cli, thaw_error *error)
 {
     struct network_choices *asked = &cli->network;
     for (size_t i = 0; i < asked->published.count; i++) {
@@ -179,10 +184,21 @@ int32_t announce_network(struct invocation *cli, thaw_error *error)
         uint32_t guest_port = colon ? strtoul(colon + 1, NULL, 10) : host_port;
         if (host_port == 0)
             TRY(thaw_network_port(cli->sandbox, guest_port, &host_port, error));
-        notice(cli, "127.0.0.1:%u leads to port %u of the guest", host_port, guest_port);
+        announce_port(cli, host_port, guest_port);
     }
     return cli->machine.network == &asked->options && cli->name ? remember_lab_needs(cli, error)
                                                                 : THAW_OK;
+}
+
+int32_t announce_network(struct invocation *cli, thaw_error *error)
+{
+    size_t count = cli->network.published.count;
+    TRY(announce_lasting_network(cli, error));
+    if (cli->name && count > 0)
+        notice(cli, "%s only while this command runs; `thaw start %s` keeps %s open",
+               count == 1 ? "that port answers" : "those ports answer", cli->name,
+               count == 1 ? "it" : "them");
+    return THAW_OK;
 }
 
 static int32_t show_denials(struct invocation *cli, thaw_error *error)
