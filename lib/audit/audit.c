@@ -413,24 +413,39 @@ void audit_settle(struct audit *audit)
         audit_await_guest(audit, deadline_after_ms(SETTLE_MS));
 }
 
+static void add_from_caller(struct audit *audit, struct record *record)
+{
+    if (check_not_forked(audit->owner, NULL) != THAW_OK)
+        return;
+    pthread_mutex_lock(&audit->lock);
+    if (!audit->stopped)
+        add_own(audit, record);
+    pthread_mutex_unlock(&audit->lock);
+}
+
 void audit_tool_call(struct audit *audit, const char *tool, const char *arguments)
 {
-    audit_call(audit, "tool", tool, (const char *const[]){arguments, NULL});
+    if (!audit)
+        return;
+    struct record record;
+    record_start(&record, "tool_call");
+    record_text(&record, "tool", tool);
+    record_text(&record, "arguments", arguments);
+    if (arguments)
+        record_number(&record, "bytes", (int64_t)strlen(arguments));
+    add_from_caller(audit, &record);
 }
 
 void audit_call(struct audit *audit, const char *call, const char *target, const char *const *argv)
 {
-    if (!audit || check_not_forked(audit->owner, NULL) != THAW_OK)
+    if (!audit)
         return;
     struct record record;
     record_start(&record, "call");
     record_text(&record, "call", call);
     record_text(&record, "target", target);
     record_list(&record, "argv", argv);
-    pthread_mutex_lock(&audit->lock);
-    if (!audit->stopped)
-        add_own(audit, &record);
-    pthread_mutex_unlock(&audit->lock);
+    add_from_caller(audit, &record);
 }
 
 int32_t audit_flush(struct audit *audit, bool in_time, deadline_t deadline, thaw_error *error)

@@ -27,6 +27,7 @@ int32_t audit_open_gateway(struct audit *audit, int *fd, thaw_error *error);
 /* Logs a call of the API. Its `target` and `argv` may be NULL. */
 void audit_call(struct audit *audit, const char *call, const char *target, const char *const *argv);
 
+/* `arguments` may be NULL. */
 void audit_tool_call(struct audit *audit, const char *tool, const char *arguments);
 
 /* Collects the guest's last reports, briefly. Call it before freezing or ending a running guest. */

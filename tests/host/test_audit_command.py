@@ -138,3 +138,22 @@ def test_bad_options_get_one_line(cli, options, reason):
     assert reason in result.stderr
     assert result.stderr.count("\n") == 1
     assert "hush" not in result.stderr
+
+
+def test_tool_calls(cli, write):
+    first = [host("tool_call", tool="read", arguments='{"path":"/a"}', bytes=13)] * 2
+    later = [
+        host("tool_call", tool="read", arguments='{"path":"/b"}'),
+        host("tool_call", tool="ls"),
+    ]
+    log = write([*first, *later, guest("tool_call", tool="forged")])
+    text = cli("audit", log, status=0).stdout
+    assert "Tools called\n       3  read\n       1  ls\n" in text
+    assert '2  read {"path":"/a"}\n' in text and "forged" not in text
+    new = json.loads(cli("audit", log, "--against", write(first, "first"), "--json").stdout)
+    assert (list(new["tools"]), list(new["tool_calls"])) == (["ls"], ['read {"path":"/b"}', "ls"])
+
+
+def test_a_name_that_a_proxy_looks_up_needs_its_rule(cli, write):
+    log = write([host("dns", name="a.test", query="A", result="proxied")])
+    assert "--allow a.test:443" in cli("audit", log, status=0).stdout

@@ -15,6 +15,8 @@
 
 const struct profile_section profile_sections[] = {
     {"calls", "Calls of the API", false},
+    {"tools", "Tools called", false},
+    {"tool_calls", "Tool calls, with their arguments", false},
     {"names", "Names looked up", false},
     {"connections", "Connections", false},
     {"inbound", "Connections to published ports", false},
@@ -168,6 +170,10 @@ static void add_host_event(json_t *profile, const char *type, const json_t *even
         add_network_event(profile, type, event, place);
     } else if (strcmp(type, "call") == 0) {
         note_command(profile, "calls", text_of(event, "call"), event, text_of(event, "target"));
+    } else if (strcmp(type, "tool_call") == 0) {
+        const char *tool = text_of(event, "tool"), *arguments = text_of(event, "arguments");
+        note(profile, "tools", 1, "%s", tool);
+        note(profile, "tool_calls", 1, "%s%s%s", tool, *arguments ? " " : "", arguments);
     } else if (strcmp(type, "dns") == 0 && strcmp(result, "denied") != 0) {
         json_t *item = note(profile, "names", 1, "%s", text_of(event, "name"));
         increase(item, "found", strcmp(result, "found") == 0 || strcmp(result, "proxied") == 0);
