@@ -31,6 +31,16 @@ static int32_t add_entry(char ***reply, const char *key, const char *value, thaw
     return strings_set(reply, key, value) ? THAW_OK : fail_no_memory(error);
 }
 
+static void take_over(const char *const *entries)
+{
+    const char *deaths = strings_get(entries, "deaths") ?: "";
+    unsigned count;
+    names_load(strings_get(entries, "names") ?: "");
+    if (net_number_parse(deaths, strlen(deaths), INT32_MAX, &count))
+        names_skip_lost(count);
+    stack_prefer_ports(strings_get(entries, "ports") ?: "");
+}
+
 static int32_t start(struct gateway_message *request, char ***reply, thaw_error *error)
 {
     const char *const *entries = CONST_STRINGS(request->entries);
@@ -50,7 +60,7 @@ static int32_t start(struct gateway_message *request, char ***reply, thaw_error 
     TRY(gateway_jail_enter(&listener, &path, &layers, error));
     snprintf(layers_text, sizeof layers_text, "%u", layers);
     TRY(add_entry(reply, "jail", layers_text, error));
-    names_load(strings_get(entries, "names") ?: "");
+    take_over(entries);
     return stack_open(listener, path, tcp_flows_from_stack, error);
 }
 

@@ -7,6 +7,9 @@
 
 #define NAMES_MAX 2048
 #define SAVED_MAX (48 * KIB)
+/* The numbers that are set aside for each dead gateway, and for how many before they go round. */
+#define LOST_RANGE (2 * NAMES_MAX)
+#define LOST_RANGES (UINT16_MAX / LOST_RANGE)
 
 struct entry {
     uint16_t number;
@@ -99,4 +102,10 @@ void names_load(const char *text)
         }
         text += length + (text[length] != '\0');
     }
+}
+
+void names_skip_lost(unsigned deaths)
+{
+    if (deaths > 0)
+        last_number += ((deaths - 1) % LOST_RANGES + 1) * LOST_RANGE;
 }

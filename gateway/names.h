@@ -22,4 +22,10 @@ bool names_destination(struct endpoint endpoint, bool udp, struct destination *t
 void names_save(struct buffer *text);
 void names_load(const char *text);
 
+/*
+ * Passes over the addresses that dead gateways may have handed out since the table was saved. The
+ * guest may still use those, and they must not come to mean other names.
+ */
+void names_skip_lost(unsigned deaths);
+
 #endif

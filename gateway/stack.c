@@ -2,6 +2,7 @@
 
 #include <libslirp.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #include "base/string_list.h"
@@ -30,6 +31,7 @@ static int own_listener;
 static const char *listener_path;
 static stack_output_fn deliver;
 static struct forwards published;
+static uint16_t preferred_ports[NET_PUBLISHED_MAX];
 
 static ssize_t send_packet(const void *frame, size_t length, void *unused)
 {
@@ -167,6 +169,28 @@ static bool open_forward(struct forward *forward)
     return true;
 }
 
+static bool open_preferring(struct forward *forward, uint16_t preferred)
+{
+    if (forward->asked.host_port == 0 && preferred != 0) {
+        forward->host_port = preferred;
+        if (open_forward(forward))
+            return true;
+    }
+    forward->host_port = forward->asked.host_port;
+    return open_forward(forward);
+}
+
+void stack_prefer_ports(const char *ports)
+{
+    for (size_t i = 0; *ports && i < COUNT_OF(preferred_ports); i++) {
+        size_t length = strcspn(ports, " ");
+        unsigned port;
+        if (net_number_parse(ports, length, UINT16_MAX, &port))
+            preferred_ports[i] = (uint16_t)port;
+        ports += length + (ports[length] != '\0');
+    }
+}
+
 static const struct forward *find(const struct forwards *list, struct net_published asked)
 {
     for (size_t i = 0; i < list->count; i++) {
@@ -196,7 +220,7 @@ int32_t stack_publish(const struct net_policy *wanted, thaw_error *error)
         const struct forward *known = find(&published, asked);
         next.items[next.count] =
             (struct forward){asked, known ? known->host_port : asked.host_port};
-        if (!known && !open_forward(&next.items[next.count])) {
+        if (!known && !open_preferring(&next.items[next.count], preferred_ports[next.count])) {
             int32_t status = fail_errno(error, "cannot publish on 127.0.0.1:%u", asked.host_port);
             close_others(&next, &published);
             return status;
@@ -204,6 +228,7 @@ int32_t stack_publish(const struct net_policy *wanted, thaw_error *error)
     }
     close_others(&published, &next);
     published = next;
+    memset(preferred_ports, 0, sizeof preferred_ports);
     return THAW_OK;
 }
 

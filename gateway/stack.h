@@ -22,6 +22,9 @@ int stack_input_handshake(const struct packet *segment);
 /* Listens on the host's loopback for just these ports, or changes nothing. */
 int32_t stack_publish(const struct net_policy *wanted, thaw_error *error);
 
+/* Has the next stack_publish try these host ports, in the policy's order, where any will do. */
+void stack_prefer_ports(const char *ports);
+
 /* Adds GUEST_PORT=HOST_PORT for each, in the policy's order. */
 bool stack_list_published(char ***list);
 

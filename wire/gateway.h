@@ -26,6 +26,9 @@ enum gateway_request {
      * version=, seed= (in hex, of the CA's key), names= (from an earlier gateway). Descriptors: the
      * frames, then a stream for lines of wire/audit_record.h if the log is on. The reply has jail=
      * (the THAW_JAIL_ layers that are up, in decimal).
+     *
+     * One that replaces a dead gateway also gets deaths= (how many there have been), and perhaps
+     * ports= (the host ports that it had, in the policy's order and with spaces between).
      */
     GATEWAY_START = 1,
     /*

@@ -44,6 +44,7 @@ struct audit {
     pthread_mutex_t lock; /* over what follows */
     pthread_cond_t changed;
     struct audit_log log;
+    int ended; /* our copy of the descriptor that tells of the sandbox's end */
     int gateway;
     struct buffer from_gateway;
     int guest;
@@ -59,8 +60,8 @@ struct audit {
 
 static void release(struct audit *audit)
 {
-    int *fds[] = {&audit->file,       &audit->wake,    &audit->readable,
-                  &audit->loop.epoll, &audit->gateway, &audit->guest};
+    int *fds[] = {&audit->file,    &audit->wake,  &audit->readable, &audit->loop.epoll,
+                  &audit->gateway, &audit->guest, &audit->ended};
     for (size_t i = 0; i < COUNT_OF(fds); i++)
         close_fd(fds[i]);
     buffer_free(&audit->from_gateway);
@@ -211,9 +212,38 @@ static void announce_end(struct watch *watch, uint32_t events)
     (void)events;
     struct audit *audit = CONTAINER_OF(watch, struct audit, end_watch);
     pthread_mutex_lock(&audit->lock);
-    audit->sandbox_ended = true;
+    /* The news may be of a monitor that has been replaced meanwhile. */
+    audit->sandbox_ended = io_wait(audit->ended, POLLIN, clock_now_ns());
     eventfd_write(audit->readable, 1);
     pthread_mutex_unlock(&audit->lock);
+}
+
+/* With the lock held. False with errno set. */
+static bool watch_for_end(struct audit *audit, int ended)
+{
+    AUTO_CLOSE int copy = fcntl(ended, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0 || !loop_add(&audit->loop, copy, EPOLLIN | EPOLLONESHOT, &audit->end_watch))
+        return false;
+    if (audit->ended >= 0)
+        loop_remove(&audit->loop, audit->ended);
+    close_fd(&audit->ended);
+    audit->ended = take_fd(&copy);
+    audit->sandbox_ended = false;
+    return true;
+}
+
+int32_t audit_follow_new_monitor(struct audit *audit, int ended, thaw_error *error)
+{
+    if (!audit)
+        return THAW_OK;
+    int32_t status = THAW_OK;
+    pthread_mutex_lock(&audit->lock);
+    if (audit->stop_by != DEADLINE_NEVER)
+        status = fail(error, THAW_E_STOPPED, "the behaviour log has ended");
+    else if (!watch_for_end(audit, ended))
+        status = fail_errno(error, "cannot resume the behaviour log");
+    pthread_mutex_unlock(&audit->lock);
+    return status;
 }
 
 static int32_t replace_source(struct audit *audit, int *source, struct buffer *input, int *fd,
@@ -284,6 +314,7 @@ static int32_t open_log(uint32_t flags, int *file, uint64_t limit, const char *p
         .readable = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
+        .ended = -1,
         .gateway = -1,
         .guest = -1,
         .stop_by = DEADLINE_NEVER,
@@ -291,8 +322,7 @@ static int32_t open_log(uint32_t flags, int *file, uint64_t limit, const char *p
     audit->file = take_fd(file);
     uint64_t id = 0;
     bool ready = loop_open(&audit->loop) && audit->readable >= 0 && watch_fd(audit, audit->wake) &&
-                 loop_add(&audit->loop, ended, EPOLLIN | EPOLLONESHOT, &audit->end_watch) &&
-                 getentropy(&id, sizeof id) == 0;
+                 watch_for_end(audit, ended) && getentropy(&id, sizeof id) == 0;
     snprintf(audit->log.id, sizeof audit->log.id, "%016" PRIx64, id);
     struct record record;
     record_start(&record, "start");
@@ -421,6 +451,15 @@ static void add_from_caller(struct audit *audit, struct record *record)
     if (!audit->stopped)
         add_own(audit, record);
     pthread_mutex_unlock(&audit->lock);
+}
+
+void audit_note(struct audit *audit, const char *type)
+{
+    if (!audit)
+        return;
+    struct record record;
+    record_start(&record, type);
+    add_from_caller(audit, &record);
 }
 
 void audit_tool_call(struct audit *audit, const char *tool, const char *arguments)

@@ -17,6 +17,12 @@ int32_t audit_start(const thaw_audit_options *options, bool is_host_only, int en
 int32_t audit_start_fork(const struct audit *parent, int ended, struct audit **audit,
                          thaw_error *error);
 
+/*
+ * When a sandbox goes on in a new monitor, with that monitor's `ended`, before
+ * audit_listen_to_guest. Fails if the log has stopped, which audit_read does at a sandbox's end.
+ */
+int32_t audit_follow_new_monitor(struct audit *audit, int ended, thaw_error *error);
+
 /* If it does, it takes a stream to guest-init's control port before each new life's wake. */
 bool audit_follows_guest(const struct audit *audit);
 int32_t audit_listen_to_guest(struct audit *audit, int stream, thaw_error *error);
@@ -29,6 +35,9 @@ void audit_call(struct audit *audit, const char *call, const char *target, const
 
 /* `arguments` may be NULL. */
 void audit_tool_call(struct audit *audit, const char *tool, const char *arguments);
+
+/* Logs an event that has nothing but its type. */
+void audit_note(struct audit *audit, const char *type);
 
 /* Collects the guest's last reports, briefly. Call it before freezing or ending a running guest. */
 void audit_settle(struct audit *audit);

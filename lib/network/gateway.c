@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -91,8 +92,12 @@ int32_t gateway_start(struct gateway *gateway, const struct gateway_setup *setup
     AUTO_MESSAGE struct gateway_message request = {
         .code = GATEWAY_START, .fds = {-1, setup->events}, .fd_count = setup->events < 0 ? 0 : 2};
     AUTO_MESSAGE struct gateway_message reply = {0};
+    char deaths[sizeof "4294967295"];
+    snprintf(deaths, sizeof deaths, "%u", setup->deaths);
     if (!strings_set(&request.entries, "version", GATEWAY_VERSION) ||
-        !strings_set(&request.entries, "seed", setup->seed))
+        !strings_set(&request.entries, "seed", setup->seed) ||
+        !strings_set(&request.entries, "deaths", deaths) ||
+        !strings_set(&request.entries, "ports", setup->ports))
         return fail_no_memory(error);
     TRY(helper_spawn(&gateway->helper, setup->support, "thaw-gateway", error));
     TRY(give_nic(gateway, &request, setup->names, nic, &reply, deadline, error));
@@ -139,6 +144,14 @@ int32_t gateway_configure(struct gateway *gateway, const struct plan *plan,
 bool gateway_is_running(const struct gateway *gateway)
 {
     return gateway->helper.pidfd >= 0 && !io_wait(gateway->helper.control, 0, clock_now_ns());
+}
+
+bool gateway_has_died(const struct gateway *gateway)
+{
+    if (gateway->helper.pidfd < 0 || gateway_is_running(gateway))
+        return false;
+    io_wait(gateway->helper.pidfd, POLLIN, deadline_after_ms(STOP_MS));
+    return true;
 }
 
 void gateway_stop(struct gateway *gateway)

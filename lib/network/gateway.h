@@ -18,6 +18,8 @@ struct gateway_setup {
     const char *support;
     const char *seed;
     const char *names;      /* may be NULL */
+    const char *ports;      /* the host ports to try where any will do; may be NULL */
+    uint32_t deaths;        /* of the gateways before it */
     int events;             /* is taken; may be -1 */
     uint32_t required_jail; /* THAW_JAIL_ layers without which the start fails */
 };
@@ -35,6 +37,9 @@ int32_t gateway_ask(struct gateway *gateway, enum gateway_request code,
                     struct gateway_message *reply, deadline_t deadline, thaw_error *error);
 
 bool gateway_is_running(const struct gateway *gateway);
+
+/* Whether it has ended without a gateway_stop. If so, waits a moment for its ports to be free. */
+bool gateway_has_died(const struct gateway *gateway);
 
 /* Gives it a moment to log its last connections and to let go of its ports. */
 void gateway_stop(struct gateway *gateway);

@@ -1,6 +1,7 @@
 #include "lib/network/network.h"
 
 #include <ctype.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
@@ -20,6 +21,7 @@
 
 #define SEED_SIZE (2 * GATEWAY_SEED_BYTES + 1)
 #define DROPPED_LIST_SIZE 256
+#define ABORT_TIMEOUT_MS 10000
 
 struct network {
     struct network_owner owner;
@@ -31,6 +33,8 @@ struct network {
     int nic;           /* our copy of what the monitor has */
     char **state;
     char seed[SEED_SIZE];
+    uint32_t deaths;           /* of gateways that have been replaced */
+    bool has_dead_connections; /* the guest has yet to learn that their gateway is gone */
     bool stopped;
     bool is_offline; /* it could not get its kept rules, which a save then leaves alone */
 
@@ -109,6 +113,7 @@ struct change {
     struct gateway gateway; /* if a new one was started */
     struct gateway_message reply;
     int nic; /* if there is a new one */
+    bool follows_death;
     char **env;
     char *certificate;
 };
@@ -139,6 +144,41 @@ static int32_t read_proxy_ca(const struct plan *plan, struct buffer *pem, thaw_e
     return path ? trust_read_host_file(path, pem, error) : THAW_OK;
 }
 
+static bool is_port_entry(const char *entry)
+{
+    return isdigit((unsigned char)*entry);
+}
+
+static void list_host_ports(const struct network *network, struct buffer *ports)
+{
+    for (char **entry = network->configured; entry && *entry; entry++) {
+        const char *equals = strchr(*entry, '=');
+        if (is_port_entry(*entry) && equals)
+            buffer_print(ports, "%s%s", ports->length ? " " : "", equals + 1);
+    }
+}
+
+static int32_t start_gateway(struct network *network, const struct plan *plan,
+                             struct change *change, deadline_t deadline, thaw_error *error)
+{
+    AUTO_BUFFER struct buffer ports = {0};
+    if (plan == &network->plan)
+        list_host_ports(network, &ports);
+    change->follows_death = gateway_has_died(&network->gateway);
+    struct gateway_setup setup = {
+        .support = network->owner.store->support,
+        .seed = network->seed,
+        .names = state_get(network, KEY_NAMES),
+        .ports = buffer_text(&ports),
+        .deaths = network->deaths + change->follows_death,
+        .required_jail = network->owner.required_jail,
+    };
+    if (!network->seed[0])
+        TRY(make_seed(network->seed, error));
+    TRY(audit_open_gateway(network->owner.guest->audit, &setup.events, error));
+    return gateway_start(&change->gateway, &setup, &change->nic, deadline, error);
+}
+
 static int32_t prepare_gateway(struct network *network, const struct plan *plan,
                                struct change *change, deadline_t deadline, thaw_error *error)
 {
@@ -146,17 +186,8 @@ static int32_t prepare_gateway(struct network *network, const struct plan *plan,
     AUTO_BUFFER struct buffer pem = {0};
     TRY(read_proxy_ca(plan, &pem, error));
     if (!gateway_is_running(gateway)) {
-        struct gateway_setup setup = {
-            .support = network->owner.store->support,
-            .seed = network->seed,
-            .names = state_get(network, KEY_NAMES),
-            .required_jail = network->owner.required_jail,
-        };
         gateway = &change->gateway;
-        if (!network->seed[0])
-            TRY(make_seed(network->seed, error));
-        TRY(audit_open_gateway(network->owner.guest->audit, &setup.events, error));
-        TRY(gateway_start(gateway, &setup, &change->nic, deadline, error));
+        TRY(start_gateway(network, plan, change, deadline, error));
     }
     TRY(gateway_configure(gateway, plan, &change->reply, deadline, error));
     buffer_add_text(&pem, strings_get(CONST_STRINGS(change->reply.entries), "ca") ?: "");
@@ -200,7 +231,10 @@ static int32_t attach_nic(struct network *network, thaw_error *error)
         (b) = swapped;                                                                             \
     } while (0)
 
-/* Leaves the old plan in `plan`. Sets `is_new_card` if connections cannot go on. */
+/*
+ * Leaves the old plan in `plan`, which may be the network's own. Sets `is_new_nic` if connections
+ * cannot go on. The monitor is told nothing.
+ */
 static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_new_nic,
                           deadline_t deadline, thaw_error *error)
 {
@@ -222,6 +256,10 @@ static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_n
         SWAP(network->nic, change.nic);
         SWAP(network->gateway, change.gateway);
     }
+    if (change.follows_death) {
+        network->deaths++;
+        audit_note(network->owner.guest->audit, "gateway_replaced");
+    }
     SWAP(network->plan, *plan);
     network->is_offline = false;
     SWAP(network->configured, change.reply.entries);
@@ -229,7 +267,7 @@ static int32_t adopt_plan(struct network *network, struct plan *plan, bool *is_n
     SWAP(network->env, change.env);
     SWAP(network->certificate, change.certificate);
     pthread_mutex_unlock(&network->env_lock);
-    return attach_nic(network, error);
+    return THAW_OK;
 }
 
 /* What eth0 is set up for under this plan, or NULL. */
@@ -258,10 +296,12 @@ static int32_t tell_guest(struct network *network, bool abort_connections, struc
         return fail_no_memory(error);
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_NETWORK);
-    guest_put_number(&request, TAG_ABORT, abort_connections);
+    guest_put_number(&request, TAG_ABORT, abort_connections || network->has_dead_connections);
     guest_put_text(&request, TAG_CERTIFICATE, network->certificate);
     plan_describe_nic(&network->plan, &request);
-    return channel_open(channel, network->owner.guest, FOR_CALL, &request, deadline, error);
+    TRY(channel_open(channel, network->owner.guest, FOR_CALL, &request, deadline, error));
+    network->has_dead_connections = false;
+    return THAW_OK;
 }
 
 static int32_t start(struct network *network, struct plan *plan, const char *const *state,
@@ -275,6 +315,7 @@ static int32_t start(struct network *network, struct plan *plan, const char *con
     snprintf(network->seed, sizeof network->seed, "%s", seed ? seed : "");
     if (plan->entries)
         TRY(adopt_plan(network, plan, &is_new_nic, deadline, error));
+    TRY(attach_nic(network, error));
     return tell_guest(network, !connections_survive(network), &channel, deadline, error);
 }
 
@@ -363,10 +404,39 @@ int network_interface_fd(struct network *network)
     return network->plan.backend == BACKEND_NONE ? -1 : network->nic;
 }
 
-int32_t network_reattach(struct network *network, thaw_error *error)
+static int32_t abort_dead_connections(struct network *network, struct channel *channel,
+                                      deadline_t deadline, thaw_error *error)
 {
     LOCK(network);
+    return network->has_dead_connections ? tell_guest(network, true, channel, deadline, error)
+                                         : THAW_OK;
+}
+
+int32_t network_reattach(struct network *network, bool is_paused, deadline_t deadline,
+                         thaw_error *error)
+{
+    AUTO_CHANNEL struct channel channel = {0};
+    TRY(abort_dead_connections(network, &channel, deadline, error));
+    /* Or it could abort a connection through the new gateway too. A slow guest gets its network. */
+    if (channel.guest && !is_paused)
+        channel_expect_ok(&channel, MIN(deadline, deadline_after_ms(ABORT_TIMEOUT_MS)), NULL);
+    LOCK(network);
     return attach_nic(network, error);
+}
+
+int network_copy_gateway_fd(struct network *network)
+{
+    LOCK(network);
+    int pidfd = network->gateway.helper.pidfd;
+    return pidfd < 0 ? -1 : fcntl(pidfd, F_DUPFD_CLOEXEC, 0);
+}
+
+int32_t network_replace_gateway(struct network *network, deadline_t deadline, thaw_error *error)
+{
+    LOCK(network);
+    if (!gateway_has_died(&network->gateway))
+        return THAW_OK;
+    return adopt_plan(network, &network->plan, &network->has_dead_connections, deadline, error);
 }
 
 int32_t network_save(struct network *network, char ***state, struct settings *settings,
@@ -407,6 +477,7 @@ int32_t network_change(struct network *network, struct plan *plan, struct channe
     LOCK(network);
     bool is_new_nic;
     TRY(adopt_plan(network, plan, &is_new_nic, deadline, error));
+    TRY(attach_nic(network, error));
     return tell_guest(network, is_new_nic && !connections_survive(network), channel, deadline,
                       error);
 }
@@ -427,7 +498,7 @@ bool network_list_ports(struct network *network, char ***ports)
 {
     LOCK(network);
     for (char **entry = network->configured; entry && *entry; entry++) {
-        if (isdigit((unsigned char)**entry) && !strings_add(ports, *entry))
+        if (is_port_entry(*entry) && !strings_add(ports, *entry))
             return false;
     }
     return true;

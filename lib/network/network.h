@@ -48,7 +48,18 @@ int32_t network_restart(struct network *network, const char *const *state, deadl
  * readable when a frame waits for the guest, or -1, and the second hands it to a new monitor.
  */
 int network_interface_fd(struct network *network);
-int32_t network_reattach(struct network *network, thaw_error *error);
+int32_t network_reattach(struct network *network, bool is_paused, deadline_t deadline,
+                         thaw_error *error);
+
+/* For the caller to close. It is readable once the gateway has died, or is -1 if there is none. */
+int network_copy_gateway_fd(struct network *network);
+
+/*
+ * If the gateway has died, starts another with its rules, secrets, CA, host ports and log. This
+ * needs no monitor, and after a failure it may be tried again. network_reattach must follow, which
+ * then first has the guest abort its old connections, and waits for that unless it `is_paused`.
+ */
+int32_t network_replace_gateway(struct network *network, deadline_t deadline, thaw_error *error);
 
 /* Leaves the old plan in `plan`, and opens `channel` if the guest has something to answer. */
 int32_t network_change(struct network *network, struct plan *plan, struct channel *channel,

@@ -212,6 +212,22 @@ START_TEST(a_name_in_use_outlasts_a_flood_of_others)
     ck_assert(!names_destination((struct endpoint){first, 80}, false, &to, &reason));
 }
 
+START_TEST(an_address_from_a_dead_gateway_never_means_another_name)
+{
+    uint32_t lost[4];
+    for (unsigned deaths = 0; deaths < COUNT_OF(lost); deaths++) {
+        names_load("1:saved.test");
+        names_skip_lost(deaths);
+        ck_assert_uint_eq(names_address_of("saved.test"), ADDRESS_NAMES | 1);
+        lost[deaths] = names_address_of("unsaved.test");
+        for (unsigned earlier = 0; earlier < deaths; earlier++) {
+            struct endpoint cached = {lost[earlier], 80};
+            ck_assert(
+                !names_destination(cached, false, &(struct destination){0}, &(struct reason){0}));
+        }
+    }
+}
+
 START_TEST(records_stay_json_whatever_goes_in)
 {
     static char flood[2 * RECORD_MAX], line[RECORD_MAX + 2];
@@ -262,6 +278,7 @@ Suite *test_suite(void)
     tcase_add_test(all, what_new_options_drop_is_listed_as_far_as_it_fits);
     tcase_add_loop_test(all, masking_does_not_depend_on_how_a_stream_is_cut, 1, 12);
     tcase_add_test(all, a_name_in_use_outlasts_a_flood_of_others);
+    tcase_add_test(all, an_address_from_a_dead_gateway_never_means_another_name);
     tcase_add_test(all, records_stay_json_whatever_goes_in);
     tcase_add_test(all, the_guests_bundle_gets_one_ca_and_loses_nothing);
     suite_add_tcase(suite, all);
