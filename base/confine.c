@@ -5,6 +5,7 @@
 #include <linux/capability.h>
 #include <linux/landlock.h>
 #include <sched.h>
+#include <sys/fsuid.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -30,12 +31,38 @@ bool confine_leave_root(void)
            setresuid(NOBODY, NOBODY, NOBODY) == 0;
 }
 
-bool confine_privileges(void)
+static bool set_capabilities(uint32_t wanted)
 {
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = {{0}};
-    return syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
+    struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {{0}};
+    if (wanted && syscall(SYS_capget, &header, sets) != 0)
+        return false;
+    wanted &= sets[0].permitted;
+    memset(sets, 0, sizeof sets);
+    sets[0].effective = sets[0].permitted = wanted;
+    return syscall(SYS_capset, &header, sets) == 0;
+}
+
+bool confine_leave_root_but_for_files(void)
+{
+    if (geteuid() != 0)
+        return getuid() != 0;
+    if (prctl(PR_SET_KEEPCAPS, 1, 0, 0, 0) != 0 || setresuid(NOBODY, NOBODY, NOBODY) != 0 ||
+        !set_capabilities(UINT32_MAX))
+        return false;
+    setfsuid(0);
+    return true;
+}
+
+bool confine_privileges_to(uint32_t capabilities)
+{
+    return set_capabilities(capabilities) && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) == 0;
+}
+
+bool confine_privileges(void)
+{
+    return confine_privileges_to(0);
 }
 
 bool confine_namespaces(void)
@@ -83,9 +110,33 @@ static bool allow_reading(int ruleset, const char *path)
     return syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0;
 }
 
+static long landlock_version(void)
+{
+    return syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+}
+
+bool confine_files_to_tree(int directory, bool is_writable)
+{
+    const uint64_t reading = LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
+    const uint64_t never =
+        LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_MAKE_CHAR | LANDLOCK_ACCESS_FS_MAKE_BLOCK;
+    long version = landlock_version();
+    /* The first version forbids every move to another directory. */
+    if (version < (is_writable ? 2 : 1))
+        return false;
+    struct ruleset handled = everything_known_to(version);
+    AUTO_CLOSE int ruleset = (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
+    struct landlock_path_beneath_attr rule = {
+        .allowed_access = is_writable ? handled.files & ~never : reading,
+        .parent_fd = directory,
+    };
+    return syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0) == 0 &&
+           syscall(SYS_landlock_restrict_self, ruleset, 0) == 0;
+}
+
 bool confine_files(const char *const *readable, bool keep_network)
 {
-    long version = syscall(SYS_landlock_create_ruleset, NULL, 0, LANDLOCK_CREATE_RULESET_VERSION);
+    long version = landlock_version();
     if (version < 1)
         return false;
     struct ruleset handled = everything_known_to(version);

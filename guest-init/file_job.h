@@ -31,8 +31,9 @@ noreturn void job_refuse(struct file_job *job, int number, const char *action, c
 /* Unless `succeeded`, the same with errno and its text. */
 void job_require(struct file_job *job, bool succeeded, const char *action, const char *path);
 
-/* In files.c and watch.c. */
+/* In files.c, watch.c and overlay_changes.c. */
 void files_serve(struct file_job *job);
 noreturn void watch_serve(struct file_job *job);
+void overlay_serve_changes(struct file_job *job);
 
 #endif

@@ -1,7 +1,6 @@
 /* The file requests, as the child of a file job serves them. */
 #include <dirent.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -9,12 +8,11 @@
 #include "base/clock.h"
 #include "base/util.h"
 #include "guest-init/accounts.h"
+#include "guest-init/directories.h"
 #include "guest-init/file_job.h"
 #include "wire/guest_tree.h"
 
 #define FILE_MODE 0644
-#define DIRECTORY_MODE 0755
-#define REMOVE_DEPTH_MAX (PATH_MAX / 2)
 
 /* The last lookup, since a directory's files mostly share their owner. */
 struct known_name {
@@ -29,17 +27,9 @@ struct job_copy {
 
 static void make_parents(struct file_job *job, const char *path)
 {
-    if (!(job->flags & GUEST_FILE_PARENTS))
-        return;
     char parent[PATH_MAX];
-    snprintf(parent, sizeof parent, "%s", path);
-    for (char *slash = parent; *slash && (slash = strchr(slash + 1, '/'));) {
-        if (slash[strspn(slash, "/")] == '\0')
-            break;
-        *slash = '\0';
-        job_require(job, mkdir(parent, DIRECTORY_MODE) == 0 || errno == EEXIST, "make", parent);
-        *slash = '/';
-    }
+    if (job->flags & GUEST_FILE_PARENTS)
+        job_require(job, make_parent_directories(path, parent), "make", parent);
 }
 
 static mode_t mode_or(const struct file_job *job, mode_t usual)
@@ -168,18 +158,11 @@ static void move_file(struct file_job *job)
     job_say(job, GUEST_OK);
 }
 
-static int remove_one(const char *path, const struct stat *info, int kind, struct FTW *place)
-{
-    (void)info, (void)kind, (void)place;
-    return remove(path);
-}
-
 static void remove_file(struct file_job *job)
 {
-    int result = job->flags & GUEST_FILE_RECURSIVE
-                     ? nftw(job->path, remove_one, REMOVE_DEPTH_MAX, FTW_DEPTH | FTW_PHYS)
-                     : remove(job->path);
-    job_require(job, result == 0, "remove", job->path);
+    bool removed =
+        job->flags & GUEST_FILE_RECURSIVE ? remove_recursively(job->path) : remove(job->path) == 0;
+    job_require(job, removed, "remove", job->path);
     job_say(job, GUEST_OK);
 }
 
@@ -213,10 +196,17 @@ static void copy_tree(struct file_job *job)
 void files_serve(struct file_job *job)
 {
     static void (*const operations[])(struct file_job *) = {
-        [GUEST_READ] = read_file,      [GUEST_WRITE] = write_file,     [GUEST_STAT] = stat_file,
-        [GUEST_LIST] = list_directory, [GUEST_MKDIR] = make_directory, [GUEST_MOVE] = move_file,
-        [GUEST_REMOVE] = remove_file,  [GUEST_WATCH] = watch_serve,    [GUEST_COPY_IN] = copy_tree,
+        [GUEST_READ] = read_file,
+        [GUEST_WRITE] = write_file,
+        [GUEST_STAT] = stat_file,
+        [GUEST_LIST] = list_directory,
+        [GUEST_MKDIR] = make_directory,
+        [GUEST_MOVE] = move_file,
+        [GUEST_REMOVE] = remove_file,
+        [GUEST_WATCH] = watch_serve,
+        [GUEST_COPY_IN] = copy_tree,
         [GUEST_COPY_OUT] = copy_tree,
+        [GUEST_CHANGES] = overlay_serve_changes,
     };
     operations[job->request.type](job);
 }

@@ -9,6 +9,7 @@
 #include "base/util.h"
 #include "guest-init/cgroup.h"
 #include "guest-init/machine.h"
+#include "guest-init/mounts.h"
 #include "guest-init/network.h"
 #include "guest-init/python.h"
 #include "guest-init/reporter.h"
@@ -72,6 +73,7 @@ int main(void)
         .sync = sync,
         .network = network_configure,
         .audit = reporter_start,
+        .mounts = mounts_serve,
     };
     boot_require(server_open(&options), "start", "the event loop");
     announce_ready();

@@ -8,6 +8,7 @@
 #include "guest-init/command.h"
 #include "guest-init/eval.h"
 #include "guest-init/file_job.h"
+#include "guest-init/mounts.h"
 #include "guest-init/python.h"
 
 /* Out of descriptors or memory, accepting rests for this long. */
@@ -25,7 +26,7 @@ static const struct {
     {GUEST_LIST, file_job_start},         {GUEST_MKDIR, file_job_start},
     {GUEST_MOVE, file_job_start},         {GUEST_REMOVE, file_job_start},
     {GUEST_WATCH, file_job_start},        {GUEST_COPY_IN, file_job_start},
-    {GUEST_COPY_OUT, file_job_start},
+    {GUEST_COPY_OUT, file_job_start},     {GUEST_CHANGES, file_job_start},
 };
 
 static struct server_options machine;
@@ -72,11 +73,13 @@ static void read_request(void *self)
 
 static void freeze(bool sync)
 {
+    mounts_resume();
     /* Before the freeze, as a frozen FUSE server would hold it up for ever. */
     if (sync)
         machine.sync();
     cgroups_tidy();
     cgroups_freeze();
+    mounts_park();
     frozen = true;
 }
 
@@ -85,6 +88,7 @@ static void wake(const struct guest_frame *request)
     machine.refresh(request);
     if (guest_number(request, TAG_CLONE))
         python_note_clone();
+    mounts_resume();
     commands_drop_orphans();
     if (frozen)
         cgroups_thaw();
@@ -110,6 +114,9 @@ static void obey_control(struct client *client, const struct guest_frame *reques
         machine.network(client, request);
     } else if (request->type == GUEST_AUDIT && machine.audit) {
         machine.audit(client, request);
+    } else if (request->type >= GUEST_SHARE_STREAM && request->type <= GUEST_UNMOUNT &&
+               machine.mounts) {
+        machine.mounts(client, request);
     } else if (request->type != GUEST_PING && request->type != GUEST_FREEZE) {
         refuse_unknown(client, "request", request->type);
     } else {

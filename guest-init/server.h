@@ -15,6 +15,7 @@ struct server_options {
     void (*sync)(void);
     request_handler *network;
     request_handler *audit;
+    request_handler *mounts;
 };
 
 bool server_open(const struct server_options *options);

@@ -10,7 +10,7 @@
 #include "base/buffer.h"
 
 /* Counts additions. The answer to a ping carries it. */
-#define GUEST_VERSION 1
+#define GUEST_VERSION 2
 
 #define GUEST_READY_PORT 1   /* of the host */
 #define GUEST_CONTROL_PORT 2 /* ping, freeze and wake, served strictly in order */
@@ -66,6 +66,11 @@ enum guest_type {
     /* These two go to the control port, so that they come before a wake. */
     GUEST_NETWORK = 84,
     GUEST_AUDIT = 85,
+    /* So do these three. The first sets its stream aside for the mount that follows. */
+    GUEST_SHARE_STREAM = 86,
+    GUEST_MOUNT = 87,
+    GUEST_UNMOUNT = 88,
+    GUEST_CHANGES = 89,
 };
 
 /* A number is 8 bytes, and a text ends with its NUL. A list repeats its field. */
@@ -118,6 +123,8 @@ enum guest_tag {
     TAG_CERTIFICATE = 46,
     TAG_REPORT = 47,
     TAG_PARENT = 48,
+    TAG_STAMP = 49,    /* of a file on the host */
+    TAG_APPLIED = 50,  /* the stamp of the guest's file that was written there */
     TAG_FIRST_UNKNOWN, /* a request with a tag from here on is refused... */
 
     TAG_FIRST_OPTIONAL = 0x8000, /* ...but from here on, an unknown one is skipped */
@@ -135,6 +142,22 @@ enum {
     GUEST_FILE_PARENTS = 1 << 0,
     GUEST_FILE_APPEND = 1 << 1,
     GUEST_FILE_RECURSIVE = 1 << 2,
+};
+
+enum {
+    GUEST_MOUNT_WRITABLE = 1 << 0,
+    GUEST_MOUNT_OVERLAY = 1 << 1,
+    GUEST_MOUNT_FILE = 1 << 2,
+};
+
+enum {
+    GUEST_UNMOUNT_DISCARD = 1 << 0, /* an overlay's changes go too */
+};
+
+/* Of an overlay's ENTRY and REPORT. */
+enum {
+    GUEST_ENTRY_HIDES_HOST = 1 << 0, /* a directory that holds only what is listed */
+    GUEST_REPORT_LOST_BASE = 1 << 0, /* the host removed a file that the guest had changed */
 };
 
 enum guest_end {

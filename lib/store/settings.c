@@ -39,8 +39,16 @@ const struct setting setting_table[] = {
     {GRANT "required-jail", SETTING_NUMBER, AT(required_jail), AS_GRANT, THAW_LIMIT_REQUIRE_JAIL},
     {GRANT "network.rule.", SETTING_WORDS, AT(network_rules), AS_GRANT, 0},
     {GRANT "network.seed", SETTING_TEXT, AT(network_seed), AS_GRANT, 0},
+    {GRANT "mount.", SETTING_WORDS, AT(mounts), AS_GRANT, 0},
     {GRANT "is-copy", SETTING_NUMBER, AT(is_copy), ON_OPEN, 0},
     {0},
+};
+
+const char *const mount_mode_names[] = {
+    [THAW_MOUNT_READ_ONLY] = "ro",
+    [THAW_MOUNT_READ_WRITE] = "rw",
+    [THAW_MOUNT_OVERLAY] = "overlay",
+    NULL,
 };
 
 /* Where a setting lies. Its type says which of the three applies. */
@@ -153,13 +161,28 @@ bool network_rules_for_fork(char ***copy, const char *const *rules)
     return is_whole;
 }
 
+/* Two sandboxes must not write to one folder unless each was told to. */
+static bool mounts_for_fork(char ***copy, const char *const *words)
+{
+    for (size_t i = 0; words && words[i]; i++) {
+        bool is_writable = i % MOUNT_WORDS == MOUNT_MODE_WORD &&
+                           strcmp(words[i], mount_mode_names[THAW_MOUNT_READ_WRITE]) == 0;
+        if (!strings_add(copy, is_writable ? mount_mode_names[THAW_MOUNT_READ_ONLY] : words[i]))
+            return false;
+    }
+    return true;
+}
+
 bool settings_store(const struct settings *settings, enum transition way, char ***metadata)
 {
     struct settings carried = *settings;
     AUTO_STRINGS char **fork_rules = NULL;
+    AUTO_STRINGS char **fork_mounts = NULL;
     if (way & ON_FORK) {
-        if (!network_rules_for_fork(&fork_rules, CONST_STRINGS(settings->network_rules)))
+        if (!network_rules_for_fork(&fork_rules, CONST_STRINGS(settings->network_rules)) ||
+            !mounts_for_fork(&fork_mounts, CONST_STRINGS(settings->mounts)))
             return false;
+        carried.mounts = fork_mounts;
         carried.network_rules = fork_rules;
     }
     strings_drop(*metadata, GRANT);

@@ -26,6 +26,17 @@ struct start_command {
     uint64_t ready_timeout_ms;
 };
 
+/* A mount is stored as these words. */
+enum {
+    MOUNT_MODE_WORD, /* one of mount_mode_names */
+    MOUNT_HOST_WORD,
+    MOUNT_GUEST_WORD,
+    MOUNT_WORDS
+};
+
+/* By THAW_MOUNT_ mode. Ends with NULL. */
+extern const char *const mount_mode_names[];
+
 /* All zeros means that nothing is set. */
 struct settings {
     struct command_defaults defaults;
@@ -38,6 +49,7 @@ struct settings {
     uint64_t required_jail;
     char **network_rules; /* the entries of lib/network/plan.h, without the values of secrets */
     char *network_seed;   /* of the gateway's CA */
+    char **mounts;        /* MOUNT_WORDS for each */
     uint64_t is_copy;     /* the state came from elsewhere, so the next open starts a new life */
 };
 
