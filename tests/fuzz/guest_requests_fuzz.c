@@ -1,6 +1,6 @@
 /*
- * guest-init's end of the wire: commands, cells and files. The input is a row of frames. A request
- * opens a new connection, a GUEST_PING closes the newest, and anything else is sent on it.
+ * guest-init's end of the wire: commands, cells, files and mounts. The input is a row of frames. A
+ * request opens a new connection, a GUEST_PING closes the newest, and anything else is sent on it.
  */
 #include <sys/eventfd.h>
 #include <sys/resource.h>
@@ -9,6 +9,7 @@
 #include <sys/un.h>
 
 #include "guest-init/events.h"
+#include "guest-init/mounts.h"
 #include "guest-init/python.h"
 #include "guest-init/server.h"
 #include "tests/fuzz/guest_children.h"
@@ -169,6 +170,8 @@ static void start_server(void)
         .control = listen_at(&control, "control"),
         .requests = listen_at(&requests, "requests"),
         .refresh = leave_clock_alone,
+        /* Only its children mount anything, and they are confined. */
+        .mounts = mounts_serve,
     };
     require(python_find_worker("/dev/null") && server_open(&options));
     /* Always ready, so that no pass of the loop waits. */
@@ -183,8 +186,9 @@ static void start_server(void)
 static void obey(const struct guest_frame *frame)
 {
     bool is_request = frame->type > GUEST_PING;
+    bool is_control = frame->type >= GUEST_SHARE_STREAM && frame->type <= GUEST_UNMOUNT;
     if (is_request && connection_count < CONNECTIONS_MAX)
-        connections[connection_count++] = connect_to(&requests);
+        connections[connection_count++] = connect_to(is_control ? &control : &requests);
     if (connection_count == 0)
         return;
     if (frame->type == GUEST_PING)
@@ -207,6 +211,20 @@ static void forget_contexts(struct guest_frame rest)
     }
 }
 
+/* The same for each mount. */
+static void unmount_all(struct guest_frame rest)
+{
+    for (struct guest_frame frame; guest_split(&rest, &frame);) {
+        if (frame.type != GUEST_MOUNT)
+            continue;
+        frame.type = GUEST_UNMOUNT;
+        AUTO_CLOSE int fd = connect_to(&control);
+        send_frame(fd, &frame);
+        settle();
+        end_children();
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (!*folder)
@@ -224,6 +242,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     settle();
     forget_contexts(input);
     end_children();
+    unmount_all(input);
     settle();
     scratch_tree_remove(root);
     return 0;

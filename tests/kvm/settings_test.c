@@ -35,6 +35,8 @@ static const struct sample {
     {"setting.required-jail", "=1", "=3", GRANT_WAYS},
     {"setting.network.rule.", "0=deny=one.test", "0=deny=two.test", GRANT_WAYS},
     {"setting.network.seed", "=01", "=02", GRANT_WAYS},
+    /* No whole mount, which the probe would refuse. test_shares.py has the running ways. */
+    {"setting.mount.", "0=ro", "0=overlay", "stored-fork stored-reset:own "},
     {"setting.is-copy", "=7", "=8", ""},
 };
 

@@ -161,13 +161,5 @@ static long add_memory_slot(int fd)
     X(attach_shared_memory, THAW_JAIL_NAMESPACES, syscall(SYS_shmat, t->shared_memory, 0L, 0))
 /* clang-format on */
 
-#define DEFINE(name, layers, call)                                                                 \
-    static long name(const struct targets *t)                                                      \
-    {                                                                                              \
-        (void)t;                                                                                   \
-        return call;                                                                               \
-    }
-#define LIST(name, layers, call) {#name, name, layers},
-
-ACTIONS(DEFINE)
-const struct action forbidden_actions[] = {ACTIONS(LIST){0}};
+ACTIONS(DEFINE_ACTION)
+const struct action forbidden_actions[] = {ACTIONS(LIST_ACTION){0}};

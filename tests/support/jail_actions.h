@@ -37,6 +37,15 @@ struct action {
     uint32_t also_stopped_by;                       /* seccomp stops them all */
 };
 
+/* For a list of X(name, also_stopped_by, call), in which the call names the targets `t`. */
+#define DEFINE_ACTION(name, layers, call)                                                          \
+    static long name(const struct targets *t)                                                      \
+    {                                                                                              \
+        (void)t;                                                                                   \
+        return call;                                                                               \
+    }
+#define LIST_ACTION(name, layers, call) {#name, name, layers},
+
 /* Ends with an empty one. */
 extern const struct action forbidden_actions[];
 
