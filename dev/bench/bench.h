@@ -20,6 +20,7 @@ enum peer {
     QEMU,
     RUNSC,
     CRUN,
+    VIRTIOFSD, /* with QEMU */
     PEER_COUNT
 };
 
@@ -146,6 +147,10 @@ int32_t capture_program(const char *const *argv, struct buffer *output, thaw_err
 
 extern const char *const peer_names[PEER_COUNT];
 
+/* Has the peers' helper take one sample, and reads the `count` numbers that it prints. */
+int32_t ask_peer(struct bench *bench, const struct row *row, enum peer peer, double *figures,
+                 size_t count, thaw_error *error);
+
 /* Adds to the row a transfer that took `ms`. */
 void record_rate(struct bench *bench, const struct row *row, double ms);
 
@@ -158,6 +163,8 @@ sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm
 sampler sample_floor, sample_peer;
 /* transfers.c */
 sampler sample_transfer, sample_gateway;
+/* folders.c */
+sampler sample_share, sample_overlay, sample_own_disk, sample_virtiofsd, sample_virtiofsd_cached;
 /* crowds.c */
 sampler sample_burst, sample_clones, sample_idle;
 /* turns.c */

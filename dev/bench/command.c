@@ -47,6 +47,8 @@ static const struct flag bench_options[] = {
      AS_PEER(QEMU)},
     {"--runsc", "PROGRAM", "gVisor; needs root (default: from PATH)", AS_PEER(RUNSC)},
     {"--crun", "PROGRAM", "crun; needs root (default: from PATH)", AS_PEER(CRUN)},
+    {"--virtiofsd", "PROGRAM", "for the rows folder/qemu*, with --qemu (default: from PATH)",
+     AS_PEER(VIRTIOFSD)},
     {"--dir", "FOLDER", "where the run keeps its files (default $TMPDIR or /var/tmp)",
      AS_TEXT(OWN(parent_folder))},
     {"--save", "FILE", "write what --json prints to FILE", AS_TEXT(OWN(json_path))},
@@ -153,8 +155,10 @@ static const char *obstacle_to(struct bench *bench, const struct row *row, bool 
 {
     if (row->peer && !has_linux)
         return "needs hardware KVM or the lab";
+    if ((row->peer == QEMU || row->peer == VIRTIOFSD) && !bench->peers[QEMU])
+        return "runs only with --qemu";
     if (row->peer && !bench->peers[row->peer])
-        return row->peer == QEMU ? "runs only with --qemu" : "its program is not on PATH";
+        return "its program is not on PATH";
     return row->peer && row->peer != FIRECRACKER && geteuid() != 0 ? "needs root" : NULL;
 }
 

@@ -34,6 +34,7 @@ const struct workload workloads[WORKLOAD_COUNT] = {
                          SINK_PORT) "; dd if=/dev/zero status=none " WHOLE
                                     " >&3; read -r count <&3; printf '\\n%s bytes' $count",
                      .needs_network = true},
+    [PROJECT_FOLDER] = {.script = "exec git --no-optional-locks status --porcelain"},
 };
 
 int32_t check_answer(const char *found, const char *expected, thaw_error *error)

@@ -40,6 +40,7 @@ enum {
     DISK_READ,
     NETWORK_IN,
     NETWORK_OUT,
+    PROJECT_FOLDER,
     WORKLOAD_COUNT
 };
 

@@ -67,6 +67,13 @@ const struct row all_rows[] = {
     {"disk/read", sample_transfer, &workloads[DISK_READ], 3},
     {"disk/firecracker-read", sample_peer, &workloads[DISK_READ], 3, 0, FIRECRACKER},
 
+    {"folder/share", sample_share, &workloads[PROJECT_FOLDER], 3},
+    {"folder/overlay", sample_overlay, &workloads[PROJECT_FOLDER], 3},
+    {"folder/disk", sample_own_disk, &workloads[PROJECT_FOLDER], 3},
+    {"folder/qemu", sample_virtiofsd, &workloads[PROJECT_FOLDER], 3, ROW_COLD, VIRTIOFSD},
+    {"folder/qemu-cached", sample_virtiofsd_cached, &workloads[PROJECT_FOLDER], 3, ROW_COLD,
+     VIRTIOFSD},
+
     {"net/gateway-in", sample_gateway, &workloads[NETWORK_IN], 3},
     {"net/tap-in", sample_transfer, &workloads[NETWORK_IN], 3},
     {"net/firecracker-in", sample_peer, &workloads[NETWORK_IN], 3, 0, FIRECRACKER},

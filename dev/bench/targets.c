@@ -47,6 +47,16 @@ static const struct target targets[] = {
     {"disk/read", "disk/firecracker-read", AT_LEAST, 1},
     {"net/tap-in", "net/firecracker-in", AT_LEAST, 1},
     {"net/tap-out", "net/firecracker-out", AT_LEAST, 1},
+
+    {"folder/share", "folder/disk", AT_MOST, 2},
+    {"folder/overlay", "folder/disk", AT_MOST, 2},
+    {"folder/qemu", "folder/share", AT_LEAST, 1},
+    {"folder/qemu-cached", "folder/share", NO_BOUND},
+    {"folder/qemu:first", "folder/share:first", NO_BOUND},
+    {"folder/share:write", "folder/qemu:write", NO_BOUND},
+    {"folder/share:read", "folder/qemu:read", NO_BOUND},
+    {"folder/share:edit", NULL, AT_MOST, 1000, "max"},
+    {"folder/overlay:edit", NULL, AT_MOST, 1000, "max"},
 };
 
 static json_t *name_of(const struct target *target, const char *figure)

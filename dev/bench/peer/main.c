@@ -2,7 +2,7 @@
  * Takes one sample of a peer for `thaw bench`, with thaw's kernel, root and guest-init, and with
  * the library's own calls into the guest. The clock starts just before the peer's process does.
  *
- * Prints the milliseconds and the monitor's private KiB, or what went wrong.
+ * Prints the milliseconds and the monitor's private KiB, a folder's figures, or what went wrong.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
+#include "dev/bench/folder_work.h"
 #include "dev/bench/peer/peer.h"
 #include "lib/guest/agent.h"
 #include "lib/guest/channel.h"
@@ -113,6 +114,21 @@ static int32_t time_guest(struct peer *peer, bool is_cold, uint64_t bytes, doubl
     return THAW_OK;
 }
 
+static int32_t print_folder_work(struct peer *peer, uint64_t bytes, thaw_error *error)
+{
+    static const char mount[] =
+        "mkdir " PROJECT_IN_GUEST "; mount -t virtiofs project " PROJECT_IN_GUEST;
+    double figures[FOLDER_FIGURES];
+    TRY(renew_disk(peer->job->root, error));
+    TRY(peer->monitor->prepare(peer->job, error));
+    TRY(boot(peer, BOOT_TO_RUN, error));
+    TRY(time_script(guest_handle(&peer->guest), mount, "", NULL, error));
+    TRY(time_folder_work(guest_handle(&peer->guest), bytes, figures, error));
+    for (size_t i = 0; i < COUNT_OF(figures); i++)
+        printf("%f\n", figures[i]);
+    return THAW_OK;
+}
+
 static int32_t measure(char **argv, thaw_error *error)
 {
     size_t number = strtoul(argv[WORKLOAD_NUMBER], NULL, DECIMAL) % WORKLOAD_COUNT;
@@ -136,8 +152,11 @@ static int32_t measure(char **argv, thaw_error *error)
     peer.monitor = !strcmp(argv[NAME], "firecracker") ? &firecracker
                    : !strcmp(argv[NAME], "qemu")      ? &qemu
                                                       : NULL;
+    uint64_t bytes = strtoull(argv[TRANSFER_BYTES], NULL, DECIMAL);
+    if (peer.monitor && number == PROJECT_FOLDER)
+        return print_folder_work(&peer, bytes, error);
     if (peer.monitor)
-        TRY(time_guest(&peer, is_cold, strtoull(argv[TRANSFER_BYTES], NULL, DECIMAL), &ms, error));
+        TRY(time_guest(&peer, is_cold, bytes, &ms, error));
     else
         TRY(time_container(&job, !strcmp(argv[NAME], "runsc"), &ms, error));
     path_t status;

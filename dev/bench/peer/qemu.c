@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/io.h"
+#include "dev/bench/folder_work.h"
 #include "dev/bench/peer/peer.h"
 #include "wire/guest.h"
 
@@ -13,7 +14,10 @@
 #define GUEST_CID 0x74686177 /* "thaw": unlikely to be another guest's */
 #define GUEST_CID_TEXT "0x74686177"
 #define FIRST_PING_MS 4
+#define MORE_MAX 4
+#define MORE(...) ((const char *const[MORE_MAX]){__VA_ARGS__})
 #define MEMORY "id=ram,size=" MEMORY_MIB "M"
+#define SHARED_MEMORY "memory-backend-memfd,share=on," MEMORY
 #define MEMORY_IN_FILE "memory-backend-file," MEMORY ",mem-path=" MEMORY_FILE
 
 #define COMMAND(name, arguments) "{'execute': '" name "', 'arguments': {" arguments "}}\n"
@@ -33,7 +37,8 @@ static int32_t prepare(const struct job *job, thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t start(struct peer *peer, const char *memory, bool restores, thaw_error *error)
+static int32_t start(struct peer *peer, const char *memory, const char *const more[static MORE_MAX],
+                     thaw_error *error)
 {
     const struct job *job = peer->job;
     /* clang-format off */
@@ -49,7 +54,7 @@ static int32_t start(struct peer *peer, const char *memory, bool restores, thaw_
         "-device", ("vhost-vsock-device,guest-cid=" GUEST_CID_TEXT),
         "-kernel", job->kernel, "-initrd", job->initrd,
         "-append", (KERNEL_ARGS " reboot=t 8250.nr_uarts=0"),
-        restores ? "-incoming" : NULL, "defer", NULL,
+        more[0], more[1], more[2], more[3], NULL,
     };
     /* clang-format on */
     return start_process(peer, argv, error);
@@ -63,9 +68,14 @@ static int32_t boot(struct peer *peer, enum boot_purpose purpose, int *listener,
     if (bind(*listener, (struct sockaddr *)&address, sizeof address) != 0 ||
         listen(*listener, 1) != 0)
         return fail_errno(error, "cannot listen for the guest");
+    if (peer->job->workload == &workloads[PROJECT_FOLDER])
+        return start(peer, SHARED_MEMORY,
+                     MORE("-chardev", "socket,id=project,path=../" VIRTIOFSD_SOCKET, "-device",
+                          "vhost-user-fs-device,chardev=project,tag=project"),
+                     error);
     return start(
         peer, purpose == BOOT_TO_SAVE ? MEMORY_IN_FILE ",share=on" : "memory-backend-ram," MEMORY,
-        false, error);
+        MORE(NULL), error);
 }
 
 /* Sends QMP commands all at once, and reads until `success` is said. */
@@ -119,7 +129,8 @@ static int32_t await_reset(struct peer *peer, thaw_error *error)
 
 static int32_t restore(struct peer *peer, thaw_error *error)
 {
-    TRY(start(peer, MEMORY_IN_FILE ",share=off,readonly=on,rom=off", true, error));
+    TRY(start(peer, MEMORY_IN_FILE ",share=off,readonly=on,rom=off", MORE("-incoming", "defer"),
+              error));
     TRY(converse(peer, MIGRATE("migrate-incoming"), "\"RESUME\"", error));
     return await_reset(peer, error);
 }
