@@ -20,7 +20,7 @@
 
 struct cgroup {
     int fd;
-    char name[sizeof "4294967295"];
+    char name[sizeof "thaw-4294967295"];
     bool reusable;
     struct cgroup *next;
 };
@@ -32,24 +32,27 @@ static struct cgroup *spare;
 static struct cgroup *released;
 
 /* One by one, since a caller's own kernel may lack some. */
-static void enable_controllers(int directory)
+static void enable_controllers(int directory, const char *const *controllers)
 {
-    static const char *const controllers[] = {"+memory", "+pids", "+cpu"};
-    for (size_t i = 0; i < COUNT_OF(controllers); i++)
-        setting_write(directory, "cgroup.subtree_control", controllers[i]);
+    for (; *controllers; controllers++)
+        setting_write(directory, "cgroup.subtree_control", *controllers);
 }
 
 bool cgroups_open(void)
 {
+    static const char *const for_commands[] = {"+memory", "+pids", "+cpu", NULL};
+    static const char *const for_containers[] = {"+cpuset", "+io", NULL};
     AUTO_CLOSE int root = open(CGROUP_MOUNT, O_DIRECTORY | O_CLOEXEC);
     if (root < 0 || mkdirat(root, PARENT, 0755) < 0)
         return false;
     parent = openat(root, PARENT, O_DIRECTORY | O_CLOEXEC);
     freezer = openat(parent, "cgroup.freeze", O_WRONLY | O_CLOEXEC);
-    if (freezer < 0)
+    /* Before the parent has controllers for its children, after which no process may enter it. */
+    if (freezer < 0 || !cgroup_namespace_enter(parent))
         return false;
-    enable_controllers(root);
-    enable_controllers(parent);
+    enable_controllers(root, for_commands);
+    enable_controllers(root, for_containers);
+    enable_controllers(parent, for_commands);
     uint64_t memory = setting_read(AT_FDCWD, "/proc/meminfo", "MemFree:") * KIB;
     uint64_t reserve = MIN(MEMORY_RESERVE + memory / MEMORY_RESERVE_SHARE, memory / 2);
     setting_write_number(parent, "memory.max", memory - reserve);
@@ -105,7 +108,7 @@ static struct cgroup *create(void)
     struct cgroup *cgroup = calloc(1, sizeof *cgroup);
     if (!cgroup)
         return NULL;
-    snprintf(cgroup->name, sizeof cgroup->name, "%u", ++count);
+    snprintf(cgroup->name, sizeof cgroup->name, "thaw-%u", ++count);
     mkdirat(parent, cgroup->name, 0755);
     cgroup->fd = openat(parent, cgroup->name, O_DIRECTORY | O_CLOEXEC);
     if (cgroup->fd < 0) {

@@ -1,6 +1,10 @@
 /*
- * All user code runs below one cgroup, and each command in one of its own. Before cgroups_open, as
- * in unit tests, there are none: a cgroup is NULL, and these calls do nothing.
+ * All user code runs below one cgroup, and each command in one of its own. User code sees that one
+ * as the root, so the cgroups that it makes, as for containers, are frozen and counted with the
+ * rest. init, and a child that it merely forks, stay outside.
+ *
+ * Before cgroups_open, as in unit tests, there are none: a cgroup is NULL, and these calls do
+ * nothing.
  */
 #ifndef GUEST_INIT_CGROUP_H
 #define GUEST_INIT_CGROUP_H
@@ -20,6 +24,9 @@ enum oom_victim {
 bool cgroups_open(void);
 void cgroups_freeze(void);
 void cgroups_thaw(void);
+
+/* cgroup_namespace.c. Shows `directory` as the root, to init and to all that it starts. */
+bool cgroup_namespace_enter(int directory);
 
 /* The CPU time of all user code so far. */
 uint64_t cgroups_cpu_us(void);

@@ -119,12 +119,12 @@ def test_insistent_ctrl_c_ends_a_deaf_command_and_keeps_its_work(cli, box):
     cli("exec", box, *sh("test -s pid && while kill -0 $(cat pid); do :; done"), status=0)
 
 
-INIT_CGROUP = "/sys/fs/cgroup/init"
-FREEZE_INIT = f"echo 1 >{INIT_CGROUP}/cgroup.freeze; sleep 999"
+FROZEN_CGROUP = "/sys/fs/cgroup/frozen"
+FREEZE_INIT = f"echo 1 >{FROZEN_CGROUP}/cgroup.procs; sleep 999"
 # Output passes through guest-init, so these say that they are ready, and stop it at a signal.
 STUCK_COMMAND = sh(f"trap '{FREEZE_INIT}' INT TERM; echo ready; while :; do sleep 0.2; done")
 STUCK_CELL = f"""import signal, time
-def freeze(*_): open('{INIT_CGROUP}/cgroup.freeze', 'wb', buffering=0).write(b'1')
+def freeze(*_): open('{FROZEN_CGROUP}/cgroup.procs', 'wb', buffering=0).write(b'1')
 signal.signal(signal.SIGINT, freeze)
 print('ready', flush=True)
 time.sleep(999)"""
@@ -156,7 +156,8 @@ def end_stuck_command(cli, name, stop_signal, verb, *arguments):
 
 
 def test_a_stuck_guest_defeats_neither_a_timeout_nor_a_signal(cli, box):
-    cli("exec", box, *sh(f"mkdir {INIT_CGROUP} && echo 1 >{INIT_CGROUP}/cgroup.procs"), status=0)
+    make_frozen = f"mkdir {FROZEN_CGROUP} && echo 1 >{FROZEN_CGROUP}/cgroup.freeze"
+    cli("exec", box, *sh(make_frozen), status=0)
     cases = STUCK_CASES + SLOW_STUCK_CASES * SOAK
     names = [f"{box}-stuck-{number}" for number in range(len(cases))]
     cli("fork", box, *names, status=0)

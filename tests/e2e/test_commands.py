@@ -200,7 +200,7 @@ def test_only_background_commands_live_on_in_a_copy(box):
 
 def test_init_keeps_nothing_of_finished_commands(box):
     def held():
-        return sh(box, "ls /proc/1/fd | wc -l; ls -d /sys/fs/cgroup/thaw/*/ | wc -l").split()
+        return sh(box, "ls /proc/1/fd | wc -l; ls -d /sys/fs/cgroup/thaw-*/ | wc -l").split()
 
     before = held()
     for _ in range(2000 if SOAK else 10):
