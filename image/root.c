@@ -42,11 +42,10 @@ static int32_t refuse_project(const struct node *directory, thaw_error *error)
     AUTO_FREE struct name **names = tree_list(directory);
     for (size_t i = 0; names[i]; i++) {
         if (is_build_file(names[i]->text))
-            return fail_invalid(
-                error,
-                "it is a project with a %s, and not a root file system; thaw builds no "
-                "images, so build it and add the output of 'docker save' or 'podman save'",
-                names[i]->text);
+            return fail_invalid(error,
+                                "it is a project with a %s, and not a root file system; to build "
+                                "it, give its folder and --dockerfile FILE",
+                                names[i]->text);
     }
     return THAW_OK;
 }

@@ -9,6 +9,11 @@ all: $(SUPPORT)/thaw-image
 
 $(BUILD)/fuzz/image/blob.o: FILE_CFLAGS += -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 
+# libthaw holds the script that builds a Dockerfile in a guest.
+generated: $(BUILD)/generated/builder_script.inc
+$(BUILD)/generated/builder_script.inc: lib/images/builder.sh
+	$(call show,EMBED) od -An -v -td1 $< | sed 's/[0-9]\+/&,/g' >$@
+
 # What the tests put into their images.
 IMAGE_TESTS := $(BUILD)/tests/images
 $(IMAGE_TESTS)/inspect: $(GUEST_OBJ)/tests/images/inspect.o

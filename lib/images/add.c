@@ -4,7 +4,7 @@
 #include "base/string_list.h"
 #include "lib/host/api.h"
 #include "lib/host/host.h"
-#include "lib/images/source.h"
+#include "lib/images/build.h"
 #include "lib/launch/image_commands.h"
 #include "lib/launch/launch.h"
 #include "lib/store/cache.h"
@@ -46,6 +46,8 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
                             HIGHEST_MAX_BYTES / GIB);
     if (options->workdir && options->workdir[0] != '/')
         return fail_invalid(error, "the working directory must start with '/'");
+    if (!options->dockerfile && (options->build_target || strings_count(options->build_args)))
+        return fail_invalid(error, "build arguments and a target are only for a Dockerfile");
     if (machine->from || (machine->flags & THAW_SANDBOX_OWN_AGENT))
         return fail_invalid(error, "the setup's sandbox is always the image's, as it is");
     return THAW_OK;
@@ -91,6 +93,17 @@ static int32_t load_source(struct addition *addition, const char *text,
     return image_from_file(root, NULL, layers, &addition->image, error);
 }
 
+static int32_t build_source(struct addition *addition, const char *context,
+                            struct layer_directory *layers, thaw_error *error)
+{
+    int root;
+    AUTO_CLOSE_PROJECT struct project project = {0};
+    TRY(project_open(&project, addition->import.store, &addition->options, context, error));
+    TRY(image_build(&addition->import, &project, &addition->setup_sandbox, &root, error));
+    store_progress(addition->import.store, "storing the file system");
+    return image_from_file(root, NULL, layers, &addition->image, error);
+}
+
 static bool apply_options(struct settings *settings, const thaw_image_options *options)
 {
     thaw_sandbox_options given = {
@@ -119,7 +132,7 @@ static int32_t set_up_in(struct addition *addition, thaw_sandbox *sandbox,
                          : THAW_OK;
     if (status != THAW_E_EXISTS)
         TRY(status);
-    TRY(image_run_setup(sandbox, addition->options.setup, deadline, error));
+    TRY(image_run_step(sandbox, "setup", addition->options.setup, deadline, error));
     store_progress(sandbox->store, "storing what the setup has changed");
     TRY(sandbox_capture(sandbox, ON_SNAPSHOT, &scratch.base, deadline, &captured, error));
     return keep_root_of(addition, captured, layers, error);
@@ -153,8 +166,12 @@ static int32_t add(struct addition *addition, const char *name, const char *sour
     /* The work is done in nameless files, which not even a kill can leave behind. */
     thaw_store *store = addition->import.store;
     struct host_directory scratch = scratch_layers(store);
-    TRY(error_prefix(error, load_source(addition, source, &scratch.base, error),
-                     "cannot add '%.500s'", source ? source : ""));
+    if (addition->options.dockerfile)
+        TRY(error_prefix(error, build_source(addition, source, &scratch.base, error),
+                         "cannot build '%.200s'", addition->options.dockerfile));
+    else
+        TRY(error_prefix(error, load_source(addition, source, &scratch.base, error),
+                         "cannot add '%.500s'", source ? source : ""));
     if (!apply_options(&addition->import.settings, &addition->options))
         return fail_no_memory(error);
     if (addition->options.setup)

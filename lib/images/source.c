@@ -7,7 +7,6 @@
 
 #include "base/io.h"
 
-#define STORED_PREFIX "thaw:"
 #define REGISTRY_PREFIX "docker://"
 #define DAEMON_PREFIX "docker-daemon:"
 #define TAR_MAGIC_OFFSET 257

@@ -5,6 +5,8 @@
 #include "lib/store/store.h"
 #include "wire/image.h"
 
+#define STORED_PREFIX "thaw:"
+
 struct image_source {
     enum {
         SOURCE_PATH,

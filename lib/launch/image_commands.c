@@ -77,7 +77,7 @@ static int32_t follow(struct followed *command, deadline_t until, thaw_error *er
                         command->status, *command->last_line ? ": " : "", command->last_line);
 }
 
-/* A download that the rules refused is the usual reason for a setup to fail. */
+/* A download that the rules refused is the usual reason for a step to fail. */
 static void report_denials(thaw_sandbox *sandbox)
 {
     char *text;
@@ -88,17 +88,17 @@ static void report_denials(thaw_sandbox *sandbox)
     thaw_free(text);
 }
 
-int32_t image_run_setup(thaw_sandbox *sandbox, const char *const *argv, deadline_t deadline,
-                        thaw_error *error)
+int32_t image_run_step(thaw_sandbox *sandbox, const char *role, const char *const *argv,
+                       deadline_t deadline, thaw_error *error)
 {
-    AUTO_STOP_FOLLOWING struct followed command = {.sandbox = sandbox, .role = "setup"};
+    AUTO_STOP_FOLLOWING struct followed command = {.sandbox = sandbox, .role = role};
     thaw_exec_options options = {.size = sizeof options, .argv = argv};
     TRY(thaw_process_start(sandbox, &options, &command.process, error));
     int32_t status = follow(&command, deadline, error);
     report_denials(sandbox);
     int32_t logged = thaw_audit_flush(sandbox, REPORT_TIMEOUT_MS, status == THAW_OK ? error : NULL);
     if (status == THAW_OK && !command.has_ended)
-        return fail(error, THAW_E_TIMEOUT, "the setup command did not end in time");
+        return fail(error, THAW_E_TIMEOUT, "the %s command did not end in time", role);
     return status == THAW_OK ? logged : status;
 }
 

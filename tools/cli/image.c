@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,6 +9,7 @@
 
 struct image_state {
     thaw_image_options image;
+    struct word_list build_args;
 };
 #define OWN(member) struct image_state, member
 
@@ -54,12 +56,22 @@ static const struct flag image_options[] = {
     {0},
 };
 
+static const struct flag build_options[] = {
+    {"--dockerfile", "FILE", "build this, with the folder SOURCE as its context",
+     AS_INPUT_FILE(OWN(image.dockerfile))},
+    {"--build-arg", "NAME=VALUE", "set an ARG; NAME alone passes your variable on (repeatable)",
+     AS_CUSTOM(add_variable, OWN(build_args))},
+    {"--target", "STAGE", "the stage to build (default the last)",
+     AS_TEXT(OWN(image.build_target))},
+    {0},
+};
+
 static const struct flag setup_options[] = {
-    {"--cpus", "N", "virtual CPUs for the setup (default 1)",
+    {"--cpus", "N", "virtual CPUs for the build and the setup (default 1)",
      AS_COUNT(SHARED(machine.cpus), 1, MAX_CPUS)},
-    {"-m, --memory", "SIZE", "memory for the setup (default 512M)",
+    {"-m, --memory", "SIZE", "memory for the build (default 2G) and the setup (default 512M)",
      AS_SIZE(SHARED(machine.memory_bytes), 64 * MIB, 64 * GIB)},
-    {"--disk", "SIZE", "the setup's disk, and so the image's size (default 4G)",
+    {"--disk", "SIZE", "the build's disk (default 64G) and the setup's, which the image keeps (4G)",
      AS_SIZE(SHARED(machine.disk_bytes), MIB, 1024 * GIB)},
     {0},
 };
@@ -78,18 +90,27 @@ static bool is_at_hand(const char *source)
     return found;
 }
 
+static int32_t check_context(const char *path, thaw_error *error)
+{
+    AUTO_CLOSE int directory = open(path, O_DIRECTORY | O_CLOEXEC);
+    return directory < 0 ? fail_errno(error, "cannot use '%s' as the context", path) : THAW_OK;
+}
+
 static int32_t check_image(struct invocation *cli, thaw_error *error)
 {
     struct image_state *own = cli->own;
     TRY(check_name_is_free(cli, cli->operands.words[0], error));
-    if (!own->image.setup)
+    bool needs_guest = own->image.setup || own->image.dockerfile;
+    if (!needs_guest)
         TRY(check_network(cli, error));
-    if (!own->image.setup &&
-        (cli->machine.cpus || cli->machine.memory_bytes || cli->machine.disk_bytes ||
-         cli->machine.network || cli->machine.audit))
-        return fail_invalid(error, "the machine and its network are only for --setup; a sandbox "
-                                   "gets its own from 'thaw run' or 'thaw create'");
-    cli->vm = own->image.setup ? NEW_SANDBOX : NO_VM;
+    if (!needs_guest && (cli->machine.cpus || cli->machine.memory_bytes ||
+                         cli->machine.disk_bytes || cli->machine.network || cli->machine.audit))
+        return fail_invalid(error, "the machine and its network are only for --setup and "
+                                   "--dockerfile; a sandbox gets its own from 'thaw run' or "
+                                   "'thaw create'");
+    cli->vm = needs_guest ? NEW_SANDBOX : NO_VM;
+    if (own->image.dockerfile)
+        return check_context(cli->operands.words[1], error);
     cli->lab.network |= !is_at_hand(cli->operands.words[1]);
     return THAW_OK;
 }
@@ -97,6 +118,7 @@ static int32_t check_image(struct invocation *cli, thaw_error *error)
 static int32_t add_image(struct invocation *cli, thaw_error *error)
 {
     struct image_state *own = cli->own;
+    own->image.build_args = own->build_args.words;
     own->image.env = cli->env.words;
     own->image.workdir = cli->workdir;
     own->image.user = cli->user;
@@ -108,19 +130,23 @@ static int32_t add_image(struct invocation *cli, thaw_error *error)
 const struct command image_add_entry = {
     .name = "image add",
     .usage = "NAME SOURCE [OPTIONS]",
-    .summary = "store a container image or a root file system",
+    .summary = "store a container image or a root file system, or build a Dockerfile",
     .help =
         "SOURCE is an OCI layout or archive, a file from 'docker save', a root file system as a\n"
         "tar or a directory, - for an archive on stdin, a registry reference (with skopeo), or\n"
         "a stored image. PATH:TAG picks one of several images.\n\n"
+        "With --dockerfile, SOURCE is the folder to build in. Buildah runs in a sandbox, and\n"
+        "reaches only what the network options allow. FROM thaw:NAME is a stored image.\n\n"
         "--env, --workdir and --user are laid over the image's ENV, WORKDIR and USER. A CMD is\n"
         "shell text, or a JSON array for an image with no shell. The machine and network\n"
-        "options are those of the guest that runs --setup.\n\n"
+        "options are those of the guests that run the build and --setup.\n\n"
         "Examples:\n"
         "  thaw image add node node:22-slim\n"
         "  docker save app | thaw image add app -\n"
+        "  thaw image add app --dockerfile Dockerfile . --allow '*'\n"
         "  thaw image add web python --start 'python3 -m http.server 80' --ready-port 80",
-    .options = {image_options, environment_options, user_option, setup_options, network_options},
+    .options = {image_options, build_options, environment_options, user_option, setup_options,
+                network_options},
     .min_operands = 2,
     .max_operands = 2,
     .check = check_image,
