@@ -193,6 +193,7 @@ def test_rules_come_and_go_while_it_runs(prepared, world):
         assert "unreachable" in failure(box, f"dial('{PUBLIC}')")
         box.set_network(rules(world, WWW, API))
         value(box, f"kept, lost = dial(), dial('{API}')")
+        value(box, "handed_out = kept.getpeername(), lost.getpeername()")
         with pytest.raises(thaw.InvalidError, match="cannot understand"):
             box.set_network(rules(world, "www.*.com"))
         box.set_network(rules(world, WWW))
@@ -209,6 +210,7 @@ def test_rules_come_and_go_while_it_runs(prepared, world):
             box.denials()
         box.set_network(rules(world, WWW))
         assert value(box, "kept = dial(); echoed(kept)") == "True"
+        assert value(box, "kept.getpeername() in handed_out") == "False"
         box.set_network(thaw.Network())
         assert "ConnectionAborted" in failure(box, "kept.recv(1)")
         assert "unreachable" in failure(box, f"dial('{PUBLIC}')")
@@ -366,10 +368,12 @@ def test_the_command_line(cli, world, tmp_path):
     assert " ".join(proposal) in run(*secret, "--observe").stderr
 
     (tmp_path / "rules.txt").write_text(f"\ufeff{API}\r\n\r\n{WWW}:80  # the site\r\n")
-    cli("create", "network-cli", *site, "--allow-file", tmp_path / "rules.txt", status=0)
+    rules_file = ["--allow-file", tmp_path / "rules.txt"]
+    created = cli("create", "network-cli", *site, *rules_file, "--publish", "0:80", status=0)
+    assert "only while this command runs; `thaw start network-cli` keeps it" in created.stderr
     assert cli("exec", "network-cli", "--", "curl", "-fsS", WWW, status=0).stdout == "hello\n"
     unplugged = cli("exec", "network-cli", "--no-network", "--", "curl", "-sS", WWW, status=6)
-    assert f"it loses allow={API}, allow={WWW}:80, resolver=" in unplugged.stderr
+    assert f"it loses allow={API}, allow={WWW}:80, publish=0:80, resolver=" in unplugged.stderr
 
 
 def test_mcp_obeys_the_operators_rules_and_tells_the_model(cli, world):

@@ -201,7 +201,7 @@ int32_t announce_network(struct invocation *cli, thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t show_denials(struct invocation *cli, thaw_error *error)
+int32_t show_denials(struct invocation *cli, thaw_error *error)
 {
     char *text;
     TRY(thaw_network_denials(cli->sandbox, ANSWER_MS, &text, error));

@@ -18,4 +18,7 @@ void announce_port(struct invocation *cli, uint32_t host_port, uint32_t guest_po
 /* When the work in it is done. */
 int32_t conclude_network(struct invocation *cli, thaw_error *error);
 
+/* Prints what was denied since the last call, and puts it into cli->result. */
+int32_t show_denials(struct invocation *cli, thaw_error *error);
+
 #endif
