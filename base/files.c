@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 
 #include "base/string_list.h"
@@ -129,4 +130,13 @@ uint64_t random_id(void)
     if (TEMP_FAILURE_RETRY(getrandom(&id, sizeof id, 0)) != sizeof id)
         id = (uint64_t)clock_now_ns();
     return id;
+}
+
+void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
 }

@@ -37,4 +37,7 @@ bool are_same_file(int one, int other);
 
 uint64_t random_id(void);
 
+/* A thousand sandboxes or clients need more descriptors than the usual soft limit. */
+void raise_descriptor_limit(void);
+
 #endif

@@ -21,6 +21,7 @@ struct net {
     int fd;
     struct rate rate; /* of both directions together */
     struct held_frame held;
+    deadline_t last_busy;
 };
 
 static void open_net(struct device *device)
@@ -55,6 +56,14 @@ void net_attach(struct device *device, int fd, uint64_t bytes_per_second)
     pthread_mutex_unlock(&device->lock);
 }
 
+deadline_t net_idle_since(struct device *device)
+{
+    pthread_mutex_lock(&device->lock);
+    deadline_t since = ((struct net *)device)->last_busy;
+    pthread_mutex_unlock(&device->lock);
+    return since;
+}
+
 static void read_config(struct device *device, void *config)
 {
     (void)device;
@@ -77,6 +86,7 @@ static bool transmit_frame(struct net *net)
             return false;
         }
         rate_charge(&net->rate, (uint32_t)frame->length);
+        net->last_busy = clock_now_ns();
     }
     virtqueue_push(queue, &chain, 0);
     return true;
@@ -127,6 +137,7 @@ static bool receive_frame(struct net *net)
     }
     virtqueue_push(queue, &chain, (size_t)length);
     rate_charge(&net->rate, (uint32_t)length);
+    net->last_busy = clock_now_ns();
     return true;
 }
 

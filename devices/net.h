@@ -11,4 +11,7 @@ extern const struct device_type net_type;
  */
 void net_attach(struct device *device, int fd, uint64_t bytes_per_second);
 
+/* When the last frame passed, in either direction. */
+deadline_t net_idle_since(struct device *device);
+
 #endif

@@ -156,6 +156,13 @@ enum {
     THAW_DAMAGE_STATE = 4,  /* its state file is unreadable, so its sizes and time are 0 */
 };
 
+/* Whether thaw_store_start has given a named sandbox to a holder. */
+enum {
+    THAW_RUN_STOPPED = 0,
+    THAW_RUN_STARTED = 1,
+    THAW_RUN_LOST = 2, /* its holder ended without saving it, and nobody has used it since */
+};
+
 typedef struct thaw_entry {
     uint32_t size;
     uint32_t kind; /* THAW_KIND_ */
@@ -169,6 +176,7 @@ typedef struct thaw_entry {
     int64_t saved_at;       /* seconds since 1970 */
     uint32_t damage;        /* THAW_DAMAGE_ */
     uint32_t required_jail; /* the THAW_JAIL_ bits that a sandbox keeps among its limits */
+    uint64_t run_state;     /* THAW_RUN_ */
 } thaw_entry;
 
 typedef void (*thaw_entry_fn)(void *context, const thaw_entry *entry);
@@ -183,7 +191,8 @@ int32_t thaw_store_label(thaw_store *store, const char *name, const char *key, c
 
 /*
  * These work on stored state and start no VM. Each waits up to `timeout_ms` for a named sandbox
- * that someone has open.
+ * that someone has open. One that is started is saved first, or reset as it runs; it cannot be
+ * removed, rebooted or locked, which fails with THAW_E_UNSUPPORTED.
  */
 
 /* Whatever was made from `name`, stored or running, is unharmed. */
@@ -326,6 +335,10 @@ int32_t thaw_sandbox_create(thaw_store *store, const thaw_sandbox_options *optio
  * Resumes a named sandbox, after waiting for its lock within options->timeout_ms. Limits and
  * network rules in `options` replace the stored ones; `from` and the machine must be unset.
  *
+ * One that is started is joined instead, as by thaw_sandbox_join. Network options and mounts then
+ * replace its own, env, workdir, user and max_output_bytes hold for this handle alone, and a log or
+ * a change of any other limit is refused.
+ *
  * With THAW_SANDBOX_COLD it is booted from its disks, so its memory need not be usable and the
  * machine may be set. It keeps its files, settings and labels, and is unchanged until it is saved.
  */
@@ -421,6 +434,67 @@ typedef struct thaw_usage {
 } thaw_usage;
 
 int32_t thaw_sandbox_usage(thaw_sandbox *sandbox, thaw_usage *usage, thaw_error *error);
+
+/* ---- Sandboxes that keep running ---- */
+
+typedef struct thaw_holder_options {
+    uint32_t size;
+    uint32_t flags;            /* none yet */
+    uint64_t save_interval_ms; /* it is saved this often, if it has changed; default 1 min */
+    /*
+     * As for thaw_sandbox_open, but with no stream of events and no `tap_fd`. After `idle_ms` with
+     * no stream open and no network traffic, it sleeps on disk until a call or a connection to a
+     * published port wakes it. After `lifetime_ms` it is stopped.
+     */
+    const thaw_sandbox_options *sandbox;
+} thaw_holder_options;
+
+/*
+ * Resumes a named sandbox in a process of its own, its holder, which outlives the caller and has
+ * its environment. Fails with THAW_E_EXISTS if it is started already.
+ */
+int32_t thaw_store_start(thaw_store *store, const char *name, const thaw_holder_options *options,
+                         thaw_error *error);
+
+enum {
+    THAW_STOP_DISCARD = 1 << 0, /* do not save it, so that it stays as it was last saved */
+};
+
+/*
+ * Saves a started sandbox, and ends it and its holder. If the save fails, it goes on running. One
+ * that is not started is left as it is.
+ */
+int32_t thaw_store_stop(thaw_store *store, const char *name, uint32_t flags, int64_t timeout_ms,
+                        thaw_error *error);
+
+/*
+ * Gives a handle to a started sandbox, or fails with THAW_E_NOT_FOUND. Any number of its owner's
+ * processes may have one. Every call works on it, but suspend, kill and destroy end only the
+ * handle and its streams, and the sandbox runs on.
+ */
+int32_t thaw_sandbox_join(thaw_store *store, const char *name, int64_t timeout_ms,
+                          thaw_sandbox **sandbox, thaw_error *error);
+uint32_t thaw_sandbox_is_joined(const thaw_sandbox *sandbox);
+
+#define THAW_PUBLISHED_MAX 64
+
+typedef struct thaw_holder_info {
+    uint32_t size;
+    uint32_t asleep; /* it is idle, and has no monitor until it is next used */
+    int32_t holder_pid;
+    int32_t monitor_pid;
+    uint64_t uptime_ms;
+    uint64_t private_memory_bytes; /* as in thaw_usage */
+    uint64_t save_interval_ms;
+    uint64_t idle_ms;
+    uint64_t port_count;
+    uint32_t host_ports[THAW_PUBLISHED_MAX];
+    uint32_t guest_ports[THAW_PUBLISHED_MAX];
+} thaw_holder_info;
+
+/* Does not wake it. Fails with THAW_E_NOT_FOUND unless it is started. */
+int32_t thaw_store_holder(thaw_store *store, const char *name, int64_t timeout_ms,
+                          thaw_holder_info *info, thaw_error *error);
 
 /* ---- Raw vsock. Each connection is a stream socket that the caller owns. ---- */
 

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raise it with every change, so that a library and a monitor from two builds say so. */
-#define MONITOR_WIRE_VERSION 3
+#define MONITOR_WIRE_VERSION 4
 
 /* Where a helper process finds its control socket. */
 #define HELPER_CONTROL_FD 3
@@ -109,6 +109,7 @@ struct monitor_facts {
     int64_t started_ns;
     int64_t jailed_ns;
     int64_t created_ns;
+    int64_t used_ns; /* by a stream or a network frame; DEADLINE_NEVER while a stream is open */
     uint64_t disk_read_bytes;
     uint64_t disk_written_bytes;
     uint64_t changed_disk_bytes;

@@ -115,6 +115,7 @@ int decimals_for(double value);
 extern const struct workload probe_workload;
 
 bool needs_linux(const struct row *row);
+bool is_stored(struct bench *bench, const char *name);
 
 /* Options that boot the workload's guest, or restore it. 0 is its usual memory. */
 thaw_sandbox_options cold_options(struct bench *bench, const struct workload *workload,
@@ -167,6 +168,8 @@ sampler sample_transfer, sample_gateway;
 sampler sample_share, sample_overlay, sample_own_disk, sample_virtiofsd, sample_virtiofsd_cached;
 /* crowds.c */
 sampler sample_burst, sample_clones, sample_idle;
+/* exec.c */
+sampler sample_exec_suspended, sample_exec_started;
 /* turns.c */
 sampler sample_turns_booted, sample_turns_resumed, sample_turns_live;
 

@@ -53,6 +53,9 @@ const struct row all_rows[] = {
     {"numpy/firecracker-warm", sample_peer, &workloads[ASK_NUMPY], 5, ROW_PHASES, FIRECRACKER},
     {"numpy/idle", sample_idle, &workloads[ASK_NUMPY], 1, ROW_QUICK | ROW_LONG},
 
+    {"exec/suspended", sample_exec_suspended, &workloads[ASK_TRUE], 10},
+    {"exec/started", sample_exec_started, &workloads[ASK_TRUE], 10},
+
     {"turns/booted", sample_turns_booted, NULL, 1, ROW_LONG | ROW_COLD},
     {"turns/resumed", sample_turns_resumed, NULL, 3, ROW_LONG},
     {"turns/live", sample_turns_live, NULL, 3, ROW_LONG},

@@ -38,6 +38,7 @@ static const struct target targets[] = {
     {"true/warm-deep", "true/warm", NO_BOUND},
     {"true/clones:last", "true/clones:first", NO_BOUND},
     {"numpy/cold", "numpy/warm", AT_LEAST, 20},
+    {"exec/suspended", "exec/started", AT_LEAST, 3},
     {"turns/booted", "turns/resumed", AT_LEAST, 10, .baseline = "turns/live"},
     {"numpy/idle", NULL, AT_MOST, 4096},
 

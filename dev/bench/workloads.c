@@ -43,7 +43,7 @@ thaw_sandbox_options cold_options(struct bench *bench, const struct workload *wo
     return options;
 }
 
-static bool is_stored(struct bench *bench, const char *name)
+bool is_stored(struct bench *bench, const char *name)
 {
     thaw_entry entry = {.size = sizeof entry};
     return thaw_store_stat(bench->store, name, &entry, NULL) == THAW_OK;

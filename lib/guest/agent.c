@@ -42,6 +42,21 @@ int32_t agent_ping(struct guest *guest, deadline_t deadline, thaw_error *error)
     return channel_call(guest, &request, deadline, error);
 }
 
+int32_t agent_cpu_time(struct guest *guest, deadline_t deadline, uint64_t *cpu_us,
+                       thaw_error *error)
+{
+    AUTO_BUFFER struct buffer request = {0};
+    AUTO_CHANNEL struct channel channel;
+    struct guest_frame answer, field;
+    guest_begin(&request, GUEST_PING);
+    TRY(channel_open(&channel, guest, FOR_STANDING, &request, deadline, error));
+    TRY(channel_read(&channel, deadline, &answer, error));
+    if (!guest_field(&answer, TAG_CPU_US, &field))
+        return fail(error, THAW_E_UNSUPPORTED, "this guest-init does not tell its CPU time");
+    *cpu_us = guest_number(&answer, TAG_CPU_US);
+    return THAW_OK;
+}
+
 static uint64_t timeout_option(deadline_t deadline)
 {
     return deadline == DEADLINE_NEVER ? 0 : (uint64_t)MAX(deadline_left_ms(deadline), 1);

@@ -21,6 +21,10 @@ int32_t agent_wake(struct guest *guest, enum agent_wake wake, thaw_error *error)
 /* One round trip, frozen or not. */
 int32_t agent_ping(struct guest *guest, deadline_t deadline, thaw_error *error);
 
+/* A ping that tells the CPU time of all user code. An older guest-init gives THAW_E_UNSUPPORTED. */
+int32_t agent_cpu_time(struct guest *guest, deadline_t deadline, uint64_t *cpu_us,
+                       thaw_error *error);
+
 /* Runs a command only for what it touches. The image need not have the program. */
 int32_t agent_warm_command(struct guest *guest, const char *const *argv, deadline_t deadline,
                            thaw_error *error);

@@ -65,6 +65,8 @@ void channel_close(struct channel *channel)
         return;
     /* A child of the caller that has yet to exec may hold the descriptor too. */
     shutdown(channel->fd, SHUT_RDWR);
+    if (channel->guest->operations->disconnect)
+        channel->guest->operations->disconnect(channel->guest, channel->fd);
     close_fd(&channel->fd);
     buffer_free(&channel->input);
     guest_release(TAKE_POINTER(channel->guest));

@@ -45,7 +45,7 @@ int32_t thaw_eval_start(thaw_sandbox *sandbox, const thaw_eval_options *options,
     AUTO_BUFFER struct buffer request = {0};
     TRY(API_READ(&own, options, error));
     TRY(build_request(&request, guest, &own, error));
-    audit_call(guest->audit, "eval", own.code, NULL);
+    guest_log_call(guest, "eval", own.code, NULL);
     thaw_eval *started = calloc(1, sizeof *started);
     if (!started)
         return fail_no_memory(error);
@@ -187,7 +187,7 @@ int32_t thaw_eval_forget(thaw_sandbox *sandbox, const char *context, int64_t tim
                          thaw_error *error)
 {
     AUTO_BUFFER struct buffer request = {0};
-    audit_call(guest_of(sandbox)->audit, "eval_forget", context, NULL);
+    guest_log_call(guest_of(sandbox), "eval_forget", context, NULL);
     guest_begin(&request, GUEST_FORGET);
     guest_put_text(&request, TAG_CONTEXT, context);
     return channel_call(guest_of(sandbox), &request, deadline_after_ms(timeout_ms), error);

@@ -28,7 +28,7 @@ int32_t file_call_start(struct file_call *call, struct guest *guest,
         return fail_invalid(error, "unknown THAW_FILE_ flags: %#x", call->options.flags);
     if (call->options.mode & ~(uint32_t)ALLPERMS)
         return fail_invalid(error, "%#o is not a file mode", call->options.mode);
-    audit_call(guest->audit, call->name, call->path, NULL);
+    guest_log_call(guest, call->name, call->path, NULL);
     const struct command_defaults *defaults = guest->defaults;
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, call->type);

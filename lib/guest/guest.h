@@ -1,6 +1,6 @@
 /*
- * All that the calls into guest-init know of a sandbox. A local monitor fills it in, and so do the
- * benchmark's peers and the tests.
+ * All that the calls into guest-init know of a sandbox. A local monitor fills it in, and so do a
+ * handle that has joined a holder, the benchmark's peers and the tests.
  */
 #ifndef LIB_GUEST_GUEST_H
 #define LIB_GUEST_GUEST_H
@@ -42,6 +42,13 @@ struct guest_operations {
     /* Lays variables over the defaults for one command. False when memory runs out. */
     bool (*add_env)(struct guest *guest, char ***env);
 
+    /* Just before a stream's descriptor is closed. */
+    void (*disconnect)(struct guest *guest, int fd);
+
+    /* In place of audit_call, for a log that another process keeps. */
+    void (*log_call)(struct guest *guest, const char *call, const char *target,
+                     const char *const *argv);
+
     /* When the last reference has gone. */
     void (*release)(struct guest *guest);
 };
@@ -76,6 +83,15 @@ static inline void guest_release(struct guest *guest)
 {
     if (--guest->references == 0 && guest->operations->release)
         guest->operations->release(guest);
+}
+
+static inline void guest_log_call(struct guest *guest, const char *call, const char *target,
+                                  const char *const *argv)
+{
+    if (guest->operations->log_call)
+        guest->operations->log_call(guest, call, target, argv);
+    else
+        audit_call(guest->audit, call, target, argv);
 }
 
 /*

@@ -84,7 +84,7 @@ int32_t thaw_process_start(thaw_sandbox *sandbox, const thaw_exec_options *optio
     if (!own.max_output_bytes)
         own.max_output_bytes = guest->defaults->max_output_bytes;
     TRY(build_request(&request, guest, &own, error));
-    audit_call(guest->audit, "exec", own.argv[0], own.argv);
+    guest_log_call(guest, "exec", own.argv[0], own.argv);
     return open_process(guest, &request, &own, process, error);
 }
 
@@ -108,7 +108,7 @@ int32_t thaw_process_attach(thaw_sandbox *sandbox, uint32_t pid, int64_t timeout
     AUTO_BUFFER struct buffer request = {0};
     guest_begin(&request, GUEST_ATTACH);
     guest_put_number(&request, TAG_PID, pid);
-    audit_call(guest->audit, "attach", NULL, NULL);
+    guest_log_call(guest, "attach", NULL, NULL);
     thaw_process *joined = NULL;
     TRY(open_process(guest, &request, &options, &joined, error));
     struct guest_frame frame;

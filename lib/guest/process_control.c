@@ -12,7 +12,7 @@ int32_t thaw_process_signal(thaw_sandbox *sandbox, uint32_t pid, int32_t signal,
     if (signal < 0 || signal >= NSIG)
         return fail_invalid(error, "there is no signal %d", signal);
     AUTO_BUFFER struct buffer request = {0};
-    audit_call(guest_of(sandbox)->audit, "signal", NULL, NULL);
+    guest_log_call(guest_of(sandbox), "signal", NULL, NULL);
     guest_begin(&request, GUEST_SIGNAL);
     guest_put_number(&request, TAG_PID, pid);
     guest_put_number(&request, TAG_SIGNAL, (uint64_t)signal);

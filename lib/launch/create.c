@@ -98,36 +98,55 @@ int32_t thaw_sandbox_create(thaw_store *store, const thaw_sandbox_options *optio
     return deliver(started, status, sandbox);
 }
 
+int32_t launch_named(struct launch *launch, struct entry *entry, thaw_sandbox **sandbox,
+                     thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *state = NULL;
+    thaw_sandbox *started;
+    bool is_cold = launch->options->flags & THAW_SANDBOX_COLD;
+    TRY((is_cold ? entry_open_disks : entry_open)(entry, launch->name, &state, error));
+    TRY(launch_load_settings(launch, state, ON_OPEN, error));
+    TRY(is_cold ? launch_reboot(launch, state, &started, error)
+                : restore_named(launch, state, &started, error));
+    started->is_held = launch->is_for_holder;
+    enum agent_wake wake = is_cold || launch->settings.is_copy ? AGENT_WAKE_CLONE : AGENT_WAKE_SAME;
+    int32_t status = launch_hand_over(started, launch->options, wake, launch->deadline, error);
+    if (status == THAW_OK) {
+        if (is_cold)
+            damage_drop_from_origin(entry);
+        entry_sweep(entry); /* after a save that was cut short */
+        started->entry = *entry;
+        *entry = ENTRY_NONE;
+        snprintf(started->name, sizeof started->name, "%s", launch->name);
+        audit_call(started->guest.audit, "open", launch->name, NULL);
+    }
+    return deliver(started, status, sandbox);
+}
+
 int32_t thaw_sandbox_open(thaw_store *store, const char *name, const thaw_sandbox_options *options,
                           thaw_sandbox **sandbox, thaw_error *error)
 {
     thaw_sandbox_options own;
     TRY(launch_read_options(&own, options, error));
     bool is_cold = own.flags & THAW_SANDBOX_COLD;
-    if (own.from || (!is_cold && (own.flags || own.cpus || own.memory_bytes || own.disk_bytes)))
-        return fail_invalid(error, "a sandbox keeps the machine that it was created with");
+    if (own.from || !is_cold)
+        TRY(launch_check_keeps_machine(&own, error));
     deadline_t deadline = deadline_from_option(own.timeout_ms, START_TIMEOUT_MS);
 
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
-    AUTO_RELEASE struct snapshot *state = NULL;
-    TRY(entry_take_sandbox(store, name, deadline, &entry, error));
-    TRY((is_cold ? entry_open_disks : entry_open)(&entry, name, &state, error));
-
-    thaw_sandbox *started;
-    AUTO_LAUNCH struct launch launch = {store, name, &own, .deadline = deadline};
-    TRY(launch_load_settings(&launch, state, ON_OPEN, error));
-    TRY(is_cold ? launch_reboot(&launch, state, &started, error)
-                : restore_named(&launch, state, &started, error));
-    enum agent_wake wake = is_cold || launch.settings.is_copy ? AGENT_WAKE_CLONE : AGENT_WAKE_SAME;
-    int32_t status = launch_hand_over(started, &own, wake, deadline, error);
-    if (status == THAW_OK) {
+    AUTO_LINK struct holder_link link = HOLDER_LINK_NONE;
+    for (;;) {
+        TRY(entry_take_or_link(store, name, deadline, &entry, &link, error));
+        if (link.session < 0)
+            break;
         if (is_cold)
-            damage_drop_from_origin(&entry);
-        entry_sweep(&entry); /* after a save that was cut short */
-        started->entry = entry;
-        entry = ENTRY_NONE;
-        snprintf(started->name, sizeof started->name, "%s", name);
-        audit_call(started->guest.audit, "open", name, NULL);
+            return entry_fail_started(name, error);
+        int32_t status = joined_new(store, &link, &own, deadline, sandbox, error);
+        if (status == THAW_OK || !entry_lost_its_holder(&entry, &link))
+            return status;
     }
-    return deliver(started, status, sandbox);
+    TRY(entry_check_is_sandbox(&entry, name, error));
+    entry_report_lost_holder(store, &entry, name);
+    AUTO_LAUNCH struct launch launch = {store, name, &own, .deadline = deadline};
+    return launch_named(&launch, &entry, sandbox, error);
 }

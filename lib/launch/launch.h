@@ -18,6 +18,7 @@ struct launch {
     const thaw_sandbox_options *options; /* checked */
     deadline_t deadline;
     struct settings settings;
+    bool is_for_holder;
 };
 
 static inline void launch_clear(struct launch *launch)
@@ -30,6 +31,9 @@ static inline void launch_clear(struct launch *launch)
 
 int32_t launch_read_options(thaw_sandbox_options *own, const thaw_sandbox_options *given,
                             thaw_error *error);
+
+/* For a named sandbox that is to be resumed. */
+int32_t launch_check_keeps_machine(const thaw_sandbox_options *options, thaw_error *error);
 
 /* In these two, `source` may be NULL with an own agent. The options' limits go over its own. */
 int32_t launch_load_settings(struct launch *launch, const struct snapshot *source,
@@ -57,5 +61,9 @@ int32_t launch_hand_over(thaw_sandbox *sandbox, const thaw_sandbox_options *opti
 
 /* Boots or restores, as the options say. */
 int32_t launch_new(struct launch *launch, thaw_sandbox **sandbox, thaw_error *error);
+
+/* Resumes or reboots the sandbox whose lock `entry` has, and takes that entry on success. */
+int32_t launch_named(struct launch *launch, struct entry *entry, thaw_sandbox **sandbox,
+                     thaw_error *error);
 
 #endif

@@ -66,6 +66,14 @@ int32_t launch_read_options(thaw_sandbox_options *own, const thaw_sandbox_option
     return own->audit ? audit_check(own->audit, error) : THAW_OK;
 }
 
+int32_t launch_check_keeps_machine(const thaw_sandbox_options *options, thaw_error *error)
+{
+    if (options->from || options->flags || options->cpus || options->memory_bytes ||
+        options->disk_bytes)
+        return fail_invalid(error, "a sandbox keeps the machine that it was created with");
+    return THAW_OK;
+}
+
 int32_t launch_load_settings(struct launch *launch, const struct snapshot *source,
                              enum transition way, thaw_error *error)
 {

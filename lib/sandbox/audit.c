@@ -6,6 +6,8 @@ int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *
     struct guest *guest = &sandbox->guest;
     deadline_t deadline = deadline_after_ms(timeout_ms);
     TRY(sandbox_check_owner(sandbox, error));
+    if (joined_of(sandbox) && joined_of(sandbox)->has_log)
+        return joined_ask_for(joined_of(sandbox), HOLDER_LOG_FLUSH, NULL, timeout_ms, error);
     if (!guest->audit)
         return THAW_OK;
     deadline_t guest_deadline =
@@ -21,6 +23,8 @@ int32_t thaw_audit_tool_call(thaw_sandbox *sandbox, const char *tool, const char
     TRY(sandbox_check_owner(sandbox, error));
     if (!tool)
         return fail_invalid(error, "a tool call needs the tool's name");
+    if (joined_of(sandbox))
+        return joined_log_tool_call(joined_of(sandbox), tool, arguments, error);
     audit_tool_call(sandbox->guest.audit, tool, arguments);
     return THAW_OK;
 }

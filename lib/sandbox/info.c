@@ -11,17 +11,23 @@
 
 int32_t thaw_sandbox_fd(const thaw_sandbox *sandbox)
 {
+    if (joined_of(sandbox))
+        return joined_of(sandbox)->link.session;
     return sandbox->monitor.helper.pidfd;
 }
 
 int32_t thaw_sandbox_check(thaw_sandbox *sandbox, thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_check(joined_of(sandbox), error);
     return monitor_check(&sandbox->monitor, error);
 }
 
 int32_t thaw_sandbox_console(thaw_sandbox *sandbox, char **text, uint64_t *length,
                              thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_console(joined_of(sandbox), text, length, error);
     *text = malloc(CONSOLE_SIZE + 1);
     if (!*text)
         return fail_no_memory(error);
@@ -38,6 +44,8 @@ int32_t thaw_sandbox_set_label(thaw_sandbox *sandbox, const char *key, const cha
     TRY(store_check_name(key, error));
     if (value && strlen(value) > LABEL_MAX)
         return fail(error, THAW_E_LIMIT, "a label holds %llu KiB at most", LABEL_MAX / KIB);
+    if (joined_of(sandbox))
+        return joined_set_label(joined_of(sandbox), key, value, error);
     pthread_mutex_lock(&sandbox->lists);
     bool is_set = strings_set(&sandbox->settings.labels, key, value);
     pthread_mutex_unlock(&sandbox->lists);
@@ -62,6 +70,8 @@ static uint64_t private_memory_of(pid_t pid)
 
 int32_t thaw_sandbox_usage(thaw_sandbox *sandbox, thaw_usage *usage, thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_usage(joined_of(sandbox), usage, error);
     struct monitor *monitor = &sandbox->monitor;
     TRY(sandbox_check_owner(sandbox, error));
     /* A sandbox that has ended still has the figures that it last reported. */

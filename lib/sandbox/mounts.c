@@ -17,6 +17,8 @@ int32_t thaw_mount_add(thaw_sandbox *sandbox, const thaw_mount *mount, int64_t t
     if (!mount)
         return fail_invalid(error, "no mount was given");
     TRY(thaw_mount_check((const thaw_mount *const[]){mount, NULL}, error));
+    if (joined_of(sandbox))
+        return joined_mount_add(joined_of(sandbox), mount, timeout_ms, error);
     audit_call(sandbox->guest.audit, "mount", mount->guest_path, NULL);
     TRY(begin_change(sandbox, deadline, error));
     int32_t status = shares_add(sandbox->shares, mount, deadline, error);
@@ -30,6 +32,9 @@ int32_t thaw_mount_remove(thaw_sandbox *sandbox, const char *guest_path, int64_t
     deadline_t deadline = deadline_after_ms(timeout_ms);
     if (!guest_path)
         return fail_invalid(error, "no mount was given");
+    if (joined_of(sandbox))
+        return joined_ask_for(joined_of(sandbox), HOLDER_MOUNT_REMOVE, guest_path, timeout_ms,
+                              error);
     audit_call(sandbox->guest.audit, "unmount", guest_path, NULL);
     TRY(begin_change(sandbox, deadline, error));
     int32_t status = shares_remove(sandbox->shares, guest_path, deadline, error);
@@ -41,5 +46,7 @@ int32_t thaw_mount_list(thaw_sandbox *sandbox, thaw_mount_fn visit, void *contex
                         thaw_error *error)
 {
     TRY(sandbox_check_owner(sandbox, error));
+    if (joined_of(sandbox))
+        return joined_mount_list(joined_of(sandbox), visit, context, error);
     return shares_list(sandbox->shares, visit, context, error);
 }

@@ -18,6 +18,8 @@ static int32_t connect_to_guest(struct guest *guest, uint32_t port, enum stream_
     thaw_sandbox *sandbox = guest_handle(guest);
     struct monitor_request request = {
         .type = REQUEST_CONNECT, .stream = {.port = port, .flags = STREAM_ABANDON | flags[use]}};
+    if (sandbox->is_held)
+        request.stream.flags |= STREAM_QUIET;
     struct stream_pair *reserved = use == FOR_WAKE ? &sandbox->wake_stream : NULL;
     TRY(monitor_send_stream(&sandbox->monitor, &request, reserved, fd, error));
     fcntl(*fd, F_SETFL, O_NONBLOCK);
@@ -207,6 +209,52 @@ int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot,
     return THAW_OK;
 }
 
+static int32_t start_new_monitor(thaw_sandbox *sandbox, struct snapshot *state, deadline_t deadline,
+                                 thaw_error *error)
+{
+    struct monitor old = sandbox->monitor;
+    int32_t status = start_monitor(sandbox, &state->manifest, &sandbox->settings, 0, error);
+    if (status != THAW_OK) {
+        monitor_close(&sandbox->monitor);
+        sandbox->monitor = old;
+        return status;
+    }
+    monitor_close(&old);
+    snapshot_release(TAKE_POINTER(sandbox->base));
+    sandbox->is_paused = false;
+    TRY(sandbox_send_base(sandbox, REQUEST_LOAD, state, error));
+    TRY(monitor_call(&sandbox->monitor, REQUEST_RESUME, deadline, error));
+    sandbox->running_ns = clock_now_ns();
+    return THAW_OK;
+}
+
+static int32_t resume_last_save(thaw_sandbox *sandbox, bool has_lost_state, deadline_t deadline,
+                                thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *state = NULL;
+    TRY(entry_open(&sandbox->entry, sandbox->name, &state, error));
+    TRY(start_new_monitor(sandbox, state, deadline, error));
+    TRY(audit_follow_new_monitor(sandbox->guest.audit, thaw_sandbox_fd(sandbox), error));
+    TRY(sandbox_connect_audit(sandbox, error));
+    TRY(network_reattach(sandbox->network, false, deadline, error));
+    if (has_lost_state)
+        TRY(network_restart(sandbox->network, snapshot_metadata(state), deadline, error));
+    TRY(sandbox_restart_shares(sandbox, deadline, error));
+    return sandbox_wake(sandbox, has_lost_state ? AGENT_WAKE_CLONE : AGENT_WAKE_SAME, error);
+}
+
+int32_t sandbox_revive(thaw_sandbox *sandbox, bool has_lost_state, deadline_t deadline,
+                       thaw_error *error)
+{
+    int32_t status = resume_last_save(sandbox, has_lost_state, deadline, error);
+    if (status == THAW_OK)
+        audit_call(sandbox->guest.audit, "open", sandbox->name, NULL);
+    else
+        monitor_kill(&sandbox->monitor);
+    sandbox->held_until_ns = clock_now_ns();
+    return status;
+}
+
 int32_t sandbox_connect_audit(thaw_sandbox *sandbox, thaw_error *error)
 {
     int fd;
@@ -232,7 +280,7 @@ int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)
         .timers = {.lifetime_ms = sandbox->settings.lifetime_ms,
                    .idle_ms = sandbox->settings.idle_ms},
     };
-    if (!request.timers.lifetime_ms && !request.timers.idle_ms)
+    if (sandbox->is_held || (!request.timers.lifetime_ms && !request.timers.idle_ms))
         return THAW_OK;
     return monitor_send(&sandbox->monitor, &request, NULL, 0, error);
 }
@@ -244,7 +292,8 @@ int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *er
 
 int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error)
 {
-    return check_not_forked(sandbox->monitor.owner, error);
+    const struct joined *joined = joined_of(sandbox);
+    return check_not_forked(joined ? joined->owner : sandbox->monitor.owner, error);
 }
 
 int32_t sandbox_begin(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
@@ -311,6 +360,9 @@ int32_t sandbox_await_running(thaw_sandbox *sandbox, deadline_t deadline, thaw_e
 static int32_t set_paused(thaw_sandbox *sandbox, bool is_paused, int64_t timeout_ms,
                           thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_ask_for(joined_of(sandbox), is_paused ? HOLDER_PAUSE : HOLDER_RESUME, NULL,
+                              timeout_ms, error);
     deadline_t deadline = deadline_after_ms(timeout_ms);
     audit_call(sandbox->guest.audit, is_paused ? "pause" : "resume", NULL, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
@@ -338,6 +390,10 @@ int32_t thaw_sandbox_resume(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_erro
 
 void thaw_sandbox_kill(thaw_sandbox *sandbox)
 {
+    if (sandbox && joined_of(sandbox)) {
+        joined_leave(joined_of(sandbox));
+        return;
+    }
     if (!sandbox || sandbox_check_owner(sandbox, NULL) != THAW_OK)
         return;
     if (!sandbox->is_paused && !sandbox->monitor.was_killed)

@@ -6,6 +6,7 @@
 #define LIB_SANDBOX_SANDBOX_H
 
 #include "lib/guest/agent.h"
+#include "lib/joined/joined.h"
 #include "lib/network/network.h"
 #include "lib/sandbox/monitor.h"
 #include "lib/share/shares.h"
@@ -27,6 +28,7 @@ struct thaw_sandbox {
     struct shape shape;
     struct snapshot *origin; /* NULL after a boot */
     int64_t running_ns;
+    bool is_held; /* by a holder, which keeps its timers, and whose own streams are no use of it */
 
     pthread_mutex_t operation; /* one pause, capture or reset at a time; guards the next four */
     struct snapshot *base;     /* what the monitor's memory and disks are laid over */
@@ -46,6 +48,8 @@ struct thaw_sandbox {
 
 _Static_assert(offsetof(struct thaw_sandbox, guest) == 0, "guest_of counts on it");
 
+/* A public call first asks joined_of, since a joined handle has only the `guest` of this struct. */
+
 /* Starts the monitor for `base`, and queues its loading. `recorded_set` is usually 0, for none. */
 int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct settings *settings,
                     enum working_set recorded_set, thaw_sandbox **sandbox, thaw_error *error);
@@ -61,6 +65,13 @@ int32_t sandbox_restore(thaw_store *store, struct snapshot *snapshot,
 int32_t sandbox_connect_audit(thaw_sandbox *sandbox, thaw_error *error);
 int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error);
 int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error);
+
+/*
+ * For a named sandbox whose monitor has ended, while no other thread uses it. Resumes its last
+ * save in a new monitor. Unless it `has_lost_state` since then, its connections go on.
+ */
+int32_t sandbox_revive(thaw_sandbox *sandbox, bool has_lost_state, deadline_t deadline,
+                       thaw_error *error);
 
 /* After its monitor has been sent a state to load, and before the wake. */
 int32_t sandbox_restart_shares(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
@@ -95,6 +106,20 @@ int32_t sandbox_await_running(thaw_sandbox *sandbox, deadline_t deadline, thaw_e
 int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct layer_directory *layers,
                         deadline_t deadline, struct snapshot **snapshot, thaw_error *error);
 
+/* The same, and then lets the guest go on as it was. */
+int32_t sandbox_capture_and_carry_on(thaw_sandbox *sandbox, enum transition way,
+                                     struct layer_directory *layers, deadline_t deadline,
+                                     struct snapshot **snapshot, thaw_error *error);
+int32_t sandbox_copy_settings(thaw_sandbox *sandbox, enum transition way, struct settings *copy,
+                              thaw_error *error);
+
+/* Saves a named sandbox and ends its monitor, but keeps its lock, its log and its gateway. */
+int32_t sandbox_put_to_sleep(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
+
+/* As thaw_sandbox_reset. */
+int32_t sandbox_reset_to(thaw_sandbox *sandbox, struct snapshot *target, deadline_t deadline,
+                         thaw_error *error);
+
 /* Adds what the monitor sends to the machine state of `next`, and with `layers` to its volumes. */
 int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
                         struct manifest *next, struct layer_directory *layers, deadline_t deadline,
@@ -103,5 +128,9 @@ int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
 /* vsock.c. As the public calls, but on any port. */
 int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **listener,
                      thaw_error *error);
+
+/* Only one listener has a port. Its release also drops the connections that wait for it. */
+int32_t vsock_claim_port(thaw_sandbox *sandbox, uint32_t port, thaw_error *error);
+void vsock_release_port(thaw_sandbox *sandbox, uint32_t port);
 
 #endif

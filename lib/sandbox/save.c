@@ -1,4 +1,4 @@
-/* Captures a running sandbox, to store it or to fork it, and rolls it back. */
+/* Captures a running sandbox, to store it or for a fork, and rolls it back. */
 #include <stdio.h>
 #include <string.h>
 
@@ -46,8 +46,8 @@ static int32_t freeze(thaw_sandbox *sandbox, bool sync, deadline_t deadline, tha
     return agent_freeze(&sandbox->guest, sync, sync ? sync_deadline(sandbox) : deadline, error);
 }
 
-static int32_t copy_settings(thaw_sandbox *sandbox, enum transition way, struct settings *copy,
-                             thaw_error *error)
+int32_t sandbox_copy_settings(thaw_sandbox *sandbox, enum transition way, struct settings *copy,
+                              thaw_error *error)
 {
     pthread_mutex_lock(&sandbox->lists);
     bool is_whole = settings_copy(copy, &sandbox->settings, way);
@@ -61,7 +61,7 @@ static int32_t gather_metadata(thaw_sandbox *sandbox, enum transition way, char 
     AUTO_SETTINGS struct settings settings = {0};
     if (!strings_add_all(metadata, snapshot_metadata(sandbox->base)))
         return fail_no_memory(error);
-    TRY(copy_settings(sandbox, way, &settings, error));
+    TRY(sandbox_copy_settings(sandbox, way, &settings, error));
     TRY(network_save(sandbox->network, metadata, &settings, deadline, error));
     TRY(shares_save(sandbox->shares, metadata, &settings, deadline, error));
     /* A fork gets its settings from its parent, and its monitor has no need to read them. */
@@ -141,9 +141,9 @@ static int32_t carry_on(thaw_sandbox *sandbox, struct snapshot *captured, deadli
     return sandbox_run_or_abort(sandbox, error);
 }
 
-static int32_t capture_and_carry_on(thaw_sandbox *sandbox, enum transition way,
-                                    struct layer_directory *layers, deadline_t deadline,
-                                    struct snapshot **snapshot, thaw_error *error)
+int32_t sandbox_capture_and_carry_on(thaw_sandbox *sandbox, enum transition way,
+                                     struct layer_directory *layers, deadline_t deadline,
+                                     struct snapshot **snapshot, thaw_error *error)
 {
     TRY(sandbox_reserve_wake(sandbox, error));
     int64_t started_ns = clock_now_ns();
@@ -160,14 +160,16 @@ static int32_t store_snapshot(thaw_sandbox *sandbox, const char *name, deadline_
     AUTO_RELEASE struct snapshot *snapshot = NULL;
     TRY(store_check_new_name(sandbox->store, name, error));
     TRY(staging_open(sandbox->store, &staging, error));
-    TRY(capture_and_carry_on(sandbox, ON_SNAPSHOT, &staging.layers.base, deadline, &snapshot,
-                             error));
+    TRY(sandbox_capture_and_carry_on(sandbox, ON_SNAPSHOT, &staging.layers.base, deadline,
+                                     &snapshot, error));
     return staging_publish(sandbox->store, &staging, snapshot, name, NULL, error);
 }
 
 int32_t thaw_sandbox_snapshot(thaw_sandbox *sandbox, const char *name, int64_t timeout_ms,
                               thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_ask_for(joined_of(sandbox), HOLDER_SNAPSHOT, name, timeout_ms, error);
     deadline_t deadline = deadline_after_ms(timeout_ms);
     audit_call(sandbox->guest.audit, "snapshot", name, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
@@ -199,7 +201,7 @@ static int32_t store_sandbox(thaw_sandbox *sandbox, const char *name, bool will_
         TRY(staging_open(sandbox->store, &staging, error));
     struct host_directory layers = is_first ? staging.layers : layers_in(sandbox->entry.directory);
 
-    int32_t status = (will_end ? sandbox_capture : capture_and_carry_on)(
+    int32_t status = (will_end ? sandbox_capture : sandbox_capture_and_carry_on)(
         sandbox, ON_SAVE, &layers.base, deadline, &snapshot, error);
     if (status == THAW_OK && is_first)
         status = staging_publish(sandbox->store, &staging, snapshot, name, &sandbox->entry, error);
@@ -220,6 +222,8 @@ static int32_t store_sandbox(thaw_sandbox *sandbox, const char *name, bool will_
 static int32_t save(thaw_sandbox *sandbox, const char *name, bool will_end, int64_t timeout_ms,
                     thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_ask_for(joined_of(sandbox), HOLDER_SAVE, name, timeout_ms, error);
     deadline_t deadline = deadline_after_ms(timeout_ms);
     audit_call(sandbox->guest.audit, will_end ? "suspend" : "save", name, NULL);
     TRY(sandbox_begin(sandbox, deadline, error));
@@ -234,52 +238,17 @@ int32_t thaw_sandbox_save(thaw_sandbox *sandbox, const char *name, int64_t timeo
     return save(sandbox, name, false, timeout_ms, error);
 }
 
+int32_t sandbox_put_to_sleep(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    return save(sandbox, NULL, true, deadline_left_ms(deadline), error);
+}
+
 int32_t thaw_sandbox_suspend(thaw_sandbox *sandbox, const char *name, int64_t timeout_ms,
                              thaw_error *error)
 {
     TRY(save(sandbox, name, true, timeout_ms, error));
     thaw_sandbox_kill(sandbox);
     return THAW_OK;
-}
-
-static int32_t start_fork(thaw_sandbox *parent, struct snapshot *snapshot, deadline_t deadline,
-                          thaw_sandbox **copy, thaw_error *error)
-{
-    const char *const *state = snapshot_metadata(snapshot);
-    AUTO_SETTINGS struct settings settings = {0};
-    TRY(copy_settings(parent, ON_RUNNING_FORK, &settings, error));
-    TRY(sandbox_restore(parent->store, snapshot, &settings, deadline, copy, error));
-    TRY(audit_start_fork(parent->guest.audit, thaw_sandbox_fd(*copy), &(*copy)->guest.audit,
-                         error));
-    TRY(sandbox_connect_audit(*copy, error));
-    TRY(network_start_fork((*copy)->network, parent->network, state, deadline, error));
-    TRY(shares_start_fork((*copy)->shares, parent->shares, state, deadline, error));
-    TRY(sandbox_start_timers(*copy, error));
-    return sandbox_wake(*copy, AGENT_WAKE_CLONE, error);
-}
-
-int32_t thaw_sandbox_fork(thaw_sandbox *sandbox, uint32_t count, thaw_sandbox **copies,
-                          int64_t timeout_ms, thaw_error *error)
-{
-    deadline_t deadline = deadline_after_ms(timeout_ms);
-    AUTO_RELEASE struct snapshot *snapshot = NULL;
-    struct host_directory layers = scratch_layers(sandbox->store);
-    if (count == 0)
-        return fail_invalid(error, "a fork makes at least one copy");
-    audit_call(sandbox->guest.audit, "fork", NULL, NULL);
-    TRY(sandbox_begin(sandbox, deadline, error));
-    int32_t status =
-        capture_and_carry_on(sandbox, ON_RUNNING_FORK, &layers.base, deadline, &snapshot, error);
-    sandbox_end(sandbox);
-
-    uint32_t made = 0;
-    for (; made < count && status == THAW_OK; made++) {
-        copies[made] = NULL;
-        status = start_fork(sandbox, snapshot, deadline, &copies[made], error);
-    }
-    while (status != THAW_OK && made-- > 0)
-        thaw_sandbox_destroy(TAKE_POINTER(copies[made]));
-    return status;
 }
 
 static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadline_t deadline,
@@ -313,9 +282,20 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
     return has_settings ? THAW_OK : fail_no_memory(error);
 }
 
+int32_t sandbox_reset_to(thaw_sandbox *sandbox, struct snapshot *target, deadline_t deadline,
+                         thaw_error *error)
+{
+    TRY(sandbox_begin(sandbox, deadline, error));
+    int32_t status = roll_back(sandbox, target, deadline, error);
+    sandbox_end(sandbox);
+    return status;
+}
+
 int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t timeout_ms,
                            thaw_error *error)
 {
+    if (joined_of(sandbox))
+        return joined_ask_for(joined_of(sandbox), HOLDER_RESET, snapshot, timeout_ms, error);
     deadline_t deadline = deadline_after_ms(timeout_ms);
     AUTO_RELEASE struct snapshot *named = NULL;
     audit_call(sandbox->guest.audit, "reset", snapshot, NULL);
@@ -323,8 +303,5 @@ int32_t thaw_sandbox_reset(thaw_sandbox *sandbox, const char *snapshot, int64_t 
         TRY(store_load(sandbox->store, snapshot, deadline, &named, error));
     else if (!sandbox->origin)
         return fail_invalid(error, "this sandbox was booted, so a reset needs a snapshot's name");
-    TRY(sandbox_begin(sandbox, deadline, error));
-    int32_t status = roll_back(sandbox, named ? named : sandbox->origin, deadline, error);
-    sandbox_end(sandbox);
-    return status;
+    return sandbox_reset_to(sandbox, named ? named : sandbox->origin, deadline, error);
 }

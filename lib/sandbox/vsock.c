@@ -10,12 +10,17 @@ struct thaw_listener {
     thaw_sandbox *sandbox;
     uint32_t port;
     int offered; /* the socket that the guest's next connection is joined to */
+    int claim;   /* on a joined handle, what keeps the port this listener's */
     int events;  /* stays the same for the caller's poll, while `offered` changes */
 };
 
 static int32_t open_stream(thaw_sandbox *sandbox, enum monitor_request_type type, uint32_t port,
                            uint32_t flags, int *fd, thaw_error *error)
 {
+    enum holder_socket_use use = flags & STREAM_GREET ? HOLDER_FOR_GREETED : HOLDER_FOR_RAW;
+    if (joined_of(sandbox))
+        return joined_socket(joined_of(sandbox), type == REQUEST_ACCEPT ? HOLDER_FOR_ACCEPT : use,
+                             port, fd, error);
     struct monitor_request request = {.type = type, .stream = {.port = port, .flags = flags}};
     return monitor_send_stream(&sandbox->monitor, &request, NULL, fd, error);
 }
@@ -37,7 +42,7 @@ static int32_t await_greeting(thaw_sandbox *sandbox, int fd, uint32_t port, int6
         return THAW_OK;
     if (errno == ETIMEDOUT)
         return fail(error, THAW_E_TIMEOUT, "no connection on vsock port %u in time", port);
-    TRY(monitor_check_after_break(&sandbox->monitor, error));
+    TRY(sandbox->guest.operations->check(&sandbox->guest, error));
     return fail(error, THAW_E_NOT_FOUND,
                 "nothing in the guest listens on vsock port %u, or too many streams are open",
                 port);
@@ -87,7 +92,7 @@ static int32_t offer_socket(thaw_listener *listener, thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t claim_port(thaw_sandbox *sandbox, uint32_t port, thaw_error *error)
+int32_t vsock_claim_port(thaw_sandbox *sandbox, uint32_t port, thaw_error *error)
 {
     int32_t status = THAW_OK;
     pthread_mutex_lock(&sandbox->lists);
@@ -103,8 +108,10 @@ static int32_t claim_port(thaw_sandbox *sandbox, uint32_t port, thaw_error *erro
     return status;
 }
 
-static void release_port(thaw_sandbox *sandbox, uint32_t port)
+void vsock_release_port(thaw_sandbox *sandbox, uint32_t port)
 {
+    struct monitor_request request = {.type = REQUEST_STOP_LISTENING, .stream.port = port};
+    monitor_send(&sandbox->monitor, &request, NULL, 0, NULL);
     pthread_mutex_lock(&sandbox->lists);
     for (uint32_t i = 0; i < sandbox->listener_count; i++) {
         if (sandbox->listeners[i] == port)
@@ -122,9 +129,12 @@ int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **liste
     if (!made || events < 0)
         return fail_errno(error, "cannot make a listener");
     close_on_fork(events);
-    TRY(claim_port(sandbox, port, error));
+    int claim = -1;
+    TRY(joined_of(sandbox) ? joined_claim_port(joined_of(sandbox), port, &claim, error)
+                           : vsock_claim_port(sandbox, port, error));
     guest_retain(&sandbox->guest);
-    *made = (thaw_listener){sandbox, port, .offered = -1, .events = take_fd(&events)};
+    *made =
+        (thaw_listener){sandbox, port, .offered = -1, .claim = claim, .events = take_fd(&events)};
     int32_t status = offer_socket(made, error);
     if (status == THAW_OK)
         *listener = TAKE_POINTER(made);
@@ -172,10 +182,10 @@ void thaw_listener_close(thaw_listener *listener)
 {
     if (!listener || sandbox_check_owner(listener->sandbox, NULL) != THAW_OK)
         return;
-    struct monitor_request request = {.type = REQUEST_STOP_LISTENING,
-                                      .stream.port = listener->port};
-    monitor_send(&listener->sandbox->monitor, &request, NULL, 0, NULL);
-    release_port(listener->sandbox, listener->port);
+    if (listener->claim >= 0)
+        joined_release_port(&listener->claim);
+    else
+        vsock_release_port(listener->sandbox, listener->port);
     guest_release(&listener->sandbox->guest);
     close_fd(&listener->offered);
     close_fd(&listener->events);

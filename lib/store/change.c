@@ -35,7 +35,8 @@ static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *
     AUTO_RELEASE struct snapshot *source = NULL;
     AUTO_RELEASE struct snapshot *copy = NULL;
     TRY(store_check_new_name(store, name, error));
-    TRY(entry_take_sandbox(store, sandbox, deadline_after_ms(timeout_ms), &source_entry, error));
+    TRY(entry_borrow(store, sandbox, deadline_after_ms(timeout_ms), &source_entry, error));
+    TRY(entry_check_is_sandbox(&source_entry, sandbox, error));
     TRY(entry_open(&source_entry, sandbox, &source, error));
 
     /* Nobody else has this snapshot, so its metadata can be edited in place. */
@@ -126,10 +127,17 @@ int32_t thaw_store_reset(thaw_store *store, const char *sandbox, const char *sna
 {
     deadline_t deadline = deadline_after_ms(timeout_ms);
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
+    AUTO_LINK struct holder_link link = HOLDER_LINK_NONE;
     AUTO_RELEASE struct snapshot *target = NULL;
     if (snapshot)
         TRY(store_load(store, snapshot, deadline, &target, error));
-    TRY(entry_take_sandbox(store, sandbox, deadline, &entry, error));
+    TRY(entry_take_or_link(store, sandbox, deadline, &entry, &link, error));
+    TRY(entry_check_is_sandbox(&entry, sandbox, error));
+    if (link.session >= 0)
+        return holder_ask(&link,
+                          (struct holder_message){.type = HOLDER_RESET_STORED, .name = snapshot},
+                          deadline, error);
+    entry_report_lost_holder(store, &entry, sandbox);
     if (!snapshot)
         TRY(error_prefix(error, damage_open_origin(&entry, &target, error),
                          "cannot use the state in which '%s' was made", sandbox));

@@ -77,6 +77,7 @@ static int32_t describe(const thaw_store *store, const char *name, thaw_entry *d
     described->kind = described->cpus || !is_readable ? THAW_KIND_SNAPSHOT : THAW_KIND_IMAGE;
     if (entry.lock >= 0) {
         described->kind = THAW_KIND_SANDBOX;
+        described->run_state = holder_run_state(entry.directory);
         described->in_use = !lock_file(entry.lock, clock_now_ns());
     }
     return THAW_OK;

@@ -26,7 +26,7 @@ static int32_t load(thaw_store *store, const char *name, bool with_memory, deadl
     if (name && strcmp(name, DEFAULT_IMAGE) == 0)
         return default_image_get(store, deadline, snapshot, error);
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
-    TRY(entry_take(store, name, deadline, &entry, error));
+    TRY(entry_borrow(store, name, deadline, &entry, error));
     return (with_memory ? entry_open : entry_open_disks)(&entry, name, snapshot, error);
 }
 

@@ -108,7 +108,7 @@ int32_t staging_publish(const thaw_store *store, struct staging *staging,
     if (status == THAW_E_EXISTS)
         return fail(error, status, "the name '%s' is taken", name);
     if (status == THAW_OK && sandbox)
-        *sandbox = (struct entry){take_fd(&staging->layers.directory), take_fd(&lock)};
+        *sandbox = (struct entry){take_fd(&staging->layers.directory), take_fd(&lock), .loan = -1};
     return status;
 }
 

@@ -1,13 +1,15 @@
 /*
  * The store's folder:
  *
- *     names/NAME/         state and layers; a named sandbox has also "origin" and "lock"
+ *     names/NAME/         state and layers; a named sandbox has also "origin" and "lock",
+ *                         and while it is started the two files of holder_link.h
  *     templates/NAME/     what was made from the image NAME, and can be made again
  *     staging/            work under way, each piece beside a lock that its maker holds
  */
 #ifndef LIB_STORE_STORE_H
 #define LIB_STORE_STORE_H
 
+#include "lib/store/holder_link.h"
 #include "lib/store/layer_directory.h"
 #include "lib/store/settings.h"
 #include "lib/store/snapshot.h"
@@ -48,19 +50,42 @@ int32_t store_list_names(const thaw_store *store, char ***names, thaw_error *err
 struct entry {
     int directory;
     int lock; /* -1 for any other kind */
+    int loan; /* see entry_borrow */
 };
 
-#define ENTRY_NONE ((struct entry){.directory = -1, .lock = -1})
+#define ENTRY_NONE ((struct entry){.directory = -1, .lock = -1, .loan = -1})
 
 /* Opens the directory, and a sandbox's lock file without taking it. */
 int32_t entry_find(const thaw_store *store, const char *name, struct entry *entry,
                    thaw_error *error);
 
-/* The same, and waits for a sandbox's lock. */
+/* The same, and waits for a sandbox's lock. One that is started is refused. */
 int32_t entry_take(const thaw_store *store, const char *name, deadline_t deadline,
                    struct entry *entry, thaw_error *error);
-int32_t entry_take_sandbox(const thaw_store *store, const char *name, deadline_t deadline,
-                           struct entry *entry, thaw_error *error);
+int32_t entry_fail_started(const char *name, thaw_error *error);
+
+/* The same, but for one that is started it opens `link` instead, and the entry stays unlocked. */
+int32_t entry_take_or_link(const thaw_store *store, const char *name, deadline_t deadline,
+                           struct entry *entry, struct holder_link *link, thaw_error *error);
+
+/* After a call has failed. If the holder was ending just then, closes both for another try. */
+bool entry_lost_its_holder(struct entry *entry, struct holder_link *link);
+
+/*
+ * For reading its files. A started sandbox is saved first, and its holder then leaves them alone
+ * until the entry is closed.
+ */
+int32_t entry_borrow(const thaw_store *store, const char *name, deadline_t deadline,
+                     struct entry *entry, thaw_error *error);
+int32_t entry_check_is_sandbox(const struct entry *entry, const char *name, thaw_error *error);
+
+/* For a locked entry. If its last holder died, says so once, and from when its state is. */
+void entry_report_lost_holder(const thaw_store *store, const struct entry *entry, const char *name);
+
+/* "2025-01-31 12:00:00", in local time. */
+#define SAVED_AT_SIZE sizeof "YYYY-MM-DD hh:mm:ss"
+const char *entry_saved_at(const struct entry *entry, char text[SAVED_AT_SIZE]);
+
 void entry_close(struct entry *entry);
 #define AUTO_CLOSE_ENTRY __attribute__((cleanup(entry_close)))
 

@@ -123,7 +123,7 @@ static int32_t verify_entry(struct verifier *verifier, const char *name, int64_t
     struct finding finding;
     path_t reboot;
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
-    TRY(entry_take(verifier->store, name, deadline_after_ms(timeout_ms), &entry, error));
+    TRY(entry_borrow(verifier->store, name, deadline_after_ms(timeout_ms), &entry, error));
     TRY(verify_state(verifier, entry.directory, STATE_FILE, &finding, error));
     report(verifier, &finding, "its",
            finding.damage == THAW_DAMAGE_MEMORY

@@ -11,6 +11,8 @@ THAW = BUILD / "bin/thaw"
 LIBRARY = BUILD / "lib/libthaw.so"
 MONITOR = SUPPORT / "thaw-vmm"
 GATEWAY = SUPPORT / "thaw-gateway"
+HOLDER = SUPPORT / "thaw-holder"
+SHARE = SUPPORT / "thaw-share"
 SERVER = SUPPORT / "thaw-server"
 GUEST_INIT = BUILD / "guest/init"
 
@@ -23,7 +25,7 @@ def output(*command):
     return subprocess.check_output(command, text=True)
 
 
-@each(THAW, LIBRARY, MONITOR, GATEWAY, SERVER, GUEST_INIT)
+@each(THAW, LIBRARY, MONITOR, GATEWAY, HOLDER, SHARE, SERVER, GUEST_INIT)
 def test_position_independent_with_full_relro_and_no_writable_code(file):
     elf = output("readelf", "--wide", "--file-header", "--segments", "--dynamic", file)
     assert re.search(r"Type:\s+DYN", elf)
@@ -42,7 +44,7 @@ def test_static(file):
 
 
 # A static program holds the C library's checks anyway, so look at what our own objects call.
-@each(THAW, LIBRARY, GATEWAY, BUILD / "obj/vmm.a", BUILD / "obj/devices.a")
+@each(THAW, LIBRARY, GATEWAY, HOLDER, BUILD / "obj/vmm.a", BUILD / "obj/devices.a")
 def test_stack_protector_and_fortify(file):
     called = output("nm", "--undefined-only", file)
     assert "__stack_chk_fail" in called

@@ -28,6 +28,8 @@ ENUMS = {
     "THAW_JAIL_": thaw.Jail,
     "THAW_KIND_": thaw.Kind,
     "THAW_DAMAGE_": thaw.store.Damage,
+    "THAW_RUN_": thaw.RunState,
+    "THAW_MOUNT_": thaw.MountMode,
     "THAW_DISK_": thaw.DiskMode,
     "THAW_END_": thaw.End,
     "THAW_CELL_": thaw.CellEnd,

@@ -4,6 +4,8 @@
 #define EACH_COMMAND(X)                                                                            \
     X(run)                                                                                         \
     X(create)                                                                                      \
+    X(start)                                                                                       \
+    X(stop)                                                                                        \
     X(exec)                                                                                        \
     X(eval)                                                                                        \
     X(cp)                                                                                          \

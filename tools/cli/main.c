@@ -72,7 +72,8 @@ static int32_t carry_out(struct invocation *cli, const struct command *command, 
         bool in_lab;
         TRY(check_sandbox(cli, error));
         TRY(choose_lab(&in_lab, error));
-        if (in_lab)
+        /* The holder of one that is started has the VM, wherever that is. */
+        if (in_lab && !(cli->vm == NAMED_SANDBOX && is_started(cli, cli->name)))
             return rerun_in_lab(cli, argv, error);
     }
 

@@ -56,6 +56,10 @@ static int32_t print_pid(struct invocation *cli, thaw_process *process, thaw_err
         json_object_set_new(cli->result, "pid", json_integer(event.pid));
     else if (code == THAW_OK)
         printf("%u\n", event.pid);
+    if (code == THAW_OK && event.type != THAW_PROCESS_ENDED &&
+        !thaw_sandbox_is_joined(cli->sandbox))
+        notice(cli, "the command runs only while '%s' is in use; 'thaw start %s' keeps it running",
+               cli->name, cli->name);
     thaw_process_close(process);
     return code;
 }
@@ -145,10 +149,11 @@ const struct command create_entry = {
     .summary = "make a sandbox that keeps its memory and files",
     .help =
         "Makes a named sandbox. It keeps its memory, processes and files between commands, and\n"
-        "is suspended on disk meanwhile. The environment, directory, user and limits become\n"
-        "the defaults of its commands.\n\n"
+        "is suspended on disk meanwhile, until 'thaw start'. The environment, directory, user\n"
+        "and limits become the defaults of its commands.\n\n"
         "Examples:\n"
         "  thaw create box\n"
+        "  thaw create work --mount .:/src:rw --workdir /src --allow pypi.org --publish 8000\n"
         "  thaw create big --from prepared --env MODE=test --max-output 10M",
     .options = {machine_options, environment_options, user_option, create_options, label_option,
                 SANDBOX_OPTIONS, json_option},
@@ -163,13 +168,14 @@ const struct command exec_entry = {
     .name = "exec",
     .usage = "SANDBOX [OPTIONS] -- COMMAND...",
     .summary = "run a command in a named sandbox",
-    .help = "Resumes SANDBOX, runs COMMAND and suspends it again, also if COMMAND fails or is\n"
-            "interrupted. Two commands on one sandbox take turns. A background command runs\n"
-            "whenever the sandbox is resumed.\n\n"
-            "Examples:\n"
-            "  thaw exec box -- sh -c 'echo hello >note'\n"
-            "  thaw exec box -t -- bash\n"
-            "  thaw exec box -d -- python3 -m http.server",
+    .help =
+        "Runs COMMAND in SANDBOX. After 'thaw start', any number of commands run side by side.\n"
+        "Otherwise they take turns: each resumes the sandbox and suspends it again, also if it\n"
+        "fails or is interrupted, and a background command runs only during those turns.\n\n"
+        "Examples:\n"
+        "  thaw exec box -- sh -c 'echo hello >note'\n"
+        "  thaw exec box -t -- bash\n"
+        "  thaw exec box -d -- python3 -m http.server",
     .options = {environment_options, user_option, timeout_option, terminal_option,
                 background_options, label_option, SANDBOX_OPTIONS, wait_option, json_option},
     .min_operands = 1,
@@ -207,10 +213,11 @@ const struct command usage_entry = {
     .name = "usage",
     .usage = "SANDBOX [OPTIONS]",
     .summary = "show a sandbox's machine, its cost and its jail",
-    .help = "Resumes SANDBOX and shows its figures, which count from that moment. For what one\n"
-            "command uses, give --json to run, exec or eval.\n\n"
-            "Examples:\n"
-            "  thaw usage box",
+    .help =
+        "Shows the figures of SANDBOX, which count from when it was last resumed. For what one\n"
+        "command uses, give --json to run, exec or eval.\n\n"
+        "Examples:\n"
+        "  thaw usage box",
     .options = {console_option, wait_option, json_option},
     .min_operands = 1,
     .max_operands = 1,

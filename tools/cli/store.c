@@ -1,11 +1,10 @@
-/* The commands that work on stored state, and so need no VM. */
+/* The commands that change stored state, and need no VM for it. */
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "tools/common/command.h"
-#include "tools/common/text.h"
 
 struct store_switches {
     bool force;
@@ -182,162 +181,6 @@ const struct command import_entry = {
     .run = import_file,
 };
 
-static const char *kind_name(uint32_t kind)
-{
-    static const char *const names[] = {"unknown", "image", "snapshot", "sandbox"};
-    return names[kind <= THAW_KIND_SANDBOX ? kind : 0];
-}
-
-static const struct {
-    const char *name;
-    const char *remark;
-} damages[] = {
-    [THAW_DAMAGE_NONE] = {"none", ""},
-    [THAW_DAMAGE_HOST] = {"host", "  damaged: this host cannot restore it; see 'thaw reboot'"},
-    [THAW_DAMAGE_MEMORY] = {"memory", "  damaged memory; see 'thaw reboot'"},
-    [THAW_DAMAGE_DISK] = {"disk", "  damaged disk"},
-    [THAW_DAMAGE_STATE] = {"state", "damaged"},
-};
-
-static void measure_name(void *width, const thaw_entry *entry)
-{
-    if ((int)strlen(entry->name) > *(int *)width)
-        *(int *)width = (int)strlen(entry->name);
-}
-
-static void print_entry(void *width, const thaw_entry *entry)
-{
-    printf("%-*s  %-8s  ", *(int *)width, entry->name, kind_name(entry->kind));
-    if (entry->damage == THAW_DAMAGE_STATE) {
-        puts(damages[entry->damage].remark);
-        return;
-    }
-    if (entry->cpus)
-        printf("%4u  %6s", entry->cpus, size_text(entry->memory_bytes).text);
-    else
-        printf("%4s  %6s", "-", "-");
-    printf("  %6s  %6s  %s%s%s\n", size_text(entry->disk_bytes).text,
-           size_text(entry->stored_bytes).text,
-           entry->saved_at ? date_text(entry->saved_at).text : "-", entry->in_use ? "  in use" : "",
-           damages[entry->damage].remark);
-}
-
-static void record_entry(void *list, const thaw_entry *entry)
-{
-    json_array_append_new(
-        list, json_pack("{s:s, s:s, s:b, s:b, s:s, s:I, s:I, s:I, s:I, s:I}", "name", entry->name,
-                        "kind", kind_name(entry->kind), "in_use", entry->in_use, "damaged",
-                        entry->damaged, "damage", damages[entry->damage].name, "cpus",
-                        (json_int_t)entry->cpus, "memory_bytes", (json_int_t)entry->memory_bytes,
-                        "disk_bytes", (json_int_t)entry->disk_bytes, "stored_bytes",
-                        (json_int_t)entry->stored_bytes, "saved_at", (json_int_t)entry->saved_at));
-}
-
-static int32_t list_names(struct invocation *cli, thaw_error *error)
-{
-    if (cli->json)
-        return thaw_store_list(cli->store, record_entry, result_as_list(cli), error);
-    int width = (int)strlen("NAME");
-    TRY(thaw_store_list(cli->store, measure_name, &width, error));
-    printf("%-*s  KIND      CPUS  MEMORY    DISK  STORED  SAVED\n", width, "NAME");
-    return thaw_store_list(cli->store, print_entry, &width, error);
-}
-
-const struct command ls_entry = {
-    .name = "ls",
-    .usage = "[OPTIONS]",
-    .summary = "list images, snapshots and sandboxes",
-    .help = "Lists every stored name. STORED counts the layers that it shares with others too.\n\n"
-            "Examples:\n"
-            "  thaw ls --json",
-    .options = {json_option},
-    .run = list_names,
-};
-
-static void print_verification(void *unused, const thaw_verification *found)
-{
-    (void)unused;
-    printf("%s: ", found->name);
-    if (found->damage != THAW_DAMAGE_NONE)
-        puts(found->problem);
-    else if (found->unchecked_layers == 0)
-        printf("ok, %s checked\n", size_text(found->checked_bytes).text);
-    else
-        printf("%s checked; %u older layer%s no checksums\n", size_text(found->checked_bytes).text,
-               found->unchecked_layers, found->unchecked_layers == 1 ? " has" : "s have");
-    fflush(stdout);
-}
-
-static void record_verification(void *list, const thaw_verification *found)
-{
-    json_array_append_new(list, json_pack("{s:s, s:s, s:o, s:I, s:I}", "name", found->name,
-                                          "damage", damages[found->damage].name, "problem",
-                                          json_from_text(found->problem), "checked_bytes",
-                                          (json_int_t)found->checked_bytes, "unchecked_layers",
-                                          (json_int_t)found->unchecked_layers));
-}
-
-static void announce_wait_for(void *context, const thaw_entry *entry)
-{
-    struct invocation *cli = context;
-    announce_wait(cli, entry->name);
-}
-
-static int32_t verify(struct invocation *cli, thaw_error *error)
-{
-    const char **names = cli->operands.words;
-    thaw_entry entry = {.size = sizeof entry};
-    if (!names)
-        TRY(thaw_store_list(cli->store, announce_wait_for, cli, error));
-    for (size_t i = 0; names && names[i]; i++) {
-        TRY(thaw_store_stat(cli->store, names[i], &entry, error));
-        announce_wait(cli, names[i]);
-    }
-    int32_t code =
-        thaw_store_verify(cli->store, names, cli->json ? record_verification : print_verification,
-                          cli->json ? result_as_list(cli) : NULL, cli->wait_ms, error);
-    if (code != THAW_E_CORRUPT)
-        return code;
-    cli->status = STATUS_FAILED;
-    return THAW_OK;
-}
-
-const struct command verify_entry = {
-    .name = "verify",
-    .usage = "[NAME...] [OPTIONS]",
-    .summary = "check stored memory and disks against their checksums",
-    .help = "Reads all that each NAME holds, or the whole store, and prints a line for each name.\n"
-            "The status is 1 if any is damaged. From then on 'thaw ls' shows that, and damaged\n"
-            "memory is no longer restored.\n\n"
-            "Examples:\n"
-            "  thaw verify\n"
-            "  thaw verify box prepared --json",
-    .options = {wait_option, json_option},
-    .max_operands = UNLIMITED,
-    .run = verify,
-};
-
-static int32_t show_label(struct invocation *cli, thaw_error *error)
-{
-    char *text;
-    TRY(thaw_store_label(cli->store, cli->operands.words[0], cli->operands.words[1], &text, error));
-    puts(text);
-    thaw_free(text);
-    return THAW_OK;
-}
-
-const struct command label_entry = {
-    .name = "label",
-    .usage = "NAME KEY",
-    .summary = "print a note that --label stored",
-    .help = "Prints the text that was stored under KEY.\n\n"
-            "Examples:\n"
-            "  thaw create job --label owner=nightly && thaw label job owner",
-    .min_operands = 2,
-    .max_operands = 2,
-    .run = show_label,
-};
-
 static int32_t forgive(struct invocation *cli, int32_t code)
 {
     struct store_switches *own = cli->own;
@@ -346,13 +189,21 @@ static int32_t forgive(struct invocation *cli, int32_t code)
 
 static int32_t remove_names(struct invocation *cli, thaw_error *error)
 {
+    const struct store_switches *own = cli->own;
     const char **names = cli->operands.words;
     thaw_entry entry = {.size = sizeof entry};
-    for (size_t i = 0; names[i]; i++)
+    for (size_t i = 0; names[i]; i++) {
         TRY(forgive(cli, thaw_store_stat(cli->store, names[i], &entry, error)));
+        if (!own->force && entry.run_state == THAW_RUN_STARTED)
+            return fail(error, THAW_E_UNSUPPORTED,
+                        "the sandbox '%s' is running; run 'thaw stop %s' first, or add --force",
+                        names[i], names[i]);
+    }
     for (size_t i = 0; names[i]; i++) {
         if (is_repeated(cli, i))
             continue;
+        if (own->force && is_started(cli, names[i]))
+            TRY(thaw_store_stop(cli->store, names[i], THAW_STOP_DISCARD, THAW_FOREVER, error));
         announce_wait(cli, names[i]);
         TRY(forgive(cli, thaw_store_remove(cli->store, names[i], cli->wait_ms, error)));
     }
@@ -360,7 +211,8 @@ static int32_t remove_names(struct invocation *cli, thaw_error *error)
 }
 
 static const struct flag force_option[] = {
-    {"-f, --force", NULL, "pass over names that do not exist", AS_SWITCH(OWN(force))},
+    {"-f, --force", NULL, "stop those that run, and pass over those that do not exist",
+     AS_SWITCH(OWN(force))},
     {0},
 };
 

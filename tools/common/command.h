@@ -105,7 +105,7 @@ struct invocation {
     enum vm_use vm; /* the command's, unless `check` changes it */
     thaw_store *store;
     const char *name;      /* of the named sandbox; the first operand unless `check` sets it */
-    thaw_sandbox *sandbox; /* suspended under `name` after `run`, if there is a name */
+    thaw_sandbox *sandbox; /* after `run`, suspended under `name` if it has one and no holder */
     json_t *result;        /* what --json prints after that; starts as an empty object */
     int status;            /* the exit status, unless thaw itself fails */
 
@@ -133,9 +133,12 @@ int32_t check_sandbox(struct invocation *cli, thaw_error *error);
 int32_t check_name_is_free(struct invocation *cli, const char *name, thaw_error *error);
 int32_t check_is_sandbox(struct invocation *cli, const char *name, thaw_error *error);
 
+/* Whether `thaw start` has given it to a holder. */
+bool is_started(struct invocation *cli, const char *name);
+
 /*
- * Waits, as long as --wait allows, until nobody is using a named sandbox. What is left of that time
- * becomes the timeout in cli->machine.
+ * Waits, as long as --wait allows, until a named sandbox is started or nobody is using it. What is
+ * left of that time becomes the timeout in cli->machine.
  */
 int32_t wait_until_free(struct invocation *cli, const char *name, thaw_error *error);
 
@@ -145,10 +148,13 @@ void announce_wait(struct invocation *cli, const char *name);
 /* Makes --env, --workdir, --user and --max-output the defaults of a sandbox yet to start. */
 void set_sandbox_defaults(struct invocation *cli);
 
-/* Starts or resumes cli->sandbox, as cli->vm says. */
+/* Starts, resumes or joins cli->sandbox, as cli->vm says. */
 int32_t open_sandbox(struct invocation *cli, thaw_error *error);
 
-/* Saves and ends cli->sandbox, if any. Returns `outcome`, the work's own, if that is a failure. */
+/*
+ * Saves and ends cli->sandbox, if any, or leaves one that is started. Returns `outcome`, the work's
+ * own, if that is a failure.
+ */
 int32_t finish_sandbox(struct invocation *cli, int32_t outcome, thaw_error *error);
 
 /* Interrupts a cell and waits for its end, so that a save does not catch it halfway there. */

@@ -1,7 +1,5 @@
 #include "tools/common/host.h"
 
-#include <sys/resource.h>
-
 const char *scratch_folder(void)
 {
     const char *choices[] = {getenv("THAW_SCRATCH_DIR"), getenv("TMPDIR")};
@@ -32,13 +30,4 @@ int32_t choose_lab(bool *wanted, thaw_error *error)
         *wanted = host.kvm != THAW_KVM_HARDWARE;
     }
     return THAW_OK;
-}
-
-void raise_descriptor_limit(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
 }

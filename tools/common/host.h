@@ -14,7 +14,4 @@ bool is_set_to(const char *variable, const char *value);
 /* Whether this host and THAW_LAB send commands that need a VM to the lab. */
 int32_t choose_lab(bool *wanted, thaw_error *error);
 
-/* A thousand sandboxes need more descriptors than the usual soft limit. */
-void raise_descriptor_limit(void);
-
 #endif

@@ -58,16 +58,28 @@ int32_t check_sandbox(struct invocation *cli, thaw_error *error)
     return THAW_OK;
 }
 
+bool is_started(struct invocation *cli, const char *name)
+{
+    thaw_entry entry = {.size = sizeof entry};
+    return thaw_store_stat(cli->store, name, &entry, NULL) == THAW_OK &&
+           entry.run_state == THAW_RUN_STARTED;
+}
+
+/* By one command, so that others have to wait. */
 static bool is_in_use(struct invocation *cli, const char *name)
 {
     thaw_entry entry = {.size = sizeof entry};
-    return thaw_store_stat(cli->store, name, &entry, NULL) == THAW_OK && entry.in_use;
+    return thaw_store_stat(cli->store, name, &entry, NULL) == THAW_OK && entry.in_use &&
+           entry.run_state != THAW_RUN_STARTED;
 }
 
 void announce_wait(struct invocation *cli, const char *name)
 {
     if (cli->wait_ms && is_in_use(cli, name))
-        notice(cli, "waiting for '%s', which another command is using", name);
+        notice(cli,
+               "waiting for '%s', which another command is using; after 'thaw start %s', "
+               "commands run side by side",
+               name, name);
 }
 
 /* All waits of one command share --wait, which counts from the first. */
@@ -82,9 +94,12 @@ static int64_t wait_left_ms(struct invocation *cli)
 
 int32_t wait_until_free(struct invocation *cli, const char *name, thaw_error *error)
 {
-    int32_t lock;
+    int32_t lock = -1;
     announce_wait(cli, name);
-    TRY(thaw_store_lock(cli->store, name, wait_left_ms(cli), &lock, error));
+    int32_t code = thaw_store_lock(cli->store, name, wait_left_ms(cli), &lock, error);
+    if (code == THAW_E_UNSUPPORTED)
+        return THAW_OK; /* it is started */
+    TRY(code);
     if (lock >= 0)
         close(lock);
     /* Another command may take it first, and then the open that follows has to wait too. */
@@ -151,7 +166,8 @@ int32_t open_sandbox(struct invocation *cli, thaw_error *error)
             : thaw_sandbox_create(cli->store, &cli->machine, &cli->sandbox, error));
     cli->started_ms = clock_now_ms();
     TRY(set_labels(cli, error));
-    return announce_network(cli, error);
+    return thaw_sandbox_is_joined(cli->sandbox) ? announce_lasting_network(cli, error)
+                                                : announce_network(cli, error);
 }
 
 static json_t *milliseconds(double value)
@@ -272,7 +288,11 @@ int32_t finish_sandbox(struct invocation *cli, int32_t outcome, thaw_error *erro
         int32_t code = write_console(cli, outcome == THAW_OK ? error : &later);
         outcome = outcome == THAW_OK ? code : outcome;
     }
-    if (cli->name) {
+    if (thaw_sandbox_is_joined(cli->sandbox)) {
+        /* `thaw label` reads what is stored. */
+        if (cli->name && cli->labels.count > 0 && outcome == THAW_OK)
+            outcome = thaw_sandbox_save(cli->sandbox, NULL, THAW_FOREVER, error);
+    } else if (cli->name) {
         int32_t code = suspend(cli, outcome, outcome == THAW_OK ? error : &later);
         outcome = outcome == THAW_OK ? code : outcome;
         if (code != THAW_OK && cli->vm == NAMED_SANDBOX)

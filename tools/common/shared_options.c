@@ -148,7 +148,7 @@ const struct flag limit_options[] = {
      AS_CUSTOM(set_disk_rate, SHARED(machine.disk_bytes_per_second))},
     {"--lifetime", "TIME", "end the guest this long after it starts or resumes",
      AS_CUSTOM(set_lifetime, SHARED(machine.lifetime_ms))},
-    {"--idle", "TIME", "end the guest once it has been unused for this long",
+    {"--idle", "TIME", "end the guest once unused for this long; a started one sleeps",
      AS_CUSTOM(set_idle, SHARED(machine.idle_ms))},
     {"--cpu-percent", "N", "the share of host CPU, 100 for one; needs $THAW_CGROUP",
      AS_CUSTOM(set_cpu_percent, SHARED(machine.cpu_percent)), .max = 100ULL * MAX_CPUS},

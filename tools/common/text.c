@@ -1,10 +1,12 @@
 #include "tools/common/text.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/utf8.h"
 #include "tools/common/command.h"
 
@@ -100,6 +102,21 @@ struct short_text size_text(uint64_t bytes)
     int decimals = value < 10 && value != (int)value;
     snprintf(size.text, sizeof size.text, "%.*f%c", decimals, value, *unit);
     return size;
+}
+
+struct short_text duration_text(uint64_t milliseconds)
+{
+    static const struct {
+        char letter;
+        uint64_t per_next_unit;
+    } units[] = {{'s', 60}, {'m', 60}, {'h', 24}, {'d', UINT64_MAX}};
+    uint64_t count = milliseconds / MS_PER_SECOND;
+    size_t unit = 0;
+    while (count >= units[unit].per_next_unit)
+        count /= units[unit++].per_next_unit;
+    struct short_text duration;
+    snprintf(duration.text, sizeof duration.text, "%" PRIu64 "%c", count, units[unit].letter);
+    return duration;
 }
 
 struct short_text date_text(int64_t seconds)

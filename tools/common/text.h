@@ -30,6 +30,9 @@ struct short_text {
 /* "512M" or "1.5G". */
 struct short_text size_text(uint64_t bytes);
 
+/* In its largest unit, rounded down: "45s", "12m", "3h" or "2d". */
+struct short_text duration_text(uint64_t milliseconds);
+
 /* "2025-01-31 12:00", in local time. */
 struct short_text date_text(int64_t seconds);
 

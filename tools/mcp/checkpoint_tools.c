@@ -62,10 +62,13 @@ static int32_t choose_random_name(struct checkpoint *new, thaw_error *error)
     return THAW_OK;
 }
 
-/* Clients often kill their servers. With one name for each sandbox, what that leaves is reused. */
+/*
+ * Clients often kill their servers. With one name for each sandbox, what that leaves is reused. A
+ * started sandbox may have several servers at once.
+ */
 static int32_t choose_start_name(struct invocation *cli, struct checkpoint *new, thaw_error *error)
 {
-    if (!cli->name ||
+    if (!cli->name || thaw_sandbox_is_joined(cli->sandbox) ||
         snprintf(new->stored, sizeof new->stored, "mcp-start-%s", cli->name) > THAW_NAME_MAX)
         return choose_random_name(new, error);
     thaw_entry left = {.size = sizeof left};

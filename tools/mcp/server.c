@@ -12,17 +12,18 @@
 
 #define INSTRUCTIONS                                                                               \
     "These tools act in one isolated Linux virtual machine, whose files, processes and Python "    \
-    "variables stay between calls. It has no access to the user's files, and to the network only " \
+    "variables stay between calls. It reaches the user's files and the network only "              \
     "as far as the operator allows. Take a checkpoint before a risky step."
 
 struct mcp_state {
     uint64_t reply_limit;
+    struct buffer instructions;
 };
 #define OWN(member) struct mcp_state, member
 
 static const struct tool *const tools[] = {
-    &command_tool, &python_tool,     &read_tool,     &write_tool,
-    &list_tool,    &checkpoint_tool, &rollback_tool, NULL,
+    &command_tool,    &python_tool,   &read_tool,    &write_tool, &list_tool,
+    &checkpoint_tool, &rollback_tool, &changes_tool, NULL,
 };
 
 static const char *const type_names[] = {
@@ -99,8 +100,8 @@ static int32_t use_tool(struct invocation *cli, const json_t *call, struct reply
         TRY(preserve_start(cli, error));
     start_deadline(cli);
     TRY((*tool)->run(cli, arguments, reply, error));
-    /* Clients are quick to kill their servers, so what was answered must already be stored. */
-    if (cli->name && !(*tool)->read_only)
+    /* Clients are quick to kill their servers, so without a holder the work must be stored now. */
+    if (cli->name && !(*tool)->read_only && !thaw_sandbox_is_joined(cli->sandbox))
         return thaw_sandbox_save(cli->sandbox, NULL, SAVE_TIMEOUT, error);
     return THAW_OK;
 }
@@ -136,9 +137,14 @@ static void answer(struct invocation *cli, const json_t *call)
 static int32_t serve(struct invocation *cli, thaw_error *error)
 {
     json_t *list = json_array();
-    for (size_t i = 0; tools[i]; i++)
-        json_array_append_new(list, describe(tools[i]));
-    TRY(mcp_listen(list, INSTRUCTIONS, error));
+    for (size_t i = 0; tools[i]; i++) {
+        if (tools[i] != &changes_tool || has_overlay(cli))
+            json_array_append_new(list, describe(tools[i]));
+    }
+    struct mcp_state *own = cli->own;
+    buffer_print(&own->instructions, INSTRUCTIONS);
+    describe_mounts(cli, &own->instructions);
+    TRY(mcp_listen(list, buffer_text(&own->instructions), error));
 
     set_sandbox_defaults(cli);
     TRY(open_sandbox(cli, error));

@@ -45,7 +45,7 @@ struct tool {
 };
 
 extern const struct tool command_tool, python_tool, read_tool, write_tool, list_tool,
-    checkpoint_tool, rollback_tool;
+    checkpoint_tool, rollback_tool, changes_tool;
 
 static inline const char *text_argument(const json_t *arguments, const char *name)
 {
@@ -70,6 +70,12 @@ uint64_t time_left_ms(void); /* at least 1 */
 /* Both fail once it has passed, or the call is cancelled. The wait may end early. */
 int32_t check_deadline(thaw_error *error);
 int32_t wait_for_guest(int fd, short events, thaw_error *error);
+
+/* ---- mount_tools.c. Both go by the options, as the client asks before the sandbox is up. ---- */
+
+/* Adds a sentence for each mount. */
+void describe_mounts(const struct invocation *cli, struct buffer *text);
+bool has_overlay(const struct invocation *cli);
 
 /* ---- paths.c ---- */
 

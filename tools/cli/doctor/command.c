@@ -8,7 +8,6 @@
 
 #include "tools/cli/doctor/doctor.h"
 
-#define GATEWAY "thaw-gateway" /* only a sandbox with a network needs it */
 #define LITTLE_SPACE (1ULL << 30)
 
 struct doctor_state {
@@ -63,8 +62,14 @@ static void examine_jail(struct invocation *cli, const thaw_host_info *host)
 
 static void examine_support(struct invocation *cli)
 {
-    static const char *const needed[] = {"thaw-vmm",    "kernel",   "initrd.cpio",
-                                         "python.ext4", PROBE_FILE, GATEWAY};
+    /* Only a sandbox with a network, with a mount, or that is started needs the last three. */
+    static const struct {
+        const char *name;
+        bool is_optional;
+    } needed[] = {
+        {"thaw-vmm", false}, {"kernel", false},      {"initrd.cpio", false}, {"python.ext4", false},
+        {PROBE_FILE, false}, {"thaw-gateway", true}, {"thaw-share", true},   {"thaw-holder", true},
+    };
     char *folder = NULL;
     thaw_error error;
     json_t *missing = json_array();
@@ -72,12 +77,12 @@ static void examine_support(struct invocation *cli)
         advise(cli, FAULT, "%s", error.message);
     for (size_t i = 0; i < COUNT_OF(needed); i++) {
         char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/%s", folder ? folder : "", needed[i]);
+        snprintf(path, sizeof path, "%s/%s", folder ? folder : "", needed[i].name);
         if (folder && access(path, R_OK) == 0)
             continue;
-        json_array_append_new(missing, json_string(needed[i]));
+        json_array_append_new(missing, json_string(needed[i].name));
         if (folder)
-            advise(cli, strcmp(needed[i], GATEWAY) == 0 ? REMARK : FAULT,
+            advise(cli, needed[i].is_optional ? REMARK : FAULT,
                    "%s is missing or unreadable: run make, or install thaw again.", path);
     }
     show_fact(cli, "support files", "%s%s", folder ? folder : "not found",

@@ -29,12 +29,13 @@ from .errors import (
 from .files import Change, FileInfo, Files, Reader, Watch, WatchEvent, Writer
 from .host import HostInfo, Jail, Kvm, host_info, parse_duration, parse_size, support_dir, version
 from .interpreter import Cell, CellEnd, CellEnded, CellResult, Form, Raised
+from .mounts import Mount, MountMode
 from .network import Audit, AuditEvent, Network, Secret
 from .options import Disk, DiskMode, Options
 from .pool import Pool
 from .process import End, Ended, Output, Process, ProcessInfo, Result
 from .sandbox import Sandbox, Usage
-from .store import Entry, Kind, Store
+from .store import Entry, Holder, Kind, RunState, Store
 from .vsock import Listener
 
 __all__ = [
@@ -60,6 +61,7 @@ __all__ = [
     "FileInfo",
     "Files",
     "Form",
+    "Holder",
     "HostInfo",
     "IncompatibleError",
     "InvalidError",
@@ -69,6 +71,8 @@ __all__ = [
     "LimitError",
     "Listener",
     "MonitorError",
+    "Mount",
+    "MountMode",
     "NoKvmError",
     "NoSpaceError",
     "NotFoundError",
@@ -82,6 +86,7 @@ __all__ = [
     "Raised",
     "Reader",
     "Result",
+    "RunState",
     "Sandbox",
     "StoppedError",
     "Store",

@@ -8,6 +8,7 @@ from ctypes import c_char, c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_voi
 MESSAGE_MAX = 4092
 NAME_MAX = 63
 PROBLEM_MAX = 512
+PUBLISHED_MAX = 64
 
 Strings = ctypes.POINTER(c_char_p)
 # Every callback of thaw.h takes a context and one pointer.
@@ -58,6 +59,7 @@ class Entry(Sized):
         ("saved_at", c_int64),
         ("damage", c_uint32),
         ("required_jail", c_uint32),
+        ("run_state", c_uint64),
     )
 
 
@@ -180,6 +182,31 @@ class Usage(Sized):
         ("jail_ns", c_uint64),
         ("kvm_setup_ns", c_uint64),
         ("load_state_ns", c_uint64),
+    )
+
+
+class HolderOptions(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("flags", c_uint32),
+        ("save_interval_ms", c_uint64),
+        ("sandbox", ctypes.POINTER(SandboxOptions)),
+    )
+
+
+class HolderInfo(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("asleep", c_uint32),
+        ("holder_pid", c_int32),
+        ("monitor_pid", c_int32),
+        ("uptime_ms", c_uint64),
+        ("private_memory_bytes", c_uint64),
+        ("save_interval_ms", c_uint64),
+        ("idle_ms", c_uint64),
+        ("port_count", c_uint64),
+        ("host_ports", c_uint32 * PUBLISHED_MAX),
+        ("guest_ports", c_uint32 * PUBLISHED_MAX),
     )
 
 

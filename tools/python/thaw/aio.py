@@ -181,7 +181,7 @@ class Files(_Wrapper[files.Files]):
 
 
 class Sandbox(_Closable[sandbox.Sandbox]):
-    """Made by `create_sandbox`, `open_sandbox` or `Pool.take`."""
+    """Made by `create_sandbox`, `open_sandbox`, `join_sandbox` or `Pool.take`."""
 
     run = _threaded(sandbox.Sandbox.run)
     start = _wrapping(sandbox.Sandbox.start, Process)
@@ -193,6 +193,11 @@ class Sandbox(_Closable[sandbox.Sandbox]):
     forget = _threaded(sandbox.Sandbox.forget)
     connect = _threaded(sandbox.Sandbox.connect)
     listen = _wrapping(sandbox.Sandbox.listen, Listener)
+    mount = _threaded(sandbox.Sandbox.mount)
+    unmount = _threaded(sandbox.Sandbox.unmount)
+    mounts = _threaded(sandbox.Sandbox.mounts)
+    diff = _threaded(sandbox.Sandbox.diff)
+    apply = _threaded(sandbox.Sandbox.apply)
     set_network = _threaded(sandbox.Sandbox.set_network)
     host_port = _threaded(sandbox.Sandbox.host_port)
     denials = _threaded(sandbox.Sandbox.denials)
@@ -213,6 +218,10 @@ class Sandbox(_Closable[sandbox.Sandbox]):
     async def fork(self, count: int = 1, *, timeout: Duration | None = None) -> list[Sandbox]:
         copies = await _on_thread(lambda: self.sync.fork(count, timeout=timeout))
         return [Sandbox(copy) for copy in copies]
+
+    @property
+    def joined(self) -> bool:
+        return self.sync.joined
 
     @property
     def files(self) -> Files:
@@ -240,6 +249,9 @@ class Store(_Closable[store.Store]):
     snapshot = _threaded(store.Store.snapshot)
     fork = _threaded(store.Store.fork)
     reset = _threaded(store.Store.reset)
+    start = _threaded(store.Store.start)
+    stop = _threaded(store.Store.stop)
+    holder = _threaded(store.Store.holder)
     add_image = _threaded(store.Store.add_image)
     export_file = _threaded(store.Store.export_file)
     import_file = _threaded(store.Store.import_file)
@@ -247,4 +259,5 @@ class Store(_Closable[store.Store]):
 
 create_sandbox = _opening(sandbox.Sandbox, Sandbox)
 open_sandbox = _opening(sandbox.Sandbox.open, Sandbox)
+join_sandbox = _opening(sandbox.Sandbox.join, Sandbox)
 create_pool = _opening(pool.Pool, Pool)

@@ -12,6 +12,7 @@ from . import _structs, _values
 from ._values import Duration, Size, StrPath
 from .errors import InvalidError
 from .host import Jail
+from .mounts import Mount, mounts_to_native
 from .network import Audit, Network, audit_to_native, network_to_native
 
 
@@ -51,6 +52,7 @@ class Options(TypedDict, total=False):
     idle: Duration | None
     cpu_percent: int | None
     require_jail: Jail | None
+    mounts: Sequence[Mount] | None
     network: Network | None
     audit: Audit | StrPath | None
     clear_limits: Sequence[str] | None
@@ -108,6 +110,7 @@ _FIELDS: dict[str, tuple[str, Callable[[Any], object]]] = {
     "idle": ("idle_ms", _values.time_limit),
     "cpu_percent": ("cpu_percent", _values.number),
     "require_jail": ("required_jail", _jail),
+    "mounts": ("mounts", mounts_to_native),
     "network": ("network", network_to_native),
     "audit": ("audit", audit_to_native),
     "clear_limits": ("clear_limits", _limit_bits),

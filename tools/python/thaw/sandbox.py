@@ -8,14 +8,15 @@ import signal as signals
 import socket
 from typing import TYPE_CHECKING
 
-from . import _native, _structs, _values, interpreter, network, process, vsock
+from . import _native, _structs, _values, interpreter, mounts, network, process, vsock
 from ._handle import Handle, Resource
-from ._values import GUEST_TIMEOUT, Duration, text
+from ._values import GUEST_TIMEOUT, Duration, StrPath, from_text, text
 from ._waiting import in_slices, interruptibly
 from .errors import CommandError, Error
 from .files import Files
 from .host import Jail
 from .interpreter import Cell, CellOptions, CellResult
+from .mounts import Mount
 from .network import AuditEvent, Network
 from .options import Options, to_native
 from .process import Command, CommandOptions, Process, ProcessInfo, Result
@@ -70,9 +71,24 @@ class Sandbox(Resource):
 
     @classmethod
     def open(cls, name: str, *, store: Store | None = None, **options: Unpack[Options]) -> Sandbox:
-        """Resumes a named sandbox, after waiting for its lock. Only a save keeps the work."""
+        """Resumes a named sandbox, after waiting for its lock. Only a save keeps the work.
+
+        One that is started is joined instead.
+        """
         arguments = text(name), to_native(None, options)
         return cls._adopt((store or Store())._handle.open("sandbox_open", new_handle(), *arguments))
+
+    @classmethod
+    def join(
+        cls, name: str, *, store: Store | None = None, timeout: Duration | None = GUEST_TIMEOUT
+    ) -> Sandbox:
+        """Joins a sandbox that `Store.start` keeps running. Closing it leaves it running."""
+        arguments = text(name), _values.timeout(timeout)
+        return cls._adopt((store or Store())._handle.open("sandbox_join", new_handle(), *arguments))
+
+    @property
+    def joined(self) -> bool:
+        return bool(self._handle.get("sandbox_is_joined"))
 
     @classmethod
     def _adopt(cls, handle: Handle) -> Sandbox:
@@ -177,6 +193,37 @@ class Sandbox(Resource):
         """Takes the guest's vsock connections to a port of the host."""
         handle = self._handle.open("vsock_listen", Handle("listener"), _values.number(port))
         return vsock.Listener(handle, self._handle)
+
+    # Shared folders
+
+    def mount(self, mount: Mount, *, timeout: Duration | None = GUEST_TIMEOUT) -> None:
+        """Shares a folder or a file, in place of any at the same path of the guest."""
+        self._handle.wait("mount_add", mounts.mount_to_native(mount), _values.timeout(timeout))
+
+    def unmount(self, guest: StrPath, *, timeout: Duration | None = GUEST_TIMEOUT) -> None:
+        """An overlay's changes are discarded."""
+        self._handle.wait("mount_remove", text(guest), _values.timeout(timeout))
+
+    def mounts(self) -> list[Mount]:
+        visit, found = _native.collector(_structs.Mount, mounts.describe)
+        self._handle.wait("mount_list", visit, None)
+        return found
+
+    def diff(self, guest: StrPath | None = None, *, timeout: Duration | None = None) -> bytes:
+        """The changes in the overlay at `guest`, or in the only one, as a patch for `git apply`."""
+        memory, length = ctypes.c_void_p(), ctypes.c_uint64()
+        results = ctypes.byref(memory), ctypes.byref(length)
+        self._handle.wait("mount_diff", text(guest), _values.timeout(timeout), *results)
+        return _native.take_bytes(memory, length.value)
+
+    def apply(self, guest: StrPath | None = None, *, timeout: Duration | None = None) -> list[str]:
+        """Writes those changes to the host, and returns a line for each file.
+
+        If one of them has changed there meanwhile, it raises ExistsError and writes none.
+        """
+        memory = ctypes.c_void_p()
+        self._handle.wait("mount_apply", text(guest), _values.timeout(timeout), ctypes.byref(memory))
+        return from_text(_native.take_bytes(memory)).split("\n")[:-1]
 
     # The network and the behaviour log
 

@@ -1,4 +1,4 @@
-"""Images, snapshots and named sandboxes on disk. Only an image's setup and a reboot start a VM."""
+"""Images, snapshots and named sandboxes on disk. Only a build, a reboot and a start need a VM."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from . import _native, _structs, _values
 from ._handle import Handle, Resource
-from ._values import Duration, Size, StrPath, from_text, text
+from ._values import GUEST_TIMEOUT, Duration, Size, StrPath, from_text, text
 from ._waiting import in_slices, interruptibly
 from .errors import CorruptError, NotFoundError
 from .host import Jail
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from typing import Unpack
 
 _NO_LAYERS = Jail(0)
+_STOP_DISCARD = 1
 
 
 class Kind(enum.IntEnum):
@@ -44,6 +45,42 @@ class Damage(enum.IntEnum):
     STATE = 4
 
 
+class RunState(enum.IntEnum):
+    STOPPED = 0
+    STARTED = 1
+    LOST = 2
+    """Its holder ended without saving it, and nobody has used it since."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """thaw_holder_info. Times are in seconds."""
+
+    asleep: bool
+    holder_pid: int
+    monitor_pid: int
+    uptime: float
+    private_memory_bytes: int
+    save_every: float
+    idle: float | None
+    ports: Mapping[int, int]
+    """The port of 127.0.0.1 for each published port of the guest."""
+
+
+def _holder(found: _structs.HolderInfo) -> Holder:
+    count = found.port_count
+    return Holder(
+        asleep=bool(found.asleep),
+        holder_pid=found.holder_pid,
+        monitor_pid=found.monitor_pid,
+        uptime=found.uptime_ms / 1000,
+        private_memory_bytes=found.private_memory_bytes,
+        save_every=found.save_interval_ms / 1000,
+        idle=found.idle_ms / 1000 or None,
+        ports=dict(zip(found.guest_ports[:count], found.host_ports[:count], strict=True)),
+    )
+
+
 @dataclass(frozen=True)
 class Entry:
     name: str
@@ -58,6 +95,7 @@ class Entry:
     saved_at: int
     damage: Damage = Damage.NONE
     required_jail: Jail = _NO_LAYERS
+    run_state: RunState = RunState.STOPPED
 
 
 def _entry(found: _structs.Entry) -> Entry:
@@ -73,6 +111,7 @@ def _entry(found: _structs.Entry) -> Entry:
         saved_at=found.saved_at,
         damage=Damage(found.damage),
         required_jail=Jail(found.required_jail),
+        run_state=RunState(found.run_state),
     )
 
 
@@ -163,6 +202,29 @@ class Store(Resource):
         """
         self._handle.wait("store_reboot", text(name), to_native(None, options))
 
+    def start(
+        self, name: str, *, save_every: Duration | None = None, **options: Unpack[Options]
+    ) -> None:
+        """Keeps a named sandbox running in a process of its own, which outlives this one.
+
+        It is saved every minute, or as often as `save_every` says, if it has changed.
+        """
+        native = _structs.HolderOptions(
+            save_interval_ms=_values.time_limit(save_every), sandbox=to_native(None, options)
+        )
+        self._handle.wait("store_start", text(name), ctypes.byref(native))
+
+    def stop(self, name: str, *, discard: bool = False, timeout: Duration | None = None) -> None:
+        """Saves a started sandbox, unless its work is to be discarded, and ends it."""
+        flags = _STOP_DISCARD if discard else 0
+        self._handle.wait("store_stop", text(name), flags, _values.timeout(timeout))
+
+    def holder(self, name: str, *, timeout: Duration | None = GUEST_TIMEOUT) -> Holder:
+        """The figures of a started sandbox, without waking it; or NotFoundError."""
+        found = _structs.HolderInfo()
+        self._handle.wait("store_holder", text(name), _values.timeout(timeout), ctypes.byref(found))
+        return _holder(found)
+
     def add_image(
         self,
         name: str,
@@ -177,12 +239,16 @@ class Store(Resource):
         ready: Command | None = None,
         ready_port: int | None = None,
         ready_timeout: Duration | None = None,
+        dockerfile: StrPath | None = None,
+        build_args: Mapping[str, str] | None = None,
+        target: str | None = None,
         max_size: Size | None = None,
         timeout: Duration | None = None,
     ) -> None:
         """Stores a container image or a root file system, as `thaw image add` does.
 
-        `setup_options` holds the keywords of `Sandbox` for the guest that runs `setup`.
+        With `dockerfile`, `source` is the build's context. `setup_options` holds the keywords of
+        `Sandbox` for the guests that build it and that run `setup`.
         """
         native = _structs.ImageOptions(
             max_bytes=_values.size_limit(max_size),
@@ -196,6 +262,9 @@ class Store(Resource):
             ready=None if ready is None else to_argv(ready),
             ready_port=_values.number(ready_port or 0),
             ready_timeout_ms=_values.time_limit(ready_timeout),
+            dockerfile=text(dockerfile),
+            build_args=_values.environment(build_args),
+            build_target=text(target),
         )
         self._handle.wait("image_add", text(name), text(source), ctypes.byref(native))
 
