@@ -6,6 +6,7 @@
 #include "base/io.h"
 #include "base/string_list.h"
 #include "holder/join.h"
+#include "holder/mount_list.h"
 #include "lib/store/damage.h"
 
 /* For a client to send its request, and to take each part of the answer. */
@@ -342,7 +343,7 @@ static int32_t flush_log(struct call *call, thaw_error *error)
 
 enum need {
     AWAKE,
-    AWAKE_AND_REWIRED, /* it may give the sandbox another network */
+    AWAKE_AND_REWIRED, /* it may give the sandbox another network, or other shares */
     AS_IT_IS,
     NOTHING,
 };
@@ -372,8 +373,8 @@ static const struct handler {
     [HOLDER_NETWORK_SET] = {set_network, AWAKE_AND_REWIRED},
     [HOLDER_NETWORK_PORT] = {find_port, AS_IT_IS},
     [HOLDER_NETWORK_DENIALS] = {read_denials, AS_IT_IS},
-    [HOLDER_MOUNT_ADD] = {add_mount, AWAKE},
-    [HOLDER_MOUNT_REMOVE] = {remove_mount, AWAKE},
+    [HOLDER_MOUNT_ADD] = {add_mount, AWAKE_AND_REWIRED},
+    [HOLDER_MOUNT_REMOVE] = {remove_mount, AWAKE_AND_REWIRED},
     [HOLDER_MOUNT_LIST] = {list_mounts, AS_IT_IS},
     [HOLDER_LOG_CALL] = {log_call, NOTHING},
     [HOLDER_LOG_TOOL_CALL] = {log_tool_call, NOTHING},

@@ -14,6 +14,7 @@ enum event {
     DEAD_MONITOR,
     DEAD_GATEWAY,
     TRAFFIC,
+    ENDED_SHARE, /* last, as it has a descriptor for each mount */
     NO_EVENT
 };
 
@@ -55,6 +56,17 @@ static int32_t replace_gateway(struct held *held, thaw_error *error)
     return error_prefix(error, status, "the gateway of '%s' has died", sandbox->name);
 }
 
+static int32_t repair_mounts(struct held *held, thaw_error *error)
+{
+    thaw_sandbox *sandbox = held->sandbox;
+    deadline_t deadline = deadline_after_ms(WAKE_TIMEOUT_MS);
+    held_acquire_as_it_is(held);
+    int32_t status = held->is_asleep ? THAW_OK : sandbox_repair_mounts(sandbox, deadline, error);
+    held_release(held);
+    /* The servers end with the monitor, whose death is the next event. */
+    return status == THAW_E_STOPPED ? THAW_OK : status;
+}
+
 static int copy_fd(int fd)
 {
     return fcntl(fd, F_DUPFD_CLOEXEC, 0);
@@ -68,18 +80,24 @@ static enum event await_event(struct held *held, int signals, deadline_t deadlin
     AUTO_CLOSE int monitor = held->is_asleep ? -1 : copy_fd(thaw_sandbox_fd(sandbox));
     AUTO_CLOSE int gateway = network_copy_gateway_fd(sandbox->network);
     AUTO_CLOSE int traffic = held->is_asleep ? copy_fd(network_interface_fd(sandbox->network)) : -1;
+    int servers[THAW_MOUNTS_MAX];
+    size_t server_count = held->is_asleep ? 0 : shares_copy_server_fds(sandbox->shares, servers);
     held_release(held);
 
-    struct pollfd watched[NO_EVENT] = {
+    struct pollfd watched[ENDED_SHARE + THAW_MOUNTS_MAX] = {
         [SIGNAL] = {signals, POLLIN, 0},       [CHANGE] = {held->changed, POLLIN, 0},
         [DEAD_MONITOR] = {monitor, POLLIN, 0}, [DEAD_GATEWAY] = {gateway, POLLIN, 0},
         [TRAFFIC] = {traffic, POLLIN, 0},
     };
-    poll(watched, COUNT_OF(watched), deadline_left_ms(deadline));
+    for (size_t i = 0; i < server_count; i++)
+        watched[ENDED_SHARE + i] = (struct pollfd){servers[i], POLLIN, 0};
+    int ready = poll(watched, ENDED_SHARE + server_count, deadline_left_ms(deadline));
+    for (size_t i = 0; i < server_count; i++)
+        close_fd(&servers[i]);
     enum event event = SIGNAL;
-    while (event < NO_EVENT && !watched[event].revents)
+    while (event < ENDED_SHARE && !watched[event].revents)
         event++;
-    return event;
+    return ready > 0 ? event : NO_EVENT;
 }
 
 static int32_t see_to(struct held *held, enum event event, thaw_error *error)
@@ -97,6 +115,8 @@ static int32_t see_to(struct held *held, enum event event, thaw_error *error)
         return replace_gateway(held, error);
     case TRAFFIC:
         return wake_for_traffic(held, error);
+    case ENDED_SHARE:
+        return repair_mounts(held, error);
     case NO_EVENT:
         break;
     }

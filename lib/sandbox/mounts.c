@@ -42,6 +42,25 @@ int32_t thaw_mount_remove(thaw_sandbox *sandbox, const char *guest_path, int64_t
     return status;
 }
 
+int32_t sandbox_replace_mounts(thaw_sandbox *sandbox, const thaw_mount *const *mounts,
+                               deadline_t deadline, thaw_error *error)
+{
+    for (size_t i = 0; mounts[i]; i++)
+        audit_call(sandbox->guest.audit, "mount", mounts[i]->guest_path, NULL);
+    TRY(begin_change(sandbox, deadline, error));
+    int32_t status = shares_replace_all(sandbox->shares, mounts, deadline, error);
+    sandbox_end(sandbox);
+    return status;
+}
+
+int32_t sandbox_repair_mounts(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    TRY(begin_change(sandbox, deadline, error));
+    int32_t status = shares_replace_dead_servers(sandbox->shares, deadline, error);
+    sandbox_end(sandbox);
+    return status;
+}
+
 int32_t thaw_mount_list(thaw_sandbox *sandbox, thaw_mount_fn visit, void *context,
                         thaw_error *error)
 {

@@ -125,6 +125,11 @@ int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
                         struct manifest *next, struct layer_directory *layers, deadline_t deadline,
                         thaw_error *error);
 
+/* mounts.c. As shares_replace_all and shares_replace_dead_servers. */
+int32_t sandbox_replace_mounts(thaw_sandbox *sandbox, const thaw_mount *const *mounts,
+                               deadline_t deadline, thaw_error *error);
+int32_t sandbox_repair_mounts(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
+
 /* vsock.c. As the public calls, but on any port. */
 int32_t vsock_listen(thaw_sandbox *sandbox, uint32_t port, thaw_listener **listener,
                      thaw_error *error);

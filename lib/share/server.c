@@ -115,6 +115,19 @@ int32_t share_server_start(const struct share_server_setup *setup, struct share_
     return status;
 }
 
+int share_server_fd(const struct share_server *server)
+{
+    return server->helper.pidfd;
+}
+
+enum share_server_state share_server_state(const struct share_server *server)
+{
+    siginfo_t how;
+    if (!helper_has_ended(&server->helper, &how))
+        return SHARE_SERVER_RUNS;
+    return how.si_code == CLD_EXITED ? SHARE_SERVER_DISMISSED : SHARE_SERVER_DIED;
+}
+
 void share_server_stop(struct share_server *server)
 {
     if (!server)

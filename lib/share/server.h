@@ -27,6 +27,17 @@ int32_t share_open_root(const char *path, bool is_writable, int *root, bool *is_
 int32_t share_server_start(const struct share_server_setup *setup, struct share_server **server,
                            deadline_t deadline, thaw_error *error);
 
+/* Readable once it has ended. */
+int share_server_fd(const struct share_server *server);
+
+enum share_server_state {
+    SHARE_SERVER_RUNS,
+    SHARE_SERVER_DISMISSED, /* the guest has hung up */
+    SHARE_SERVER_DIED,
+};
+
+enum share_server_state share_server_state(const struct share_server *server);
+
 /* Also frees it. Takes NULL. */
 void share_server_stop(struct share_server *server);
 

@@ -1,5 +1,6 @@
 #include "lib/share/shares.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 
 #include "base/string_list.h"
@@ -123,23 +124,36 @@ static void warn_of_hooks(const thaw_store *store, const struct share *share)
                        git);
 }
 
+static int32_t read_given(const thaw_store *store, const thaw_mount *const *mounts,
+                          struct share_plan *plan, thaw_error *error)
+{
+    TRY(share_plan_from_mounts(plan, mounts, error));
+    for (size_t i = 0; i < plan->count; i++)
+        TRY(check_spares_store(store, &plan->shares[i], error));
+    return THAW_OK;
+}
+
+/* An empty plan says as much itself. */
+static void tell_of_loss(const thaw_store *store, const struct share_plan *given,
+                         const char *guest_path)
+{
+    if (given->count > 0 && !share_plan_find(given, guest_path))
+        store_progress(store, "mounts replace all that the sandbox had kept, so it loses %s",
+                       guest_path);
+}
+
 static int32_t start_as_given(struct shares *shares, const thaw_mount *const *mounts,
                               const char *const *state, const char *const *kept,
                               deadline_t deadline, thaw_error *error)
 {
     const thaw_store *store = shares->owner.store;
     struct share_plan *plan = &shares->plan;
-    TRY(share_plan_from_mounts(plan, mounts, error));
-    for (size_t i = 0; i < plan->count; i++)
-        TRY(check_spares_store(store, &plan->shares[i], error));
+    TRY(read_given(store, mounts, plan, error));
     TRY(bring_up(shares, state, deadline, error));
     for (size_t i = 0; i < plan->count; i++)
         warn_of_hooks(store, &plan->shares[i]);
-    for (size_t i = MOUNT_GUEST_WORD; plan->count && i < strings_count(kept); i += MOUNT_WORDS) {
-        if (!share_plan_find(plan, kept[i]))
-            store_progress(store, "mounts replace all that the sandbox had kept, so it loses %s",
-                           kept[i]);
-    }
+    for (size_t i = MOUNT_GUEST_WORD; i < strings_count(kept); i += MOUNT_WORDS)
+        tell_of_loss(store, plan, kept[i]);
     return THAW_OK;
 }
 
@@ -274,9 +288,20 @@ int32_t shares_add(struct shares *shares, const thaw_mount *mount, deadline_t de
     LOCK(shares);
     AUTO_SHARE_PLAN struct share_plan given = {0};
     TRY(check_runs(shares, error));
-    TRY(share_plan_from_mounts(&given, (const thaw_mount *const[]){mount, NULL}, error));
-    TRY(check_spares_store(shares->owner.store, given.shares, error));
+    TRY(read_given(shares->owner.store, (const thaw_mount *const[]){mount, NULL}, &given, error));
     return add(shares, given.shares, deadline, error);
+}
+
+static int32_t take_away(struct shares *shares, struct share *share, uint64_t flags,
+                         deadline_t deadline, thaw_error *error)
+{
+    path_t path;
+    path_format(path, "%s", share->guest_path);
+    int32_t status = share_detach(&shares->owner, path, flags, deadline, error);
+    /* A guest that does not obey loses the share all the same. */
+    share_plan_remove(&shares->plan, share);
+    TRY(status);
+    return attach_within(shares, path, false, deadline, error);
 }
 
 int32_t shares_remove(struct shares *shares, const char *guest_path, deadline_t deadline,
@@ -290,11 +315,64 @@ int32_t shares_remove(struct shares *shares, const char *guest_path, deadline_t 
     if (!share)
         return fail(error, THAW_E_NOT_FOUND, "nothing is mounted at %s", path);
     uint64_t flags = share->mode == THAW_MOUNT_OVERLAY ? GUEST_UNMOUNT_DISCARD : 0;
-    int32_t status = share_detach(&shares->owner, path, flags, deadline, error);
-    /* A guest that does not obey loses the share all the same. */
-    share_plan_remove(&shares->plan, share);
-    TRY(status);
-    return attach_within(shares, path, false, deadline, error);
+    return take_away(shares, share, flags, deadline, error);
+}
+
+static bool is_served_as(const struct share *present, const struct share *wanted)
+{
+    return present && present->server && present->mode == wanted->mode &&
+           strcmp(present->host_path, wanted->host_path) == 0;
+}
+
+int32_t shares_replace_all(struct shares *shares, const thaw_mount *const *mounts,
+                           deadline_t deadline, thaw_error *error)
+{
+    LOCK(shares);
+    AUTO_SHARE_PLAN struct share_plan given = {0};
+    TRY(check_runs(shares, error));
+    TRY(read_given(shares->owner.store, mounts, &given, error));
+    for (size_t i = shares->plan.count; i-- > 0;) {
+        struct share *share = &shares->plan.shares[i];
+        tell_of_loss(shares->owner.store, &given, share->guest_path);
+        if (!share_plan_find(&given, share->guest_path))
+            TRY(take_away(shares, share, 0, deadline, error));
+    }
+    for (size_t i = 0; i < given.count; i++) {
+        struct share *wanted = &given.shares[i];
+        if (!is_served_as(share_plan_find(&shares->plan, wanted->guest_path), wanted))
+            TRY(add(shares, wanted, deadline, error));
+    }
+    return THAW_OK;
+}
+
+size_t shares_copy_server_fds(struct shares *shares, int fds[THAW_MOUNTS_MAX])
+{
+    LOCK(shares);
+    for (size_t i = 0; i < shares->plan.count; i++) {
+        const struct share_server *server = shares->plan.shares[i].server;
+        fds[i] = server ? fcntl(share_server_fd(server), F_DUPFD_CLOEXEC, 0) : -1;
+    }
+    return shares->plan.count;
+}
+
+int32_t shares_replace_dead_servers(struct shares *shares, deadline_t deadline, thaw_error *error)
+{
+    LOCK(shares);
+    for (size_t i = 0; i < shares->plan.count; i++) {
+        struct share *share = &shares->plan.shares[i];
+        enum share_server_state state =
+            share->server ? share_server_state(share->server) : SHARE_SERVER_RUNS;
+        if (state != SHARE_SERVER_RUNS)
+            share_server_stop(TAKE_POINTER(share->server));
+        if (state != SHARE_SERVER_DIED)
+            continue;
+        TRY(error_prefix(error, attach_within(shares, share->guest_path, true, deadline, error),
+                         "the server of %s has died", share->guest_path));
+        store_progress(shares->owner.store,
+                       "the server of %s died and was replaced, which closed the files there",
+                       share->guest_path);
+    }
+    return THAW_OK;
 }
 
 int32_t shares_list(struct shares *shares, thaw_mount_fn visit, void *context, thaw_error *error)

@@ -45,7 +45,19 @@ int32_t shares_save(struct shares *shares, char ***state, struct settings *setti
 /* When the sandbox ends. Any number of times, from any thread. */
 void shares_stop(struct shares *shares);
 
-/* As the public calls. The first two come within an operation, while the guest is awake. */
+/* Gives descriptors that are readable once a server has ended, and returns their number. */
+size_t shares_copy_server_fds(struct shares *shares, int fds[THAW_MOUNTS_MAX]);
+
+/* All but the last of the rest come within an operation, while the guest is awake. */
+
+/* Lets go of the servers that have ended, and replaces those that the guest had not dismissed. */
+int32_t shares_replace_dead_servers(struct shares *shares, deadline_t deadline, thaw_error *error);
+
+/* As when they are given to a start. A mount that stays the same is not disturbed. */
+int32_t shares_replace_all(struct shares *shares, const thaw_mount *const *mounts,
+                           deadline_t deadline, thaw_error *error);
+
+/* As the public calls. */
 int32_t shares_add(struct shares *shares, const thaw_mount *mount, deadline_t deadline,
                    thaw_error *error);
 int32_t shares_remove(struct shares *shares, const char *guest_path, deadline_t deadline,

@@ -39,7 +39,7 @@ def test_five_forks_try_five_fixes_and_one_is_kept(box, source):
             assert f"-broken\n+fix {number}\n".encode() in fork.diff()
         assert (box.diff(), read_tree(source)) == (b"", FILES)
 
-        assert forks[2].apply() == "M fix.py\nA note-2\n"
+        assert forks[2].apply() == ["M fix.py", "A note-2"]
         kept = {**FILES, "fix.py": "fix 2\n", "note-2": "\n"}
         assert (forks[2].diff(), read_tree(source)) == (b"", kept)
         with pytest.raises(thaw.ExistsError, match="fix.py has changed on the host"):
@@ -67,9 +67,9 @@ def test_only_an_edit_that_the_guest_has_not_seen_is_a_conflict(box, source):
     make_tree(source, {"fix.py": "host\n"})
     await_output(box, "cat /src/fix.py", "host\n")
     sh(box, "echo guest >>/src/fix.py")
-    assert box.apply() == "M fix.py\n"
+    assert box.apply() == ["M fix.py"]
     sh(box, "echo again >>/src/fix.py")
-    assert box.apply() == "M fix.py\n"
+    assert box.apply() == ["M fix.py"]
     assert read_tree(source)["fix.py"] == "host\nguest\nagain\n"
 
     sh(box, "cd /src; echo last >>fix.py; rm moved/b; echo guest >both")
@@ -86,7 +86,7 @@ def test_a_reset_undoes_the_guests_writes(box):
     sh(box, "cd /src; echo second >fix.py; rm -r old")
     box.reset("overlay-first")
     assert sh(box, "cd /src; cat fix.py old/deep/a") == "first\na\n"
-    assert box.apply() == "M fix.py\n"
+    assert box.apply() == ["M fix.py"]
     thaw.Store().remove("overlay-first")
 
 

@@ -73,7 +73,9 @@ def on_ext4():
 def test_pjdfstest_differs_from_ext4_only_as_documented(on_ext4, tmp_path, mode):
     with thaw.Sandbox(mounts=[SUITES, mount(tmp_path, "/src", mode)]) as box:
         results = pjdfstest(box, "/src")
-    import json, os
+    import json
+    import os
+
     json.dump([on_ext4, results], open(f"/tmp/share-tools/out/pjd-{mode}-{os.getuid()}.json", "w"))
 
 

@@ -172,6 +172,23 @@ def test_a_killed_gateway_is_replaced_and_nothing_is_lost(cli, box):
     assert page(port) == "unsaved"
 
 
+def test_a_killed_file_server_is_replaced_and_an_overlay_keeps_its_changes(cli, box, tmp_path):
+    (tmp_path / "note").write_text("host ")
+    cli("start", box, f"--mount={tmp_path}:/src:overlay", status=0)
+    cli("exec", box, *sh("printf guest >/src/own"), status=0)
+    os.kill(helper_of(box, "thaw-share"), signal.SIGKILL)
+    until(lambda: "/src died and was replaced" in cli("exec", box, "--", "true", status=0).stderr)
+    assert cli("exec", box, "--", "cat", "/src/note", "/src/own").stdout == "host guest"
+
+    # Neither giving the same mount again, nor doing without it for a while, loses anything.
+    server = helper_of(box, "thaw-share")
+    again = f"--mount={tmp_path}/.://src/:overlay"
+    assert cli("exec", box, again, "--", "cat", "/src/own").stdout == "guest"
+    assert helper_of(box, "thaw-share") == server
+    assert cli("exec", box, "--no-mounts", "--", "ls", "/src", status=0).stdout == ""
+    assert cli("exec", box, again, "--", "cat", "/src/own").stdout == "guest"
+
+
 def test_a_shutdown_that_signals_every_process_saves_it(cli, box):
     start_published(cli, box)
     cli("exec", box, *sh("printf kept >page"), status=0)

@@ -222,7 +222,9 @@ class Sandbox(Resource):
         If one of them has changed there meanwhile, it raises ExistsError and writes none.
         """
         memory = ctypes.c_void_p()
-        self._handle.wait("mount_apply", text(guest), _values.timeout(timeout), ctypes.byref(memory))
+        self._handle.wait(
+            "mount_apply", text(guest), _values.timeout(timeout), ctypes.byref(memory)
+        )
         return from_text(_native.take_bytes(memory)).split("\n")[:-1]
 
     # The network and the behaviour log
