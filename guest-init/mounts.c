@@ -2,12 +2,12 @@
 
 #include <poll.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/socket.h>
 
 #include "base/io.h"
 #include "guest-init/child.h"
 #include "guest-init/overlay.h"
+#include "guest-init/placement.h"
 #include "guest-init/relay.h"
 
 /* A relay whose server takes longer is given up if the snapshot is ever restored. */
@@ -99,7 +99,7 @@ static pid_t fork_and_clear(const char *path, int fd)
             continue;
         }
         if (pid == 0)
-            umount2(mount->path, MNT_DETACH);
+            placement_remove(mount->path);
         *place = mount->next;
         close(mount->relay);
         free(mount);

@@ -59,7 +59,7 @@ bool overlay_mount(const char *mount_path, const char *lower, const struct stat 
             "lowerdir=%s,upperdir=%s,workdir=%s,redirect_dir=on,xino=on,index=off,metacopy=off",
             lower, upper, overlay_part(work, mount_path, WORK)) < 0)
         return false;
-    bool is_mounted = mount("thaw", lower, "overlay", flags, options) == 0;
+    bool is_mounted = mount(SHARE_MOUNT_SOURCE, lower, "overlay", flags, options) == 0;
     free(options);
     return is_mounted;
 }

@@ -71,7 +71,8 @@ bool placement_begin(struct placement *placement, bool is_writable)
     snprintf(options, sizeof options, "fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other",
              placement->fuse, S_IFDIR);
     return placement->fuse >= 0 && mkdir(placement->staging, S_IRWXU) == 0 &&
-           mount("thaw", placement->staging, "fuse.thaw", flags_for(is_writable), options) == 0;
+           mount(SHARE_MOUNT_SOURCE, placement->staging, "fuse.thaw", flags_for(is_writable),
+                 options) == 0;
 }
 
 static bool is_on_root_disk(const struct stat *file)
@@ -170,6 +171,32 @@ void placement_refresh(const struct placement *placement)
 {
     if (placement->is_placed && placement->is_overlay)
         mount(NULL, placement->path, NULL, MS_REMOUNT | MOUNT_FLAGS, NULL);
+}
+
+/* By the table of mounts, since asking the file system would wait for its server. */
+static bool lies_in_share(const char *path)
+{
+    char name[PATH_MAX];
+    bool is_ours = false;
+    AUTO_CLOSE int place = open(path, O_PATH);
+    snprintf(name, sizeof name, "/proc/self/fdinfo/%d", place);
+    uint64_t id = setting_read(AT_FDCWD, name, "mnt_id:");
+    FILE *table = fopen("/proc/self/mountinfo", "r");
+    AUTO_FREE char *line = NULL;
+    for (size_t size = 0; table && getline(&line, &size, table) > 0;) {
+        const char *type = strstr(line, " - ");
+        if (type && strtoull(line, NULL, DECIMAL) == id)
+            is_ours = strstr(type, " " SHARE_MOUNT_SOURCE " ");
+    }
+    if (table)
+        fclose(table);
+    return is_ours;
+}
+
+void placement_remove(const char *path)
+{
+    if (lies_in_share(path))
+        umount2(path, MNT_DETACH);
 }
 
 /* Closing /dev/fuse is not enough while a thread of ours is blocked in a write to it. */

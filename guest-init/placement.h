@@ -31,6 +31,9 @@ bool placement_begin(struct placement *placement, bool is_writable);
 bool placement_finish(struct placement *placement, bool is_writable);
 void placement_refresh(const struct placement *placement);
 
+/* Unmounts `path` if that is a share. One that was refused may have left another mount there. */
+void placement_remove(const char *path);
+
 /* Fails every request, present and future. */
 void placement_abandon(const struct placement *placement);
 

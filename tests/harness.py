@@ -1,5 +1,6 @@
 """What every Python test may import: where the build is, and a way to run its CLI."""
 
+import contextlib
 import os
 import selectors
 import subprocess
@@ -18,6 +19,17 @@ def await_readable(*files, timeout=None):
         for file in files:
             selector.register(file, selectors.EVENT_READ)
         return [key.fileobj for key, _ in selector.select(timeout)]
+
+
+def helpers_of(parent, program):
+    """The pids of its children of that name. /proc's own list skips some when another ends."""
+    found = set()
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            is_child = f"\nPPid:\t{parent}\n" in (process / "status").read_text()
+            if is_child and (process / "cmdline").read_text().split("\0")[0] == program:
+                found.add(int(process.name))
+    return found
 
 
 class Cli:

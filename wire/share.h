@@ -24,6 +24,9 @@
 /* A single file is served as a directory that holds only this name. */
 #define SHARE_FILE_NAME "file"
 
+/* What the guest's table of mounts gives as the source of each share. */
+#define SHARE_MOUNT_SOURCE "thaw"
+
 /* Where the guest keeps what it writes to overlays. */
 #define SHARE_GUEST_FOLDER "/.thaw"
 

@@ -9,13 +9,12 @@ import socket
 import subprocess
 import time
 import zipfile
-from pathlib import Path
 
 import pytest
 
 import thaw
 from company_proxy import ADDRESS, OUTSIDE, PASSWORD, TOKEN, URL, CompanyProxy
-from harness import SOAK
+from harness import SOAK, helpers_of
 from world import ECHO_PORT, METADATA, PUBLIC, RESOLVER, World, pattern
 
 # The whole process enters the namespace, and with it every gateway that it starts.
@@ -114,14 +113,7 @@ def failure(box, code):
 
 
 def gateways():
-    """Those that are our children."""
-    found = []
-    for pid in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError):  # it has gone meanwhile
-            is_ours = f"\nPPid:\t{os.getpid()}\n" in Path(f"/proc/{pid}/status").read_text()
-            if is_ours and Path(f"/proc/{pid}/cmdline").read_bytes() == b"thaw-gateway\0":
-                found.append(int(pid))
-    return found
+    return sorted(helpers_of(os.getpid(), "thaw-gateway"))
 
 
 def try_real_clients(box, world):

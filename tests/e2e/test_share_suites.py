@@ -25,6 +25,13 @@ naptime = 0.05
 entries = [["nobody", "nogroup"], ["daemon", "daemon"]]
 """
 
+DEVICES = r"::(char|block)$"
+OWNERS = (
+    r"uid_gid_eq_euid_egid|unchanged_ctime_fail|failed_chmod_unchanged_ctime|clear_isgid_bit"
+    r"|^utimensat::(nobody|utime_now_nobody|write_perm)$"
+)
+DIFFERENCES = {"rw": f"{DEVICES}|{OWNERS}", "overlay": r"::char$"}
+
 FSX_SETTINGS = """
 flen = 4194304
 [opsize]
@@ -73,15 +80,19 @@ def on_ext4():
 def test_pjdfstest_differs_from_ext4_only_as_documented(on_ext4, tmp_path, mode):
     with thaw.Sandbox(mounts=[SUITES, mount(tmp_path, "/src", mode)]) as box:
         results = pjdfstest(box, "/src")
-    import json
-    import os
-
-    json.dump([on_ext4, results], open(f"/tmp/share-tools/out/pjd-{mode}-{os.getuid()}.json", "w"))
+    assert len(on_ext4) > 350 and not any(on_ext4.values())
+    # It runs only where it can ask how many links a file may have.
+    assert on_ext4.keys() - results.keys() == {"link::link_count_max"}
+    unexplained = {
+        name: why for name, why in results.items() if why and not re.search(DIFFERENCES[mode], name)
+    }
+    assert unexplained == {}
 
 
 def await_round(box, fsx):
     """Waits until the round that is under way has passed."""
-    wait = f"n=$(wc -l </rounds); while [ $(wc -l </rounds) = $n ]; do kill -0 {fsx} || exit; sleep 1; done"
+    wait = f"""n=$(wc -l </rounds)
+        while [ $(wc -l </rounds) = $n ]; do kill -0 {fsx} || exit; sleep 1; done"""
     assert box.run(wait).status == 0, box.files.read_text("/log")[-2000:]
 
 

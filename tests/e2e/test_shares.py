@@ -1,6 +1,5 @@
 """Shared folders: their modes, the ways to get one, and what becomes of them at a snapshot."""
 
-import contextlib
 import json
 import os
 import signal
@@ -9,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import thaw
+from harness import helpers_of
 from share_kit import await_output, make_repository, make_tree, mount, read_tree, sh
 
 
@@ -26,13 +26,7 @@ def box(running):
 
 
 def servers():
-    found = set()
-    for task in Path("/proc/self/task").glob("*/children"):
-        with contextlib.suppress(OSError):
-            for pid in task.read_text().split():
-                if b"thaw-share" in Path(f"/proc/{pid}/cmdline").read_bytes():
-                    found.add(int(pid))
-    return found
+    return helpers_of(os.getpid(), "thaw-share")
 
 
 def test_a_warm_start_has_several_of_each_kind(cli, running, tmp_path):
@@ -181,9 +175,20 @@ def test_bad_input_gets_one_line_and_makes_nothing(cli, running, tmp_path, given
 
 
 def test_a_place_that_only_the_guest_can_refuse_changes_nothing(box, tmp_path):
-    sh(box, "ln -s /proc /elsewhere")
+    before = sh(box, "ln -s /proc /elsewhere; cat /proc/mounts")
     for place, cause in [("/etc/passwd", "Not a directory"), ("/elsewhere", "link leads")]:
         with pytest.raises(thaw.Error, match=cause):
             box.mount(mount(tmp_path, place))
+    with pytest.raises(thaw.Error, match="Is a directory"):
+        box.mount(mount(make_tree(tmp_path, {"file": ""}) / "file", "/dev/shm"))
     assert box.mounts() == []
-    assert sh(box, "grep -c -e fuse.thaw -e ' /proc ' /proc/mounts") == "1\n"
+    assert sh(box, "cat /proc/mounts") == before
+
+
+def test_a_path_with_a_space_or_through_a_link_is_unmounted(box, tmp_path):
+    sh(box, "mkdir '/two words'; ln -s '/two words' /linked")
+    for place in "/two words/é", "/linked":
+        box.mount(mount(make_tree(tmp_path, {"a": "1"}), place))
+        assert box.files.read_text(f"{place}/a") == "1"
+        box.unmount(place)
+        assert "thaw" not in sh(box, "cat /proc/mounts")

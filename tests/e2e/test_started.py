@@ -9,12 +9,12 @@ import signal
 import socket
 import subprocess
 import time
-from pathlib import Path
 
 import pytest
 
 import thaw
 import thaw.aio
+from harness import helpers_of
 
 numbers = itertools.count()
 # Python's own HTTP server takes long to load in the lab.
@@ -74,11 +74,7 @@ def until(condition):
 
 def helper_of(name, program):
     """The pid, or None."""
-    tasks = Path(f"/proc/{thaw.Store().holder(name).holder_pid}/task").glob("*/children")
-    for pid in (pid for task in tasks for pid in task.read_text().split()):
-        if Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0] == program.encode():
-            return int(pid)
-    return None
+    return min(helpers_of(thaw.Store().holder(name).holder_pid, program), default=None)
 
 
 def test_a_day_of_work(cli, box, tmp_path):

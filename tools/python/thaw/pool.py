@@ -15,7 +15,7 @@ from .store import Store
 if TYPE_CHECKING:
     from typing import Unpack
 
-_OF_A_TENANT = {"env", "workdir", "user", "network", "audit"}
+_OF_A_TENANT = {"env", "workdir", "user", "network", "audit", "mounts"}
 
 
 class Pool(Resource):
