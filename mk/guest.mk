@@ -47,7 +47,8 @@ $(ROOT_IMAGE): $(ROOT_SRC)
 else
 $(ROOT_IMAGE): $(OBJ)/root.stamp ;
 endif
-$(OBJ)/root.stamp: $(wildcard scripts/*_root.sh) $(call unless_present,$(ROOT_IMAGE))
+$(OBJ)/root.stamp: $(wildcard scripts/*_root.sh) scripts/root_wheels.txt \
+		$(call unless_present,$(ROOT_IMAGE))
 	$(call show,ROOT,$(ROOT_IMAGE)) scripts/build_root.sh $(ARCH) $(ROOT_IMAGE) && touch $@
 
 all: $(KERNELS) $(ROOT_IMAGE) $(SUPPORT)/initrd.cpio

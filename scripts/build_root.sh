@@ -13,13 +13,12 @@ packages=(
     file git jq less lsof make nano patch procps ripgrep tree
     bzip2 unzip xz-utils zip
     python3 python-is-python3 python3-pip python3-venv
-    # python3-munkres stands in for SciPy, which matplotlib would pull in along with a C++ compiler.
-    python3-numpy python3-matplotlib python3-munkres
     # These build Dockerfiles. netavark stands in for the CNI plugins, which are far larger.
     buildah crun netavark
 )
 
-case $1 in
+arch=$1
+case $arch in
 x86_64) debian_arch=amd64 ;;
 aarch64) debian_arch=arm64 ;;
 *) die "no root file system for $1" ;;
@@ -56,6 +55,7 @@ bootstrap() {
         --dpkgopt='path-exclude=/usr/share/info/*' \
         --dpkgopt='path-exclude=/usr/share/locale/*' \
         --dpkgopt='path-exclude=/usr/share/man/man*/*' \
+        --customize-hook="tar-in ${2@Q} /" \
         --customize-hook='chroot "$1" useradd --uid 1000 --create-home --shell /bin/bash user' \
         --customize-hook='echo "set debconf/frontend Noninteractive" | chroot "$1" debconf-communicate' \
         --customize-hook='chroot "$1" env HOME=/root python3 -c "import matplotlib.font_manager"' \
@@ -63,19 +63,23 @@ bootstrap() {
 }
 
 build() {
+    with_progress "root: fetching Python packages" "$1/wheels.log" \
+        "$here/wheels_root.sh" "$arch" "$1/wheels.tar"
     if [[ $debian_arch == "$(dpkg --print-architecture)" ]]; then
-        with_progress "root: installing packages" "$1/bootstrap.log" bootstrap "$1/root.tar"
+        with_progress "root: installing packages" "$1/bootstrap.log" \
+            bootstrap "$1/root.tar" "$1/wheels.tar"
     else
         with_progress "root: unpacking packages" "$1/bootstrap.log" \
             "$here/unpack_root.sh" "$debian_arch" "$1/root.tar" "${packages[@]}"
+        tar --concatenate --file "$1/root.tar" "$1/wheels.tar"
     fi
     with_progress "root: writing ext4" "$1/pack.log" \
         fakeroot "$here/pack_root.sh" "$1/root.tar" "$1/python.ext4"
-    rm "$1/root.tar"
+    rm "$1"/{root,wheels}.tar
 }
 
 command -v mmdebstrap >/dev/null || die "mmdebstrap is missing: run 'make deps'"
-cached_key=$1-$suite-$(cat "$0" "$here"/{,un}pack_root.sh | digest)
+cached_key=$1-$suite-$(cat "$0" "$here"/{pack,unpack,wheels}_root.sh "$here/root_wheels.txt" | digest)
 sources=$(host_sources)
 [[ $sources || -e $cache/root/$cached_key/.complete ]] ||
     die "apt knows no source for '$suite': run 'apt-get update'"

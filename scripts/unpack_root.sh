@@ -32,21 +32,12 @@ enable_sudo() {
     chmod 4755 usr/bin/sudo
 }
 
-# Python looks there only if the folder exists when it starts.
-make_room_for_pip() {
-    mkdir -p "usr/local/lib/$(readlink usr/bin/python3)/dist-packages"
-}
-
 choose_alternatives() {
-    local library
     ln -s mawk usr/bin/awk
     ln -s less usr/bin/pager
     ln -s nano usr/bin/editor
     ln -s nc.openbsd usr/bin/nc
     ln -s which.debianutils usr/bin/which
-    for library in usr/lib/*/{blas,lapack}/lib*.so.3; do
-        ln -sr "$library" "${library%/*/*}/"
-    done
 }
 
 trust_certificates() {
@@ -61,7 +52,6 @@ unpack_system "$tree" "$1" apt '?priority(required)' "${@:3}"
     cd "$tree"
     add_accounts
     enable_sudo
-    make_room_for_pip
     choose_alternatives
     trust_certificates
 )
