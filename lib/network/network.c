@@ -304,19 +304,42 @@ static int32_t tell_guest(struct network *network, bool abort_connections, struc
     return THAW_OK;
 }
 
+/* Or the guest could abort a new connection along with the old ones. A slow one gets its network.
+ */
+static void await_abort(struct channel *channel, deadline_t deadline)
+{
+    if (channel->guest)
+        channel_expect_ok(channel, MIN(deadline, deadline_after_ms(ABORT_TIMEOUT_MS)), NULL);
+}
+
+/* While the guest is frozen, a connection can come only from a published port. */
+static int32_t tell_guest_and_attach(struct network *network, bool abort_connections,
+                                     deadline_t deadline, thaw_error *error)
+{
+    AUTO_CHANNEL struct channel channel = {0};
+    TRY(tell_guest(network, abort_connections, &channel, deadline, error));
+    if (plan_get(&network->plan, "publish"))
+        await_abort(&channel, deadline);
+    return attach_nic(network, error);
+}
+
+bool network_needs_guest(struct network *network)
+{
+    LOCK(network);
+    return plan_get(&network->plan, "publish");
+}
+
 static int32_t start(struct network *network, struct plan *plan, const char *const *state,
                      const char *seed, deadline_t deadline, thaw_error *error)
 {
     LOCK(network);
     bool is_new_nic;
-    AUTO_CHANNEL struct channel channel = {0};
     if (!copy_state(&network->state, state))
         return fail_no_memory(error);
     snprintf(network->seed, sizeof network->seed, "%s", seed ? seed : "");
     if (plan->entries)
         TRY(adopt_plan(network, plan, &is_new_nic, deadline, error));
-    TRY(attach_nic(network, error));
-    return tell_guest(network, !connections_survive(network), &channel, deadline, error);
+    return tell_guest_and_attach(network, !connections_survive(network), deadline, error);
 }
 
 static int32_t start_as_kept(struct network *network, const char *const *state,
@@ -386,16 +409,14 @@ int32_t network_restart(struct network *network, const char *const *state, deadl
 {
     LOCK(network);
     AUTO_CHANNEL struct channel channel = {0};
+    AUTO_CLOSE int nic = -1;
     if (!copy_state(&network->state, state))
         return fail_no_memory(error);
-    if (gateway_is_running(&network->gateway)) {
-        AUTO_CLOSE int nic = -1;
-        TRY(gateway_rewind(&network->gateway, state_get(network, KEY_NAMES), &nic, deadline,
-                           error));
-        SWAP(network->nic, nic);
-        TRY(attach_nic(network, error));
-    }
-    return tell_guest(network, true, &channel, deadline, error);
+    if (!gateway_is_running(&network->gateway))
+        return tell_guest(network, true, &channel, deadline, error);
+    TRY(gateway_rewind(&network->gateway, state_get(network, KEY_NAMES), &nic, deadline, error));
+    SWAP(network->nic, nic);
+    return tell_guest_and_attach(network, true, deadline, error);
 }
 
 int network_interface_fd(struct network *network)
@@ -417,9 +438,8 @@ int32_t network_reattach(struct network *network, bool is_paused, deadline_t dea
 {
     AUTO_CHANNEL struct channel channel = {0};
     TRY(abort_dead_connections(network, &channel, deadline, error));
-    /* Or it could abort a connection through the new gateway too. A slow guest gets its network. */
-    if (channel.guest && !is_paused)
-        channel_expect_ok(&channel, MIN(deadline, deadline_after_ms(ABORT_TIMEOUT_MS)), NULL);
+    if (!is_paused)
+        await_abort(&channel, deadline);
     LOCK(network);
     return attach_nic(network, error);
 }

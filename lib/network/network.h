@@ -43,6 +43,9 @@ int32_t network_start_fork(struct network *network, struct network *parent,
 int32_t network_restart(struct network *network, const char *const *state, deadline_t deadline,
                         thaw_error *error);
 
+/* Whether the guest has to answer in network_restart, so that its vCPUs must run by then. */
+bool network_needs_guest(struct network *network);
+
 /*
  * The gateway goes on while an idle sandbox has no monitor. The first gives a descriptor that is
  * readable when a frame waits for the guest, or -1, and the second hands it to a new monitor.

@@ -239,7 +239,7 @@ static int32_t resume_last_save(thaw_sandbox *sandbox, bool has_lost_state, dead
     TRY(network_reattach(sandbox->network, false, deadline, error));
     if (has_lost_state)
         TRY(network_restart(sandbox->network, snapshot_metadata(state), deadline, error));
-    TRY(sandbox_restart_shares(sandbox, deadline, error));
+    TRY(shares_restart(sandbox->shares, snapshot_metadata(state), deadline, error));
     return sandbox_wake(sandbox, has_lost_state ? AGENT_WAKE_CLONE : AGENT_WAKE_SAME, error);
 }
 
@@ -262,15 +262,6 @@ int32_t sandbox_connect_audit(thaw_sandbox *sandbox, thaw_error *error)
         return THAW_OK;
     TRY(connect_to_guest(&sandbox->guest, GUEST_CONTROL_PORT, FOR_STANDING, &fd, error));
     return audit_listen_to_guest(sandbox->guest.audit, fd, error);
-}
-
-int32_t sandbox_restart_shares(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
-{
-    const char *const *state = snapshot_metadata(sandbox->base);
-    if (shares_need_guest(sandbox->shares, state))
-        TRY(monitor_send(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_RESUME}, NULL,
-                         0, error));
-    return shares_restart(sandbox->shares, state, deadline, error);
 }
 
 int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)

@@ -73,9 +73,6 @@ int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *er
 int32_t sandbox_revive(thaw_sandbox *sandbox, bool has_lost_state, deadline_t deadline,
                        thaw_error *error);
 
-/* After its monitor has been sent a state to load, and before the wake. */
-int32_t sandbox_restart_shares(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error);
-
 /* Fails in a child of fork, where the sandbox is left as it is and never freed. */
 int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error);
 

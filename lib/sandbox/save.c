@@ -251,6 +251,22 @@ int32_t thaw_sandbox_suspend(thaw_sandbox *sandbox, const char *name, int64_t ti
     return THAW_OK;
 }
 
+/* After a load, and before the wake. One step's failure does not stop the others. */
+static int32_t reconnect(thaw_sandbox *sandbox, const char *const *state, deadline_t deadline,
+                         thaw_error *error)
+{
+    if (network_needs_guest(sandbox->network) || shares_need_guest(sandbox->shares, state))
+        TRY(monitor_send(&sandbox->monitor, &(struct monitor_request){.type = REQUEST_RESUME}, NULL,
+                         0, error));
+    int32_t status = sandbox_connect_audit(sandbox, error);
+    int32_t networking =
+        network_restart(sandbox->network, state, deadline, status == THAW_OK ? error : NULL);
+    status = status == THAW_OK ? networking : status;
+    int32_t sharing =
+        shares_restart(sandbox->shares, state, deadline, status == THAW_OK ? error : NULL);
+    return status == THAW_OK ? sharing : status;
+}
+
 static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadline_t deadline,
                          thaw_error *error)
 {
@@ -270,12 +286,7 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
     bool has_settings =
         settings_load(&sandbox->settings, snapshot_metadata(target), ON_RUNNING_RESET);
     pthread_mutex_unlock(&sandbox->lists);
-    int32_t status = sandbox_connect_audit(sandbox, error);
-    int32_t networking = network_restart(sandbox->network, snapshot_metadata(target), deadline,
-                                         status == THAW_OK ? error : NULL);
-    status = status == THAW_OK ? networking : status;
-    int32_t sharing = sandbox_restart_shares(sandbox, deadline, status == THAW_OK ? error : NULL);
-    status = status == THAW_OK ? sharing : status;
+    int32_t status = reconnect(sandbox, snapshot_metadata(target), deadline, error);
     TRY(sandbox_wake_or_abort(sandbox, AGENT_WAKE_CLONE, error));
     TRY(sandbox_await_running(sandbox, deadline, error));
     TRY(status);

@@ -1,6 +1,7 @@
 """Sandboxes that keep running, as the command line and the Python package use them."""
 
 import asyncio
+import contextlib
 import itertools
 import json
 import os
@@ -107,6 +108,18 @@ def test_a_day_of_work(cli, box, tmp_path):
     with pytest.raises(ConnectionRefusedError):
         page(port)
     assert cli("exec", box, "--", "cat", "/srv/page", status=0).stdout == "second"
+
+
+def test_a_client_that_connects_as_soon_as_the_port_opens_is_served(cli, box):
+    """The guest aborts the connections of its last life, and must not count this one as theirs."""
+    port = start_published(cli, box)
+    cli("stop", box, status=0)
+    with cli.start("start", box, f"--publish={port}:8000") as starting:
+        answer = None
+        while answer is None and starting.poll() in (None, 0):
+            with contextlib.suppress(ConnectionRefusedError):
+                answer = page(port)
+    assert answer == "first"
 
 
 def test_notices_of_a_sandbox_that_is_not_started_point_to_start(cli, box):
