@@ -7,6 +7,7 @@
 
 #include "base/buffer.h"
 #include "base/spawn.h"
+#include "dev/bench/counts.h"
 #include "dev/bench/questions.h"
 #include "tools/common/command.h"
 #include "tools/common/host.h"
@@ -91,6 +92,12 @@ void start_results(struct bench *bench);
 /* Adds a sample to the row's own series, or to that of one of its parts. */
 void record(struct bench *bench, const struct row *row, const char *part, const char *unit,
             double value);
+
+/* Adds a time, and as its parts those counts that are known. */
+void record_time(struct bench *bench, const struct row *row, double ms, struct counts before,
+                 struct counts after);
+#define NEW_MONITOR ((struct counts){0})
+
 void record_absence(struct bench *bench, const struct row *row, const char *reason);
 void describe_host(struct bench *bench);
 
@@ -131,6 +138,7 @@ int32_t deep_options(struct bench *bench, const struct workload *workload,
 int32_t ask(struct bench *bench, const struct workload *workload, thaw_sandbox *sandbox,
             uint32_t earlier, thaw_error *error);
 
+struct counts counts_of_sandbox(thaw_sandbox *sandbox);
 void destroy_sandbox(thaw_sandbox **sandbox);
 #define AUTO_DESTROY __attribute__((cleanup(destroy_sandbox)))
 
@@ -160,6 +168,8 @@ typedef int32_t sampler(struct bench *bench, const struct row *row, thaw_error *
 /* starts.c */
 sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm_deep,
     sample_uncached, sample_pool, sample_fork, sample_reset;
+/* running.c */
+sampler sample_booted, sample_third_time, sample_saved;
 /* yardsticks.c */
 sampler sample_floor, sample_peer;
 /* transfers.c */

@@ -18,11 +18,30 @@
 #define FILL_MEMORY "yes | head -c $0 >/dev/shm/data"
 #define WRITE_DISK "exec dd if=/dev/shm/data of=/data bs=1M oflag=direct 2>&1"
 
+#define SHELL(script) ((const char *const[]){"sh", "-ec", script, NULL})
+#define RUN_PYTEST                                                                                 \
+    "cd $(mktemp -d); printf 'def test_%s(): assert sorted([2, 1]) == [1, 2]\\n' $(seq 20) "       \
+    ">test_sort.py; pytest -q | grep -o '20 passed'"
+#define INSTALL_WHEEL                                                                              \
+    "cd $(mktemp -d); pip install -q --no-index --no-compile --target . "                          \
+    "/usr/share/python-wheels/setuptools-*.whl; ls -d setuptools"
+
 const struct workload workloads[WORKLOAD_COUNT] = {
     [ASK_TRUE] = {.argv = (const char *const[]){"true", NULL}, .answer = ""},
     [ASK_PYTHON] = {.argv = (const char *const[]){"python3", "-c", "print(6 * 7)", NULL},
                     .answer = "42\n"},
     [ASK_NUMPY] = {.cell = "import numpy; int(numpy.arange(7).sum() * 2)", .answer = "42"},
+    [ASK_DICTS] = {.first_cell = "rows = [{'id': i, 'name': str(i), 'score': i / 2} "
+                                 "for i in range(200_000)]",
+                   .cell = "sum(row['id'] + len(row['name']) for row in rows)",
+                   .answer = "20000988890"},
+    [ASK_FILL] = {.cell = "len(b'x' * (200 << 20)) >> 20", .answer = "200"},
+    [ASK_PANDAS] = {.argv =
+                        SHELL("python3 -c 'import pandas; print(pandas.Series([6, 7]).prod())'"),
+                    .answer = "42\n"},
+    [ASK_PYTEST] = {.argv = SHELL(RUN_PYTEST), .answer = "20 passed\n"},
+    [ASK_PIP] = {.argv = SHELL(INSTALL_WHEEL), .answer = "setuptools\n"},
+    [ASK_TURNS] = {.cell = "turn = globals().get('turn', 0) + 1; turn"},
     [VSOCK_IN] = {.script = "exec dd of=/dev/null bs=1M 2>&1", .reads_input = true},
     [VSOCK_OUT] = {.script = "exec dd if=/dev/zero status=none " WHOLE, .prints_data = true},
     [DISK_WRITE] = {.script = WRITE_DISK, .setup = FILL_MEMORY},
@@ -83,6 +102,21 @@ static int32_t ask_interpreter(const struct workload *workload, thaw_sandbox *sa
 int32_t ask_linux(const struct workload *workload, thaw_sandbox *sandbox, thaw_error *error)
 {
     return (workload->cell ? ask_interpreter : ask_command)(workload, sandbox, error);
+}
+
+int32_t ask_first_cell(const struct workload *workload, thaw_sandbox *sandbox, thaw_error *error)
+{
+    struct workload first = {.cell = workload->first_cell, .answer = ""};
+    return first.cell ? ask_interpreter(&first, sandbox, error) : THAW_OK;
+}
+
+/* The count in the answer shows that the interpreter has kept its state. */
+int32_t ask_turn(thaw_sandbox *sandbox, int earlier_turns, thaw_error *error)
+{
+    char answer[NUMBER_SIZE];
+    snprintf(answer, sizeof answer, "%d", earlier_turns + 1);
+    struct workload turn = {.cell = workloads[ASK_TURNS].cell, .answer = answer};
+    return ask_interpreter(&turn, sandbox, error);
 }
 
 struct output {

@@ -9,6 +9,9 @@
 /* A watchdog against hangs. */
 #define PATIENCE_MS 300000
 
+/* Of an agent's loop. */
+#define TURNS 10
+
 /* The harness's own network. One port sends a transfer; the other takes one, and says its size. */
 #define TAP_NAME "bench0"
 #define SERVER_ADDRESS "192.0.2.1"
@@ -21,6 +24,7 @@ struct workload {
     const char *const *argv;
     const char *cell;
     const char *answer;
+    const char *first_cell; /* runs before the snapshot that it starts from, or NULL */
 
     /* Or a transfer: bash moves $0 bytes, and reports them as dd does. */
     const char *script;
@@ -34,6 +38,12 @@ enum {
     ASK_TRUE,
     ASK_PYTHON,
     ASK_NUMPY,
+    ASK_DICTS,
+    ASK_FILL,
+    ASK_PANDAS,
+    ASK_PYTEST,
+    ASK_PIP,
+    ASK_TURNS,
     VSOCK_IN,
     VSOCK_OUT,
     DISK_WRITE,
@@ -48,6 +58,8 @@ extern const struct workload workloads[WORKLOAD_COUNT];
 
 /* Each fails unless the answer is right. */
 int32_t ask_linux(const struct workload *workload, thaw_sandbox *sandbox, thaw_error *error);
+int32_t ask_first_cell(const struct workload *workload, thaw_sandbox *sandbox, thaw_error *error);
+int32_t ask_turn(thaw_sandbox *sandbox, int earlier_turns, thaw_error *error);
 int32_t time_transfer(const struct workload *workload, thaw_sandbox *sandbox, uint64_t bytes,
                       double *ms, thaw_error *error);
 int32_t check_answer(const char *found, const char *expected, thaw_error *error);

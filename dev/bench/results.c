@@ -63,6 +63,16 @@ void record(struct bench *bench, const struct row *row, const char *part, const 
     json_array_append_new(json_object_get(series, "samples"), json_real(value));
 }
 
+void record_time(struct bench *bench, const struct row *row, double ms, struct counts before,
+                 struct counts after)
+{
+    record(bench, row, NULL, "ms", ms);
+    if (after.exits >= 0)
+        record(bench, row, "exits", "count", after.exits - before.exits);
+    if (after.faults >= 0)
+        record(bench, row, "faults", "count", after.faults - before.faults);
+}
+
 void record_absence(struct bench *bench, const struct row *row, const char *reason)
 {
     json_array_append_new(list(bench, "absent"), json_pack("{s:s, s:o}", "name", row->name,

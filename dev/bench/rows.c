@@ -3,6 +3,14 @@
 
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
 
+/* clang-format off */
+#define REAL_WORK(group, workload)                                                                 \
+    {group "/warm", sample_warm, &workloads[workload], 3},                                         \
+    {group "/booted", sample_booted, &workloads[workload], 3},                                     \
+    {group "/firecracker-warm", sample_peer, &workloads[workload], 3, 0, FIRECRACKER},             \
+    {group "/saved", sample_saved, &workloads[workload], 1, ROW_LONG}
+/* clang-format on */
+
 const struct row all_rows[] = {
     {"probe/cold", sample_cold, &probe_workload, 100, ROW_QUICK | ROW_COLD},
     {"probe/warm", sample_warm, &probe_workload, 100, ROW_QUICK | ROW_PHASES},
@@ -41,9 +49,12 @@ const struct row all_rows[] = {
     {"python/pool", sample_pool, &workloads[ASK_PYTHON], 5},
     {"python/reset", sample_reset, &workloads[ASK_PYTHON], 5},
     {"python/fork", sample_fork, &workloads[ASK_PYTHON], 5},
+    {"python/third-time", sample_third_time, &workloads[ASK_PYTHON], 5},
     {"python/firecracker-warm", sample_peer, &workloads[ASK_PYTHON], 5, 0, FIRECRACKER},
     {"python/runsc", sample_peer, &workloads[ASK_PYTHON], 3, 0, RUNSC},
     {"python/crun", sample_peer, &workloads[ASK_PYTHON], 3, 0, CRUN},
+    {"python/idle", sample_idle, &workloads[ASK_PYTHON], 1, ROW_LONG},
+    {"python/saved", sample_saved, &workloads[ASK_PYTHON], 1, ROW_LONG},
 
     {"numpy/cold", sample_cold, &workloads[ASK_NUMPY], 3, ROW_QUICK | ROW_COLD},
     {"numpy/warm", sample_warm, &workloads[ASK_NUMPY], 10, ROW_QUICK},
@@ -53,11 +64,19 @@ const struct row all_rows[] = {
     {"numpy/firecracker-warm", sample_peer, &workloads[ASK_NUMPY], 5, ROW_PHASES, FIRECRACKER},
     {"numpy/idle", sample_idle, &workloads[ASK_NUMPY], 1, ROW_QUICK | ROW_LONG},
 
+    REAL_WORK("dicts", ASK_DICTS),
+    {"dicts/third-time", sample_third_time, &workloads[ASK_DICTS], 3},
+    REAL_WORK("fill", ASK_FILL),
+    REAL_WORK("pandas", ASK_PANDAS),
+    REAL_WORK("pytest", ASK_PYTEST),
+    REAL_WORK("pip", ASK_PIP),
+
     {"exec/suspended", sample_exec_suspended, &workloads[ASK_TRUE], 10},
     {"exec/started", sample_exec_started, &workloads[ASK_TRUE], 10},
 
     {"turns/booted", sample_turns_booted, NULL, 1, ROW_LONG | ROW_COLD},
     {"turns/resumed", sample_turns_resumed, NULL, 3, ROW_LONG},
+    {"turns/firecracker", sample_peer, &workloads[ASK_TURNS], 3, ROW_LONG, FIRECRACKER},
     {"turns/live", sample_turns_live, NULL, 3, ROW_LONG},
 
     {"vsock/in", sample_transfer, &workloads[VSOCK_IN], 3},

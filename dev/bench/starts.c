@@ -57,7 +57,7 @@ static int32_t time_start(struct bench *bench, const struct row *row,
     TRY(ask(bench, row->workload, sandbox, earlier, error));
     double answered = clock_now_ms();
 
-    record(bench, row, NULL, "ms", answered - began);
+    record_time(bench, row, answered - began, NEW_MONITOR, counts_of_sandbox(sandbox));
     if (row->flags & ROW_PHASES) {
         TRY(record_phases(bench, row, sandbox, created - began, error));
         record(bench, row, "reply", "ms", answered - created);
@@ -168,7 +168,8 @@ int32_t sample_fork(struct bench *bench, const struct row *row, thaw_error *erro
     double began = clock_now_ms();
     TRY(thaw_sandbox_fork(parent, 1, &copy, PATIENCE_MS, error));
     TRY(ask(bench, row->workload, copy, 2, error));
-    record(bench, row, NULL, "ms", clock_now_ms() - began);
+    double ms = clock_now_ms() - began;
+    record_time(bench, row, ms, NEW_MONITOR, counts_of_sandbox(copy));
     return THAW_OK;
 }
 
@@ -176,9 +177,11 @@ int32_t sample_reset(struct bench *bench, const struct row *row, thaw_error *err
 {
     AUTO_DESTROY thaw_sandbox *sandbox = NULL;
     TRY(start_used(bench, row->workload, &sandbox, error));
+    struct counts before = counts_of_sandbox(sandbox);
     double began = clock_now_ms();
     TRY(thaw_sandbox_reset(sandbox, NULL, PATIENCE_MS, error));
     TRY(ask(bench, row->workload, sandbox, 1, error));
-    record(bench, row, NULL, "ms", clock_now_ms() - began);
+    double ms = clock_now_ms() - began;
+    record_time(bench, row, ms, before, counts_of_sandbox(sandbox));
     return THAW_OK;
 }

@@ -1,17 +1,7 @@
 /* An agent's loop of ten turns, each one cell. The clock covers all ten. */
 #include "dev/bench/bench.h"
 
-#define TURNS 10
 #define NAME "agent"
-
-/* The count in the answer shows that the interpreter has kept its state. */
-static int32_t run_pass(struct bench *bench, thaw_sandbox *sandbox, int earlier, thaw_error *error)
-{
-    char answer[sizeof "-2147483648"];
-    snprintf(answer, sizeof answer, "%d", earlier + 1);
-    struct workload turn = {.cell = "turn = globals().get('turn', 0) + 1; turn", .answer = answer};
-    return ask(bench, &turn, sandbox, 0, error);
-}
 
 int32_t sample_turns_booted(struct bench *bench, const struct row *row, thaw_error *error)
 {
@@ -25,7 +15,7 @@ int32_t sample_turns_booted(struct bench *bench, const struct row *row, thaw_err
     for (int turn = 0; turn < TURNS; turn++) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
         TRY(thaw_sandbox_create(bench->store, &options, &sandbox, error));
-        TRY(run_pass(bench, sandbox, 0, error));
+        TRY(ask_turn(sandbox, 0, error));
     }
     record(bench, row, NULL, "ms", clock_now_ms() - began);
     return THAW_OK;
@@ -45,7 +35,7 @@ int32_t sample_turns_resumed(struct bench *bench, const struct row *row, thaw_er
     for (int turn = 0; turn < TURNS; turn++) {
         AUTO_DESTROY thaw_sandbox *sandbox = NULL;
         TRY(thaw_sandbox_open(bench->store, NAME, NULL, &sandbox, error));
-        TRY(run_pass(bench, sandbox, turn, error));
+        TRY(ask_turn(sandbox, turn, error));
         double answered = clock_now_ms();
         TRY(thaw_sandbox_suspend(sandbox, NULL, PATIENCE_MS, error));
         saving_ms += clock_now_ms() - answered;
@@ -60,10 +50,10 @@ int32_t sample_turns_live(struct bench *bench, const struct row *row, thaw_error
 {
     AUTO_DESTROY thaw_sandbox *sandbox = NULL;
     TRY(thaw_sandbox_create(bench->store, NULL, &sandbox, error));
-    TRY(run_pass(bench, sandbox, 0, error));
+    TRY(ask_turn(sandbox, 0, error));
     double began = clock_now_ms();
     for (int turn = 1; turn <= TURNS; turn++)
-        TRY(run_pass(bench, sandbox, turn, error));
+        TRY(ask_turn(sandbox, turn, error));
     record(bench, row, NULL, "ms", clock_now_ms() - began);
     return THAW_OK;
 }

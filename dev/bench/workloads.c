@@ -20,6 +20,13 @@ void destroy_sandbox(thaw_sandbox **sandbox)
     *sandbox = NULL;
 }
 
+struct counts counts_of_sandbox(thaw_sandbox *sandbox)
+{
+    thaw_usage usage = {.size = sizeof usage};
+    thaw_sandbox_usage(sandbox, &usage, NULL);
+    return counts_of(usage.monitor_pid);
+}
+
 int32_t ask(struct bench *bench, const struct workload *workload, thaw_sandbox *sandbox,
             uint32_t earlier, thaw_error *error)
 {
@@ -49,12 +56,26 @@ bool is_stored(struct bench *bench, const char *name)
     return thaw_store_stat(bench->store, name, &entry, NULL) == THAW_OK;
 }
 
+static int32_t store_first_cell(struct bench *bench, const struct workload *workload,
+                                const char *name, thaw_error *error)
+{
+    AUTO_DESTROY thaw_sandbox *sandbox = NULL;
+    TRY(thaw_sandbox_create(bench->store, NULL, &sandbox, error));
+    TRY(ask_first_cell(workload, sandbox, error));
+    return thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error);
+}
+
 /* Linux has its template. The probe's snapshot is taken after its first answer. */
 int32_t warm_options(struct bench *bench, const struct workload *workload, uint64_t memory_bytes,
                      thaw_sandbox_options *options, thaw_error *error)
 {
     static char name[THAW_NAME_MAX + 1];
     *options = (thaw_sandbox_options){.size = sizeof *options, .memory_bytes = memory_bytes};
+    if (workload->first_cell) {
+        snprintf(name, sizeof name, "workload-%td", workload - workloads);
+        options->from = name;
+        return is_stored(bench, name) ? THAW_OK : store_first_cell(bench, workload, name, error);
+    }
     if (workload != &probe_workload)
         return THAW_OK;
     snprintf(name, sizeof name, "probe-%" PRIu64, memory_bytes);

@@ -12,6 +12,8 @@ const char *const peer_names[PEER_COUNT] = {
 enum {
     MILLISECONDS,
     PRIVATE_KIB,
+    EXITS,
+    FAULTS,
     START_FIGURES
 };
 
@@ -70,7 +72,8 @@ int32_t sample_peer(struct bench *bench, const struct row *row, thaw_error *erro
     if (row->workload->script)
         record_rate(bench, row, figures[MILLISECONDS]);
     else
-        record(bench, row, NULL, "ms", figures[MILLISECONDS]);
+        record_time(bench, row, figures[MILLISECONDS], NEW_MONITOR,
+                    (struct counts){figures[EXITS], figures[FAULTS]});
     if (row->flags & ROW_PHASES)
         record(bench, row, "private", "KiB", figures[PRIVATE_KIB]);
     return THAW_OK;

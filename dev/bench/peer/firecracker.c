@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "base/files.h"
 #include "base/io.h"
 #include "dev/bench/peer/peer.h"
 
@@ -87,9 +88,12 @@ static int32_t save(struct peer *peer, thaw_error *error)
 {
     peer->control = open_socket(API_SOCKET, false);
     TRY(call(peer, "PATCH /vm", "{\"state\": \"Paused\"}", error));
-    return call(peer, "PUT /snapshot/create",
-                "{\"snapshot_path\": \"" STATE_FILE "\", \"mem_file_path\": \"" MEMORY_FILE "\"}",
-                error);
+    path_t body;
+    path_format(body,
+                "{\"snapshot_path\": \"" STATE_FILE "\", \"mem_file_path\": \"" MEMORY_FILE
+                "\", \"snapshot_type\": \"%s\"}",
+                peer->saves_changes ? "Diff" : "Full");
+    return call(peer, "PUT /snapshot/create", body, error);
 }
 
 /* Polling for the socket would cost it time, so its folder is watched. */
@@ -113,10 +117,13 @@ static int32_t restore(struct peer *peer, thaw_error *error)
             return fail_with_log("Firecracker ended", error);
         usleep(LISTEN_DELAY_US);
     }
-    return call(peer, "PUT /snapshot/load",
+    path_t body;
+    path_format(body,
                 "{\"snapshot_path\": \"" STATE_FILE "\", \"resume_vm\": true, \"mem_backend\": "
-                "{\"backend_type\": \"File\", \"backend_path\": \"" MEMORY_FILE "\"}}",
-                error);
+                "{\"backend_type\": \"File\", \"backend_path\": \"" MEMORY_FILE
+                "\"}, \"track_dirty_pages\": %s}",
+                peer->saves_changes ? "true" : "false");
+    return call(peer, "PUT /snapshot/load", body, error);
 }
 
 /* The guest sends nothing before it is asked, so one read takes Firecracker's line and no more. */

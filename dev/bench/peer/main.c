@@ -2,7 +2,8 @@
  * Takes one sample of a peer for `thaw bench`, with thaw's kernel, root and guest-init, and with
  * the library's own calls into the guest. The clock starts just before the peer's process does.
  *
- * Prints the milliseconds and the monitor's private KiB, a folder's figures, or what went wrong.
+ * Prints the milliseconds with the monitor's private KiB, exits and faults; or a folder's figures;
+ * or what went wrong.
  */
 #include <arpa/inet.h>
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 #include <sys/stat.h>
 
 #include "base/files.h"
+#include "dev/bench/counts.h"
 #include "dev/bench/folder_work.h"
 #include "dev/bench/peer/peer.h"
 #include "lib/guest/agent.h"
@@ -76,6 +78,14 @@ static int32_t raise_nic(struct peer *peer, thaw_error *error)
     return channel_call(&peer->guest, &request, deadline_after_ms(PATIENCE_MS), error);
 }
 
+static int32_t suspend(struct peer *peer, thaw_error *error)
+{
+    TRY(agent_freeze(&peer->guest, true, deadline_after_ms(PATIENCE_MS), error));
+    TRY(peer->monitor->save(peer, error));
+    end_guest(peer);
+    return THAW_OK;
+}
+
 /* Warmed as thaw's template is. */
 static int32_t make_snapshot(struct peer *peer, thaw_error *error)
 {
@@ -83,16 +93,36 @@ static int32_t make_snapshot(struct peer *peer, thaw_error *error)
     TRY(peer->monitor->prepare(peer->job, error));
     TRY(boot(peer, BOOT_TO_SAVE, error));
     TRY(agent_warm_up(&peer->guest, deadline_after_ms(PATIENCE_MS), error));
-    TRY(agent_freeze(&peer->guest, true, deadline_after_ms(PATIENCE_MS), error));
-    TRY(peer->monitor->save(peer, error));
-    end_guest(peer);
+    TRY(ask_first_cell(peer->job->workload, guest_handle(&peer->guest), error));
+    TRY(suspend(peer, error));
     return keep_disk(peer->job->root, error);
+}
+
+/* Each turn writes its changes into the one snapshot, so every sample needs a new one. */
+static int32_t time_turns(struct peer *peer, double *ms, thaw_error *error)
+{
+    unlink(CHANGES_FILE);
+    unlink(DISK_FILE);
+    TRY(make_snapshot(peer, error));
+    peer->saves_changes = true;
+    double began = clock_now_ms();
+    for (int turn = 0; turn < TURNS; turn++) {
+        TRY(peer->monitor->prepare(peer->job, error));
+        TRY(peer->monitor->restore(peer, error));
+        TRY(agent_wake(&peer->guest, AGENT_WAKE_SAME, error));
+        TRY(ask_turn(guest_handle(&peer->guest), turn, error));
+        TRY(suspend(peer, error));
+    }
+    *ms = clock_now_ms() - began;
+    return THAW_OK;
 }
 
 static int32_t time_guest(struct peer *peer, bool is_cold, uint64_t bytes, double *ms,
                           thaw_error *error)
 {
     const struct workload *workload = peer->job->workload;
+    if (workload == &workloads[ASK_TURNS])
+        return time_turns(peer, ms, error);
     if (!is_cold && access(CHANGES_FILE, F_OK) != 0)
         TRY(make_snapshot(peer, error));
     TRY(renew_disk(peer->job->root, error));
@@ -139,8 +169,10 @@ static int32_t measure(char **argv, thaw_error *error)
     path_format(job.root, "%s/python.ext4", argv[SUPPORT_FOLDER]);
     /* Each snapshot needs a disk of its own, but all boots can share one. */
     bool is_cold = !strcmp(argv[COLD_OR_WARM], "cold");
-    path_format(folder, "%s/%s%s", argv[RUN_FOLDER], is_cold ? "cold" : argv[NAME],
-                job.workload->needs_network ? "-tap" : "");
+    bool has_own_snapshot = job.workload->first_cell || number == ASK_TURNS;
+    path_format(folder, "%s/%s%s%s", argv[RUN_FOLDER], is_cold ? "cold" : argv[NAME],
+                job.workload->needs_network ? "-tap" : "",
+                has_own_snapshot ? argv[WORKLOAD_NUMBER] : "");
     mkdir(folder, S_IRWXU);
     if (chdir(folder) != 0)
         return fail_errno(error, "cannot enter %s", folder);
@@ -161,7 +193,9 @@ static int32_t measure(char **argv, thaw_error *error)
         TRY(time_container(&job, !strcmp(argv[NAME], "runsc"), &ms, error));
     path_t status;
     path_format(status, "/proc/%d/status", peer.pid);
-    printf("%f %f\n", ms, MAX(read_number(status, "RssAnon"), 0));
+    struct counts counts = counts_of(peer.pid);
+    printf("%f %f %f %f\n", ms, MAX(read_number(status, "RssAnon"), 0), counts.exits,
+           counts.faults);
     return THAW_OK;
 }
 

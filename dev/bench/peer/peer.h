@@ -36,9 +36,10 @@ struct peer {
     const struct monitor *monitor;
     const struct job *job;
     pid_t pid;
-    int ended;   /* a pidfd */
-    int console; /* its stdin and stdout */
-    int control; /* its API, if that is elsewhere */
+    int ended;          /* a pidfd */
+    int console;        /* its stdin and stdout */
+    int control;        /* its API, if that is elsewhere */
+    bool saves_changes; /* into the snapshot that it was restored from */
 };
 
 enum boot_purpose {

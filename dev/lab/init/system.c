@@ -110,6 +110,8 @@ void system_boot(void)
     mount_new("devtmpfs", "/dev", "devtmpfs", NULL);
     mount_new("proc", "/proc", "proc", NULL);
     mount_new("sysfs", "/sys", "sysfs", NULL);
+    /* For the benchmark, which counts VM exits. */
+    mount_new("debugfs", "/sys/kernel/debug", "debugfs", NULL);
     mount_new("devpts", "/dev/pts", "devpts", "mode=620,ptmxmode=666");
     mount_new("tmpfs", "/dev/shm", "tmpfs", NULL);
     mount_new("cgroup2", "/sys/fs/cgroup", "cgroup2", "nsdelegate");
