@@ -204,7 +204,8 @@ def test_rules_come_and_go_while_it_runs(prepared, world):
         assert value(box, "kept = dial(); echoed(kept)") == "True"
         assert value(box, "kept.getpeername() in handed_out") == "False"
         box.set_network(thaw.Network())
-        assert "ConnectionAborted" in failure(box, "kept.recv(1)")
+        # The gateway resets it as it leaves, and the guest aborts it. Either may come first.
+        assert failure(box, "kept.recv(1)").startswith(("ConnectionReset", "ConnectionAborted"))
         assert "unreachable" in failure(box, f"dial('{PUBLIC}')")
         assert gateways() == []
 
