@@ -63,7 +63,7 @@ static int32_t prepare(struct server *server, const struct share_start *start, i
 {
     uint32_t layers;
     /* First, as the filter forbids inotify_init. */
-    if (!server_open(server, root, start->is_writable))
+    if (!server_init(server, root, start->is_writable))
         return fail_errno(error, "cannot serve it");
     TRY(share_jail_enter(start, &server->root, &layers, error));
     server->has_own_root = layers & THAW_JAIL_NAMESPACES;

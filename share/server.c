@@ -55,7 +55,7 @@ static const struct handler {
     [FUSE_RENAME2] = {serve_rename, FIXED(rename2), WRITES | HAS_NAME | HAS_NEW_NAME},
 };
 
-bool server_open(struct server *server, int root, bool is_writable)
+bool server_init(struct server *server, int root, bool is_writable)
 {
     struct stat status = {0};
     bool is_known = fstat(root, &status) == 0;

@@ -42,7 +42,7 @@ static inline bool server_follows_names(const struct server *server)
 }
 
 /* Takes `root`. Close the server also after a failure, which sets errno. */
-bool server_open(struct server *server, int root, bool is_writable);
+bool server_init(struct server *server, int root, bool is_writable);
 void server_close(struct server *server);
 
 /* Serves the whole messages in `input`, and sends the answers. False if the stream must end. */

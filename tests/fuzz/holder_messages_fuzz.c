@@ -5,6 +5,7 @@
 #include "base/util.h"
 #include "tests/support/fuzz.h"
 #include "tests/support/fuzz_input.h"
+#include "tests/support/require.h"
 #include "wire/holder.h"
 
 /* So that all of a message fits a socket's buffer, also after its paths have grown. */

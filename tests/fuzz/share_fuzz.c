@@ -176,7 +176,7 @@ static bool deliver(void)
 static bool start_server(int root)
 {
     struct share_hello hello = {.overlay_since_ns = kind & IS_OVERLAY};
-    REQUIRE(server_open(&server, root, kind & IS_WRITABLE));
+    REQUIRE(server_init(&server, root, kind & IS_WRITABLE));
     buffer_free(&input);
     add_header(&input, SHARE_HELLO, 0, sizeof hello);
     buffer_add(&input, &hello, sizeof hello);

@@ -31,7 +31,7 @@ static void start_server(struct share_client *client, const char *path, bool is_
     client->stream = pair[0];
     client->bare_stream = setup.stream = pair[1];
     if (client->kind == BARE) {
-        REQUIRE(server_open(&client->bare, setup.root, is_writable));
+        REQUIRE(server_init(&client->bare, setup.root, is_writable));
         REQUIRE(pthread_create(&client->thread, NULL, serve_bare, client) == 0);
         return;
     }
