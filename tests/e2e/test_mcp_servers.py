@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.soak, pytest.mark.root]
 
 FILESYSTEM = "/opt/node/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
 WWW = "www.example.com"
+FETCH = "python3", "-m", "mcp_server_fetch", "--allow-private-ips"
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -76,7 +77,7 @@ def test_the_git_server(wrap, tmp_path):
 
 def test_the_fetch_server(wrap, world, tmp_path):
     network = ["--resolver", RESOLVER, "--ca-file", world.ca_file, "--secret", f"KEY@{WWW}"]
-    with wrap(*network, "--", "python3", "-m", "mcp_server_fetch", KEY="real-value") as call:
+    with wrap(*network, "--", *FETCH, KEY="real-value") as call:
         # Raw, since for its other mode the server would run npm.
         url = f"https://me:thaw-secret-KEY-placeholder@{WWW}/page"
         assert "hello" in call("fetch", url=url, raw=True)
