@@ -131,7 +131,7 @@ const struct command audit_entry = {
     .summary = "show what a sandbox did, and the allow list that it needs",
     .help = "Sums up a log that --audit wrote. LOG may be - for stdin.\n\n"
             "Examples:\n"
-            "  thaw run --observe --audit first.jsonl -- pip install requests\n"
+            "  thaw run --observe --audit first.jsonl -- pip install flask\n"
             "  thaw audit first.jsonl\n"
             "  thaw audit today.jsonl --against first.jsonl",
     .options = {audit_options, json_option},

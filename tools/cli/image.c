@@ -71,7 +71,7 @@ static const struct flag setup_options[] = {
      AS_COUNT(SHARED(machine.cpus), 1, MAX_CPUS)},
     {"-m, --memory", "SIZE", "memory for the build (default 2G) and the setup (default 512M)",
      AS_SIZE(SHARED(machine.memory_bytes), 64 * MIB, 64 * GIB)},
-    {"--disk", "SIZE", "the build's disk (default 64G) and the setup's, which the image keeps (4G)",
+    {"--disk", "SIZE", "the build's disk (default 64G); the setup's, which the image keeps (4G)",
      AS_SIZE(SHARED(machine.disk_bytes), MIB, 1024 * GIB)},
     {0},
 };
