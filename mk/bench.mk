@@ -10,3 +10,8 @@ $(BENCH)/peer: $(call objects,$(OBJ),dev/bench/peer) \
 	$(LINK) -pie $(inputs) $(call package_libs,jansson)
 
 all: $(BENCH)/floor $(BENCH)/peer
+
+.PHONY: bench-check bench-record
+bench-check bench-record: all
+	@$(PYTHON) scripts/check_bench.py $(BUILD)/bin/thaw dev/bench/instructions.json \
+		$(if $(filter bench-record,$@),--record)

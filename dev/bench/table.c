@@ -12,6 +12,8 @@ enum {
 };
 
 static const char *const figures[] = {"p50", "p90", "p99", "max"};
+/* Parts whose medians stand beside their row. */
+static const char *const counts[] = {"exits", "faults"};
 
 int decimals_for(double value)
 {
@@ -23,7 +25,24 @@ static void print_figure(double value)
     printf("%*.*f", FIGURE_COLUMNS, decimals_for(value), value);
 }
 
-static void print_series(const json_t *series)
+static bool is_count(const json_t *series)
+{
+    return strcmp(series_text(series, "unit"), "count") == 0;
+}
+
+static void print_counts(struct bench *bench, const char *row)
+{
+    for (size_t i = 0; i < COUNT_OF(counts); i++) {
+        path_t name;
+        const json_t *series = find_series(bench, path_format(name, "%s:%s", row, counts[i]));
+        if (series)
+            printf("%*.0f", FIGURE_COLUMNS, series_figure(series, "p50"));
+        else
+            printf("%*s", FIGURE_COLUMNS, "");
+    }
+}
+
+static void print_series(struct bench *bench, const json_t *series)
 {
     const char *name = series_text(series, "name");
     const char *part = strchr(name, ':');
@@ -33,9 +52,10 @@ static void print_series(const json_t *series)
         printf("%-*s", NAME_COLUMNS, name);
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         print_figure(series_figure(series, figures[i]));
-    printf("  %-6s%5zu  %-14s%s\n", series_text(series, "unit"),
-           json_array_size(json_object_get(series, "samples")), series_text(series, "where"),
-           series_text(series, "clock"));
+    printf("  %-6s%5zu", series_text(series, "unit"),
+           json_array_size(json_object_get(series, "samples")));
+    print_counts(bench, name);
+    printf("  %-14s%s\n", series_text(series, "where"), series_text(series, "clock"));
 }
 
 static void print_target(const json_t *target)
@@ -76,7 +96,7 @@ static void print_list(struct bench *bench, const char *key, const char *heading
 {
     const json_t *list = json_object_get(bench->cli->result, key);
     for (size_t i = 0; i < json_array_size(list); i++) {
-        if (i == 0 && heading)
+        if (i == 0)
             printf("\n%s\n", heading);
         print(json_array_get(list, i));
     }
@@ -87,8 +107,16 @@ void print_table(struct bench *bench)
     printf("%-*s", NAME_COLUMNS, "row");
     for (size_t i = 0; i < COUNT_OF(figures); i++)
         printf("%*s", FIGURE_COLUMNS, figures[i]);
-    puts("  unit      n  where         clock");
-    print_list(bench, "rows", NULL, print_series);
+    printf("  unit      n");
+    for (size_t i = 0; i < COUNT_OF(counts); i++)
+        printf("%*s", FIGURE_COLUMNS, counts[i]);
+    puts("  where         clock");
+    size_t index;
+    const json_t *series;
+    json_array_foreach (json_object_get(bench->cli->result, "rows"), index, series) {
+        if (!is_count(series))
+            print_series(bench, series);
+    }
     print_list(bench, "targets", "Ratios and targets", print_target);
     print_list(bench, "absent", "Not measured", print_absence);
     print_list(bench, "hosts", "Hosts", print_host);

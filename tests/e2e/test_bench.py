@@ -34,7 +34,9 @@ def test_every_row_has_its_samples_and_percentiles(cli, probe_run):
         assert row["where"] == results["hosts"][0]["where"]
         assert row["clock"] == results["hosts"][0]["clock"] == "wall"
         assert re.search(
-            rf"^{name}( +[\d.]+){{4}} +{row['unit']} +\d+ +{row['where']} +wall$", table, re.M
+            rf"^{name}( +[\d.]+){{4}} +{row['unit']}( +\d+){{1,3}} +{row['where']} +wall$",
+            table,
+            re.M,
         )
 
 
@@ -43,6 +45,13 @@ def test_phases_add_up_to_the_start(probe_run):
     parts = [rows[f"probe/warm:{phase}"]["samples"] for phase in PHASES]
     totals = [sum(sample) for sample in zip(*parts, strict=True)]
     assert totals == pytest.approx(rows["probe/warm"]["samples"])
+
+
+def test_a_start_has_its_page_faults_beside_it(probe_run):
+    _, table, results = probe_run
+    faults = by_name(results["rows"])["probe/warm:faults"]
+    assert faults["p50"] > 0
+    assert re.search(rf"^probe/warm .* {faults['p50']:.0f}  {faults['where']}", table, re.M)
 
 
 def test_ratios_come_from_the_same_run(probe_run):
