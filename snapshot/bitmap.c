@@ -68,3 +68,13 @@ uint32_t bitmap_run_end(const struct bitmap *bitmap, uint32_t first, uint32_t en
     }
     return value ? limit : end;
 }
+
+uint32_t bitmap_count(const struct bitmap *bitmap, uint32_t first, uint32_t end)
+{
+    uint32_t count = 0;
+    for (uint32_t run_end; first < end; first = run_end) {
+        run_end = bitmap_run_end(bitmap, first, end);
+        count += bitmap_has(bitmap, first) ? run_end - first : 0;
+    }
+    return count;
+}

@@ -16,6 +16,8 @@ void bitmap_close(struct bitmap *bitmap);
 void bitmap_clear(struct bitmap *bitmap);
 bool bitmap_has(const struct bitmap *bitmap, uint32_t bit);
 
+uint32_t bitmap_count(const struct bitmap *bitmap, uint32_t first, uint32_t end);
+
 /* Returns how many bits changed. */
 uint32_t bitmap_assign(struct bitmap *bitmap, uint32_t first, uint32_t end, bool value);
 

@@ -3,10 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "snapshot/manifest.h"
 #include "snapshot/private_pages.h"
-
-#define UNIT_BLOCKS ((uint32_t)(MEMORY_UNIT / VOLUME_BLOCK))
 
 /* Overwritten pages stay private, and cost time at every later reset, so there is a cap. */
 #define OVERWRITE_BLOCKS_MAX 8192
@@ -39,7 +36,8 @@ int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_la
     memory->host = room + MEMORY_UNIT - (uintptr_t)room % MEMORY_UNIT;
     if (!map_at(memory->host, size, -1, 0) ||
         !bitmap_open(&memory->private_blocks, (uint32_t)(size / VOLUME_BLOCK)) ||
-        !bitmap_open(&memory->released_units, (uint32_t)(size / MEMORY_UNIT)))
+        !bitmap_open(&memory->released_units, (uint32_t)(size / MEMORY_UNIT)) ||
+        !bitmap_open(&memory->copied_units, (uint32_t)(size / MEMORY_UNIT)))
         return fail_errno(error, "cannot map the guest's memory");
     return THAW_OK;
 }
@@ -50,6 +48,7 @@ void memory_close(struct memory *memory)
         munmap(memory->room, memory->size + 2 * MEMORY_UNIT);
     bitmap_close(&memory->private_blocks);
     bitmap_close(&memory->released_units);
+    bitmap_close(&memory->copied_units);
     close_fd(&memory->pagemap);
 }
 
@@ -82,11 +81,53 @@ void memory_release(struct memory *memory, const void *start, size_t length)
     if (first >= end || !map_at(memory->host + first, end - first, -1, 0))
         return;
     advise(memory, first, end - first);
-    bitmap_assign(&memory->released_units, (uint32_t)(first / MEMORY_UNIT),
-                  (uint32_t)(end / MEMORY_UNIT), true);
+    uint32_t first_unit = (uint32_t)(first / MEMORY_UNIT), end_unit = (uint32_t)(end / MEMORY_UNIT);
+    bitmap_assign(&memory->released_units, first_unit, end_unit, true);
+    bitmap_assign(&memory->copied_units, first_unit, end_unit, false);
 }
 
-static int32_t find_private_blocks(struct memory *memory, thaw_error *error)
+/* A touch of its first page brings in its last one too, if it is huge. */
+static bool fault_in_huge_page(const struct memory *memory, uint8_t *start)
+{
+    size_t page = (size_t)getpagesize();
+    uint64_t word = 0;
+    struct bitmap found = {.words = &word, .size = (uint32_t)(page / VOLUME_BLOCK)};
+    madvise(start, MEMORY_UNIT, MADV_HUGEPAGE);
+    *(volatile uint8_t *)start = 0;
+    return mapped_pages_find(memory->pagemap, start + MEMORY_UNIT - page, page, &found) && word;
+}
+
+/* NULL if memory runs out. */
+static uint8_t *map_aligned_unit(void)
+{
+    uint8_t *room = mmap(NULL, 2 * MEMORY_UNIT, PROT_READ | PROT_WRITE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED)
+        return NULL;
+    size_t before = round_up((uintptr_t)room, MEMORY_UNIT) - (uintptr_t)room;
+    munmap(room, before);
+    munmap(room + before + MEMORY_UNIT, MEMORY_UNIT - before);
+    return room + before;
+}
+
+bool memory_copy_unit(struct memory *memory, uint32_t unit)
+{
+    uint8_t *place = memory->host + unit * MEMORY_UNIT;
+    uint8_t *copy = map_aligned_unit();
+    if (!copy)
+        return false;
+    if (!fault_in_huge_page(memory, copy) ||
+        mremap(memcpy(copy, place, MEMORY_UNIT), MEMORY_UNIT, MEMORY_UNIT,
+               MREMAP_MAYMOVE | MREMAP_FIXED, place) == MAP_FAILED) {
+        munmap(copy, MEMORY_UNIT);
+        return false;
+    }
+    bitmap_assign(&memory->copied_units, unit, unit + 1, true);
+    bitmap_assign(&memory->released_units, unit, unit + 1, false);
+    return true;
+}
+
+int32_t memory_find_private_blocks(struct memory *memory, thaw_error *error)
 {
     struct bitmap *found = &memory->private_blocks;
     bitmap_assign(found, 0, found->size, false);
@@ -95,12 +136,11 @@ static int32_t find_private_blocks(struct memory *memory, thaw_error *error)
     return THAW_OK;
 }
 
-/* The end of the run of blocks at `block` that are all released, or all not. */
-static uint32_t released_run_end(const struct memory *memory, uint32_t block, uint32_t end)
+/* The end of the run of blocks at `block` that are all in these units, or all not. */
+static uint32_t unit_run_end(const struct bitmap *units, uint32_t block, uint32_t end)
 {
     uint32_t end_unit = (end + UNIT_BLOCKS - 1) / UNIT_BLOCKS;
-    return MIN(end, UNIT_BLOCKS *
-                        bitmap_run_end(&memory->released_units, block / UNIT_BLOCKS, end_unit));
+    return MIN(end, UNIT_BLOCKS * bitmap_run_end(units, block / UNIT_BLOCKS, end_unit));
 }
 
 static bool is_released(const struct memory *memory, uint32_t block)
@@ -108,17 +148,37 @@ static bool is_released(const struct memory *memory, uint32_t block)
     return bitmap_has(&memory->released_units, block / UNIT_BLOCKS);
 }
 
-static bool page_equals_its_layer(const struct memory *memory, uint32_t first, uint32_t page_blocks)
+static uint32_t blocks_in_page(void)
+{
+    return (uint32_t)((uint64_t)getpagesize() / VOLUME_BLOCK);
+}
+
+static bool page_equals_base(const struct memory *memory, uint32_t first)
 {
     uint8_t stored[VOLUME_BLOCK];
-    if (extents_find(&memory->base->map, first)->layer == LAYER_NONE)
-        return false;
-    for (uint32_t block = first; block < first + page_blocks; block++) {
+    for (uint32_t block = first; block < first + blocks_in_page(); block++) {
         if (!volume_read_flat(memory->base, stored, sizeof stored, block * VOLUME_BLOCK) ||
             memcmp(stored, memory->host + block * VOLUME_BLOCK, sizeof stored) != 0)
             return false;
     }
     return true;
+}
+
+static bool page_equals_its_layer(const struct memory *memory, uint32_t first)
+{
+    return extents_find(&memory->base->map, first)->layer != LAYER_NONE &&
+           page_equals_base(memory, first);
+}
+
+/* All of a copied unit is private, so only its content tells what has changed. */
+static void compare_copied_units(struct memory *memory)
+{
+    uint32_t end = memory->copied_units.used * UNIT_BLOCKS;
+    for (uint32_t block = 0; block < end; block += blocks_in_page()) {
+        if (bitmap_has(&memory->copied_units, block / UNIT_BLOCKS))
+            bitmap_assign(&memory->private_blocks, block, block + blocks_in_page(),
+                          !page_equals_base(memory, block));
+    }
 }
 
 /*
@@ -128,20 +188,20 @@ static bool page_equals_its_layer(const struct memory *memory, uint32_t first, u
 static int32_t put_private_run(const struct memory *memory, uint32_t first, uint32_t end,
                                struct sink *sink, thaw_error *error)
 {
-    uint32_t page_blocks = (uint32_t)((uint64_t)getpagesize() / VOLUME_BLOCK);
-    while (first < end && page_equals_its_layer(memory, first, page_blocks))
+    uint32_t page_blocks = blocks_in_page();
+    while (first < end && page_equals_its_layer(memory, first))
         first += page_blocks;
     if (first == end)
         return THAW_OK;
-    while (end - page_blocks > first &&
-           page_equals_its_layer(memory, end - page_blocks, page_blocks))
+    while (end - page_blocks > first && page_equals_its_layer(memory, end - page_blocks))
         end -= page_blocks;
     return changes_put_run(sink, first, end - first, memory->host + first * VOLUME_BLOCK, error);
 }
 
 int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error *error)
 {
-    TRY(find_private_blocks(memory, error));
+    TRY(memory_find_private_blocks(memory, error));
+    compare_copied_units(memory);
     uint32_t blocks = memory->private_blocks.size;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = bitmap_run_end(&memory->private_blocks, block, blocks);
@@ -167,14 +227,18 @@ static int32_t remap(struct memory *memory, const struct volume *base, thaw_erro
 {
     uint32_t blocks = volume_blocks(base);
     bool has_mapped = false;
+    /* Filling a hole is quicker than splitting a mapping. Nothing else maps memory meanwhile. */
+    bool is_hole = !memory->base && munmap(memory->host, memory->size) == 0;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = blocks;
         const struct layer *wanted = layer_at(base, block, &end);
         const struct layer *mapped = layer_at(memory->base, block, &end);
-        end = released_run_end(memory, block, end);
+        end = unit_run_end(&memory->released_units, block, end);
+        end = unit_run_end(&memory->copied_units, block, end);
         if (is_released(memory, block))
             mapped = NULL;
-        if (wanted == mapped || (wanted && mapped && wanted->id == mapped->id))
+        bool is_same = wanted == mapped || (wanted && mapped && wanted->id == mapped->id);
+        if (is_same && !is_hole && !bitmap_has(&memory->copied_units, block / UNIT_BLOCKS))
             continue;
         uint64_t offset = block * VOLUME_BLOCK;
         if ((offset | end * VOLUME_BLOCK) % (uint64_t)getpagesize() != 0)
@@ -190,12 +254,13 @@ static int32_t remap(struct memory *memory, const struct volume *base, thaw_erro
         advise(memory, 0, memory->size);
     memory->base = base;
     bitmap_clear(&memory->released_units);
+    bitmap_clear(&memory->copied_units);
     return THAW_OK;
 }
 
 static int32_t undo_private_blocks(struct memory *memory, enum rebase_way way, thaw_error *error)
 {
-    TRY(find_private_blocks(memory, error));
+    TRY(memory_find_private_blocks(memory, error));
     const struct bitmap *changed = &memory->private_blocks;
     uint32_t budget = way == REBASE_OVERWRITE ? OVERWRITE_BLOCKS_MAX : 0;
     for (uint32_t block = 0, end; block < changed->size; block = end) {

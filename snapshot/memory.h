@@ -4,6 +4,7 @@
 
 #include "snapshot/bitmap.h"
 #include "snapshot/changes.h"
+#include "snapshot/manifest.h"
 
 /* The guest sees the first `low_size` bytes at one address, and any more at another. */
 struct memory_layout {
@@ -22,7 +23,10 @@ struct memory {
     bool has_huge_pages;
     struct bitmap private_blocks;
     struct bitmap released_units; /* of MEMORY_UNIT: given back by the guest since the rebase */
+    struct bitmap copied_units;   /* likewise: replaced by a private huge page */
 };
+
+#define UNIT_BLOCKS ((uint32_t)(MEMORY_UNIT / VOLUME_BLOCK))
 
 /* Starts as all zeros. Takes `pagemap`, which is /proc/self/pagemap. */
 int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_layout *layout,
@@ -35,10 +39,19 @@ void *memory_at(const struct memory *memory, uint64_t address, uint64_t length);
 /* Gives the host back the whole units within a range that memory_at returned. They become zeros. */
 void memory_release(struct memory *memory, const void *start, size_t length);
 
+/* For memory that is in no layer. They are off from the first rebase on, unless this asks. */
+void memory_use_huge_pages(struct memory *memory, bool is_wanted);
+
+/* Brings `private_blocks` up to date. */
+int32_t memory_find_private_blocks(struct memory *memory, thaw_error *error);
+
 /* For the rest, nothing else may be using the memory. */
 
-/* They are off from the first rebase on, unless this asks for them. */
-void memory_use_huge_pages(struct memory *memory, bool is_wanted);
+/*
+ * Replaces a unit with one huge page of the same content, after which no write to it faults. False
+ * if the host has no such page to give, and the unit is then as it was.
+ */
+bool memory_copy_unit(struct memory *memory, uint32_t unit);
 
 /* Sends what differs from the base. The memory stays as it is. */
 int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error *error);

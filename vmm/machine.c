@@ -107,14 +107,27 @@ int32_t machine_resume(struct machine *machine, thaw_error *error)
     return THAW_OK;
 }
 
-void machine_expect_cell(struct machine *machine)
+deadline_t machine_tend_memory(struct machine *machine)
+{
+    /* Huge pages would hide which pages a recording touches. */
+    if (!machine->vm.is_running || machine->recorded_set)
+        return DEADLINE_NEVER;
+    return huge_pages_look(&machine->huge_pages, &machine->vm);
+}
+
+void machine_expect_stream(struct machine *machine, uint32_t flags)
 {
     struct vm *vm = &machine->vm;
-    if (machine->cell_set.length == 0 || !vm->is_running)
+    struct decoder *set = &machine->loaded_sets[flags & STREAM_CELL     ? WORKING_SET_CELL
+                                                : flags & STREAM_PYTHON ? WORKING_SET_PYTHON
+                                                                        : WORKING_SET_NONE];
+    huge_pages_expect_work(&machine->huge_pages);
+    if (set->length == 0 || !vm->is_running)
         return;
     vcpus_pause(vm);
-    working_set_fault_in(vm, machine->cell_set);
-    machine->cell_set = (struct decoder){0};
+    working_set_fault_in(vm, *set, machine->loaded_sets[WORKING_SET_START]);
+    *set = (struct decoder){0};
+    huge_pages_restart(&machine->huge_pages);
     vcpus_resume(vm);
 }
 
@@ -177,27 +190,28 @@ static int32_t rebase(struct machine *machine, const int *fds, size_t fd_count, 
         manifest_close(machine->base);
     free(machine->base);
     machine->base = base;
-    machine->cell_set = (struct decoder){0};
+    memset(machine->loaded_sets, 0, sizeof machine->loaded_sets);
     return status;
 }
 
 int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error)
 {
+    huge_pages_restart(&machine->huge_pages);
     return rebase(machine, fds, fd_count, REBASE_DROP, error);
 }
 
 static void load_working_sets(struct machine *machine, struct decoder *decoder)
 {
-    struct decoder start_set = working_set_load(WORKING_SET_START, decoder);
-    struct decoder cell_set = working_set_load(WORKING_SET_CELL, decoder);
     machine->working_sets.length = 0;
-    working_set_save_inherited(WORKING_SET_START, start_set, &machine->working_sets);
-    working_set_save_inherited(WORKING_SET_CELL, cell_set, &machine->working_sets);
-    /* After a reset they are in place already. */
-    if (!machine->vm.has_run) {
-        working_set_fault_in(&machine->vm, start_set);
-        machine->cell_set = cell_set;
+    for (enum working_set set = WORKING_SET_START; set < WORKING_SET_COUNT; set++) {
+        struct decoder runs = working_set_load(set, decoder);
+        working_set_save_inherited(set, runs, &machine->working_sets);
+        /* After a reset they are in place already. */
+        if (!machine->vm.has_run)
+            machine->loaded_sets[set] = runs;
     }
+    working_set_fault_in(&machine->vm, machine->loaded_sets[WORKING_SET_START],
+                         (struct decoder){0});
 }
 
 int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, bool cpu_is_checked,
@@ -206,7 +220,7 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
     struct vm *vm = &machine->vm;
     TRY(rebase(machine, fds, fd_count, platform.has_coherent_code ? REBASE_OVERWRITE : REBASE_DROP,
                error));
-    /* A clone that touches one new page should not pay for 2 MiB. */
+    /* A clone that touches one new page should not pay for 2 MiB. A busy one gets them later. */
     memory_use_huge_pages(&vm->memory, false);
 
     struct decoder decoder = {.data = machine->base->machine,
@@ -220,6 +234,7 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
         return fail(error, THAW_E_INCOMPATIBLE, "the snapshot's machine needs a newer thaw");
     if (machine->recorded_set)
         working_set_start_recording(vm, machine->recorder);
+    huge_pages_restart(&machine->huge_pages);
     return THAW_OK;
 }
 

@@ -4,6 +4,7 @@
 
 #include "devices/block.h"
 #include "vmm/arch.h"
+#include "vmm/huge_pages.h"
 #include "vmm/power_off.h"
 
 enum {
@@ -18,12 +19,14 @@ struct machine {
     struct vm vm;
     struct device_host host;
     struct power_off power_off;
+    struct huge_pages huge_pages;
     struct loop disk_loop;
     struct disk disks[DISKS_MAX];
     struct disk_account disk_account;
     struct manifest *base;      /* what the memory and the disks are laid over */
     struct buffer working_sets; /* the records that later snapshots inherit */
-    struct decoder cell_set;    /* in `base`; empty once it has been faulted in */
+    /* In `base`. Each but the first is emptied when it is faulted in. */
+    struct decoder loaded_sets[WORKING_SET_COUNT];
     enum working_set recorded_set;
     int recorder; /* for working_set_start_recording */
 };
@@ -35,8 +38,12 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
 int32_t machine_pause(struct machine *machine, thaw_error *error);
 int32_t machine_resume(struct machine *machine, thaw_error *error);
 
-/* The first time in a clone, faults in the pages that a cell needs. */
-void machine_expect_cell(struct machine *machine);
+/* Says when to call it again. */
+deadline_t machine_tend_memory(struct machine *machine);
+
+/* Before a new stream with these STREAM_ flags. In a clone, faults in what its request will need.
+ */
+void machine_expect_stream(struct machine *machine, uint32_t flags);
 
 /* The rest need it paused. These two take the descriptors that REQUEST_REBASE describes. */
 int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error);

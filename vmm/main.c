@@ -101,8 +101,7 @@ static int32_t obey(struct monitor *monitor, struct message *message, thaw_error
     case REQUEST_WORKING_SET:
         return save(machine, message, error);
     case REQUEST_CONNECT:
-        if (request->stream.flags & STREAM_CELL)
-            machine_expect_cell(machine);
+        machine_expect_stream(machine, request->stream.flags);
         vsock_connect(devices[VSOCK_SLOT], request->stream.port, request->stream.flags,
                       message->fds[0]);
         return THAW_OK;
@@ -240,6 +239,9 @@ int main(void)
     if (start(&monitor, &message, &error) != THAW_OK)
         report_failure(&error);
     acknowledge(&message.request);
-    for (;;)
-        loop_run_once(&monitor.loop, check_timers(&monitor));
+    for (;;) {
+        deadline_t next_look = machine_tend_memory(&monitor.machine);
+        deadline_t next_timer = check_timers(&monitor);
+        loop_run_once(&monitor.loop, MIN(next_look, next_timer));
+    }
 }

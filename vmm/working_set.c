@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 
 #include "snapshot/private_pages.h"
 
@@ -13,10 +14,14 @@
 /* Half of the mappings that Linux allows a process by default. */
 #define PIECES_MAX 32768U
 #define FEATURE_WP_ASYNC (1U << 15)
+#define PIECES_PER_CACHE_CHECK 32
+/* A gap that is no longer is cheaper to read than to skip. */
+#define READ_GAP_BLOCKS 4
 
 static const char *const record_names[] = {
     [WORKING_SET_START] = "working_set",
     [WORKING_SET_CELL] = "cell_working_set",
+    [WORKING_SET_PYTHON] = "python_working_set",
 };
 
 struct run {
@@ -129,12 +134,7 @@ static bool next_run(struct decoder *runs, struct run *run)
 void working_set_save_inherited(enum working_set set, struct decoder runs, struct buffer *encoder)
 {
     struct buffer kept = {0};
-    struct run run;
-    while (next_run(&runs, &run)) {
-        /* A descendant allocates other pages, and a needless copy would be saved as a change. */
-        run.is_written = false;
-        buffer_add(&kept, &run, sizeof run);
-    }
+    buffer_add(&kept, runs.data, runs.length);
     put_record(set, encoder, &kept);
 }
 
@@ -150,23 +150,101 @@ static bool map_for_guest(const struct vm *vm, uint64_t offset, uint64_t length)
     return ioctl(vm->cpus[0].fd, _IOWR(KVMIO, KVM_PRE_FAULT_NUMBER, range), &range) == 0;
 }
 
-void working_set_fault_in(const struct vm *vm, struct decoder runs)
+/* Goes through a set, less the pages that an earlier one has dealt with. Both lists rise. */
+struct walk {
+    struct decoder runs;
+    struct decoder earlier_runs;
+    struct run rest; /* of the present run */
+    struct run earlier;
+    uint32_t budget;
+    uint64_t memory_blocks;
+};
+
+static uint64_t end_of(const struct run *run)
 {
-    bool can_map_for_guest = true;
-    uint32_t budget = BLOCKS_MAX;
-    struct run run;
-    while (next_run(&runs, &run) && run.count > 0 && run.count <= budget) {
-        uint64_t offset = run.first * VOLUME_BLOCK;
-        uint64_t length = run.count * VOLUME_BLOCK;
-        if (!range_fits(offset, length, vm->memory.size))
-            return;
-        budget -= run.count;
+    return (uint64_t)run->first + run->count;
+}
+
+static bool take_run(struct walk *walk)
+{
+    struct run *run = &walk->rest;
+    if (!next_run(&walk->runs, run) || run->count == 0 || run->count > walk->budget ||
+        end_of(run) > walk->memory_blocks)
+        return false;
+    walk->budget -= run->count;
+    return true;
+}
+
+static bool next_piece(struct walk *walk, struct run *piece)
+{
+    struct run *rest = &walk->rest, *earlier = &walk->earlier;
+    while (rest->count > 0 || take_run(walk)) {
+        while (end_of(earlier) <= rest->first) {
+            if (!next_run(&walk->earlier_runs, earlier))
+                *earlier = (struct run){.first = UINT32_MAX};
+        }
+        bool overlaps = earlier->first <= rest->first;
+        *piece = *rest;
+        piece->count =
+            (uint32_t)MIN(rest->count, (overlaps ? end_of(earlier) : earlier->first) - rest->first);
+        rest->first += piece->count;
+        rest->count -= piece->count;
+        if (!overlaps || (piece->is_written && !earlier->is_written))
+            return true;
+    }
+    return false;
+}
+
+static bool is_cached(const struct volume *volume, uint32_t block)
+{
+    uint32_t layer = extents_find(&volume->map, block)->layer;
+    struct iovec byte = {&(char){0}, 1};
+    return layer == LAYER_NONE ||
+           preadv2(volume->layers[layer].fd, &byte, 1, (off_t)(block * VOLUME_BLOCK), RWF_NOWAIT) >=
+               0 ||
+           errno != EAGAIN;
+}
+
+/* Has the host read all of it at once, where each fault would wait for a read of its own. */
+static void read_ahead(const struct memory *memory, struct walk walk)
+{
+    struct run piece = {0}, stretch = {0};
+    for (bool goes_on = true; goes_on;) {
+        goes_on = next_piece(&walk, &piece);
+        if (goes_on && stretch.count > 0 && piece.first - end_of(&stretch) <= READ_GAP_BLOCKS) {
+            stretch.count = (uint32_t)(end_of(&piece) - stretch.first);
+            continue;
+        }
+        madvise(memory->host + stretch.first * VOLUME_BLOCK, stretch.count * VOLUME_BLOCK,
+                MADV_WILLNEED);
+        stretch = piece;
+    }
+}
+
+void working_set_fault_in(const struct vm *vm, struct decoder runs, struct decoder earlier_runs)
+{
+    const struct memory *memory = &vm->memory;
+    struct walk walk = {.runs = runs,
+                        .earlier_runs = earlier_runs,
+                        .budget = BLOCKS_MAX,
+                        .memory_blocks = memory->size / VOLUME_BLOCK};
+    bool can_map_for_guest = true, has_read_ahead = !memory->base;
+    struct run piece;
+    struct walk from_here = walk;
+    for (uint32_t done = 0; next_piece(&walk, &piece); done++, from_here = walk) {
+        if (!has_read_ahead && done % PIECES_PER_CACHE_CHECK == 0 &&
+            !is_cached(memory->base, piece.first)) {
+            read_ahead(memory, from_here);
+            has_read_ahead = true;
+        }
+        uint64_t offset = piece.first * VOLUME_BLOCK;
+        uint64_t length = piece.count * VOLUME_BLOCK;
         /* A page that is private already gets mapped for writing by the first fault, or by none. */
-        if (run.is_written)
-            madvise(vm->memory.host + offset, length, MADV_POPULATE_WRITE);
+        if (piece.is_written)
+            madvise(memory->host + offset, length, MADV_POPULATE_WRITE);
         can_map_for_guest = can_map_for_guest && map_for_guest(vm, offset, length);
         /* The guest then exits on each page, but KVM finds it mapped. */
-        if (!can_map_for_guest && !run.is_written)
-            madvise(vm->memory.host + offset, length, MADV_POPULATE_READ);
+        if (!can_map_for_guest && !piece.is_written)
+            madvise(memory->host + offset, length, MADV_POPULATE_READ);
     }
 }

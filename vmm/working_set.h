@@ -23,8 +23,8 @@ struct decoder working_set_load(enum working_set set, struct decoder *decoder);
 /* Hands a loaded one on to a later snapshot. */
 void working_set_save_inherited(enum working_set set, struct decoder runs, struct buffer *encoder);
 
-/* The vCPUs must be paused. */
-void working_set_fault_in(const struct vm *vm, struct decoder runs);
+/* The vCPUs must be paused. Leaves out what `earlier_runs` have faulted in already. */
+void working_set_fault_in(const struct vm *vm, struct decoder runs, struct decoder earlier_runs);
 
 /* For the system-call filter. Older headers lack it. */
 #define KVM_PRE_FAULT_NUMBER 0xd5

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raise it with every change, so that a library and a monitor from two builds say so. */
-#define MONITOR_WIRE_VERSION 4
+#define MONITOR_WIRE_VERSION 5
 
 /* Where a helper process finds its control socket. */
 #define HELPER_CONTROL_FD 3
@@ -45,15 +45,18 @@ enum {
     STREAM_GREET = 1 << 0,
     /* Once the host has closed, do not wait for a guest that has stopped reading. */
     STREAM_ABANDON = 1 << 1,
-    STREAM_QUIET = 1 << 2, /* does not keep the sandbox from being idle */
-    STREAM_CELL = 1 << 3,  /* brings a cell for the live interpreter */
+    STREAM_QUIET = 1 << 2,  /* does not keep the sandbox from being idle */
+    STREAM_CELL = 1 << 3,   /* brings a cell for the live interpreter */
+    STREAM_PYTHON = 1 << 4, /* brings a command that starts Python */
 };
 
 /* What a clone touches, and when a later one has that faulted in. */
 enum working_set {
     WORKING_SET_NONE,
-    WORKING_SET_START, /* for a trivial command; before the guest runs */
-    WORKING_SET_CELL,  /* for a trivial cell; before the first STREAM_CELL */
+    WORKING_SET_START,  /* for a trivial command; before the guest runs */
+    WORKING_SET_CELL,   /* for a trivial cell; before the first STREAM_CELL */
+    WORKING_SET_PYTHON, /* for a trivial Python program; before the first STREAM_PYTHON */
+    WORKING_SET_COUNT
 };
 
 #define STREAM_GREETING 0x06

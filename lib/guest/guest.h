@@ -16,7 +16,8 @@
 enum stream_use {
     FOR_CALL,
     FOR_CELL,
-    FOR_WAKE, /* lets frozen user code run, so it may use a stream that was set aside for that */
+    FOR_PYTHON, /* a command that starts it */
+    FOR_WAKE,   /* lets frozen user code run, so it may use a stream that was set aside for that */
     FOR_STANDING, /* as the log's, which does not keep the sandbox from idling */
 };
 

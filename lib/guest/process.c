@@ -53,6 +53,16 @@ static int32_t build_request(struct buffer *request, struct guest *guest,
                                error);
 }
 
+/* Only a guess, by which the monitor prefetches. */
+static bool starts_python(const char *const *argv)
+{
+    bool is_shell_line = argv[1] && strcmp(argv[1], "-c") == 0 && argv[2] &&
+                         !starts_with(basename(argv[0]), "python");
+    const char *program = is_shell_line ? argv[2] : basename(argv[0]);
+    return starts_with(program, "python") || starts_with(program, "pytest") ||
+           starts_with(program, "pip");
+}
+
 static int32_t open_process(struct guest *guest, const struct buffer *request,
                             const thaw_exec_options *options, thaw_process **opened,
                             thaw_error *error)
@@ -66,7 +76,8 @@ static int32_t open_process(struct guest *guest, const struct buffer *request,
     grace_start(&process->grace, options->timeout_ms, TIMEOUT_GRACE_MS);
     process->input_deadline = grace_deadline(&process->grace);
     deadline_t deadline = deadline_from_option(options->timeout_ms, CHANNEL_DEFAULT_TIMEOUT_MS);
-    int32_t status = channel_open(&process->channel, guest, FOR_CALL, request, deadline, error);
+    enum stream_use use = options->argv && starts_python(options->argv) ? FOR_PYTHON : FOR_CALL;
+    int32_t status = channel_open(&process->channel, guest, use, request, deadline, error);
     if (status == THAW_OK)
         *opened = process;
     else

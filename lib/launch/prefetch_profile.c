@@ -5,13 +5,16 @@
 static int32_t run_and_record(thaw_sandbox *clone, enum working_set set, struct manifest *manifest,
                               deadline_t deadline, thaw_error *error)
 {
+    static const char *const commands[WORKING_SET_COUNT][4] = {
+        [WORKING_SET_START] = {"true"},
+        [WORKING_SET_PYTHON] = {"python3", "-c", "print()"},
+    };
     TRY(monitor_call(&clone->monitor, REQUEST_RESUME, deadline, error));
     TRY(launch_hand_over(clone, &(thaw_sandbox_options){0}, AGENT_WAKE_CLONE, deadline, error));
     if (set == WORKING_SET_CELL)
         TRY(agent_warm_cell(&clone->guest, "6 * 7", deadline, error));
     else
-        TRY(agent_warm_command(&clone->guest, (const char *const[]){"true", NULL}, deadline,
-                               error));
+        TRY(agent_warm_command(&clone->guest, commands[set], deadline, error));
     return sandbox_receive(clone, REQUEST_WORKING_SET, manifest, NULL, deadline, error);
 }
 
@@ -31,9 +34,9 @@ static int32_t record_set(thaw_store *store, struct snapshot *template, enum wor
 int32_t record_prefetch_profile(thaw_store *store, struct snapshot *template, deadline_t deadline,
                                 thaw_error *error)
 {
-    /* Both clones load the sealed state, which has neither set yet. */
-    TRY(record_set(store, template, WORKING_SET_START, deadline, error));
-    TRY(record_set(store, template, WORKING_SET_CELL, deadline, error));
+    /* Each clone loads the sealed state, which has no set yet. */
+    for (enum working_set set = WORKING_SET_START; set < WORKING_SET_COUNT; set++)
+        TRY(record_set(store, template, set, deadline, error));
     close_fd(&template->state);
     return snapshot_seal(template, error);
 }

@@ -14,7 +14,8 @@
 static int32_t connect_to_guest(struct guest *guest, uint32_t port, enum stream_use use, int *fd,
                                 thaw_error *error)
 {
-    static const uint32_t flags[] = {[FOR_CELL] = STREAM_CELL, [FOR_STANDING] = STREAM_QUIET};
+    static const uint32_t flags[] = {
+        [FOR_CELL] = STREAM_CELL, [FOR_PYTHON] = STREAM_PYTHON, [FOR_STANDING] = STREAM_QUIET};
     thaw_sandbox *sandbox = guest_handle(guest);
     struct monitor_request request = {
         .type = REQUEST_CONNECT, .stream = {.port = port, .flags = STREAM_ABANDON | flags[use]}};

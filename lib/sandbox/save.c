@@ -9,6 +9,10 @@
 #define FREEZE_TIMEOUT_MS 30000
 #define SYNC_TIMEOUT_MS (10 * 60 * MS_PER_SECOND)
 
+/* With fewer changes, sharing them with its forks would cost a parent more time than it is worth.
+ */
+#define SHARED_FORK_MIN_BYTES (8 * MIB)
+
 static int32_t check_is_self_contained(const thaw_sandbox *sandbox, thaw_error *error)
 {
     const struct manifest *manifest = &sandbox->base->manifest;
@@ -148,7 +152,9 @@ int32_t sandbox_capture_and_carry_on(thaw_sandbox *sandbox, enum transition way,
     TRY(sandbox_reserve_wake(sandbox, error));
     int64_t started_ns = clock_now_ns();
     int32_t status = sandbox_capture(sandbox, way, layers, deadline, snapshot, error);
-    int32_t resumed = carry_on(sandbox, *snapshot, deadline, status == THAW_OK ? error : NULL);
+    bool keeps_own_pages = way == ON_RUNNING_FORK && layers->written_bytes < SHARED_FORK_MIN_BYTES;
+    int32_t resumed = carry_on(sandbox, keeps_own_pages ? NULL : *snapshot, deadline,
+                               status == THAW_OK ? error : NULL);
     sandbox->last_pause_ns = (uint64_t)(clock_now_ns() - started_ns);
     return status == THAW_OK ? resumed : status;
 }

@@ -67,7 +67,7 @@ def test_a_template_has_its_working_sets(thaw_home):
     thaw.Sandbox().close()
     states = [state.read_bytes() for state in thaw_home.glob("templates/python/warm-*/state")]
     assert states
-    assert all(state.count(b"working_set") == 2 for state in states)
+    assert all(state.count(b"working_set") == 3 for state in states)
 
 
 def test_a_days_work(cli):

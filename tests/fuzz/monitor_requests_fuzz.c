@@ -64,7 +64,7 @@ static void add_damaged_state(struct message *message, struct script *script)
     for (uint32_t i = 0; i < vm->device_count; i++)
         device_save(vm->devices[i], &state);
     struct script runs = script_part(script, NEXT(uint8_t, script));
-    for (enum working_set set = WORKING_SET_START; set <= WORKING_SET_CELL; set++)
+    for (enum working_set set = WORKING_SET_START; set < WORKING_SET_COUNT; set++)
         working_set_save_inherited(set, (struct decoder){runs.data, runs.length, false}, &state);
     for (int left = NEXT(uint8_t, script) % DAMAGES_MAX; left > 0; left--)
         damage(&state, script);

@@ -155,13 +155,19 @@ START_TEST(forks_go_their_own_ways_and_can_be_stored)
 {
     thaw_sandbox *copies[4];
     thaw_sandbox *parent = probe_boot(_i, 0);
-    probe_ask(parent, PROBE_WRITE, 0, 1000);
+    /* So much that the parent shares it with its forks, and need not write it for the next. */
+    probe_ask(parent, PROBE_WRITE, 0, 3000);
     AUTO_CLOSE int stream = probe_connect(parent, PROBE_PORT);
     assert_ok(thaw_sandbox_fork(parent, 3, copies, PATIENCE_MS, &error));
     struct probe_reply reply;
     ck_assert(probe_exchange(stream, (struct probe_request){PROBE_WRITE, 0, 10}, &reply));
     assert_ok(thaw_sandbox_fork(parent, 1, &copies[3], PATIENCE_MS, &error));
     ck_assert_uint_le(usage_of(parent).last_save_bytes, (10 + OWN_PAGES) * PROBE_PAGE_SIZE);
+    /* Those few pages stay the parent's own, and must reach its later forks too. */
+    thaw_sandbox *later;
+    assert_ok(thaw_sandbox_fork(parent, 1, &later, PATIENCE_MS, &error));
+    ck_assert_uint_eq(probe_ask(later, PROBE_READ, 0, 1000).value, 1010);
+    thaw_sandbox_destroy(later);
     thaw_sandbox_destroy(parent);
 
     for (uint64_t i = 0; i < 3; i++)

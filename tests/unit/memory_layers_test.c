@@ -80,6 +80,12 @@ static void change(void)
         memset(model + first, 0, MAX(first, end) - first);
         return;
     }
+    if (kind == 23) {
+        /* What was released differs from the base wherever that is not zeros. */
+        if (bitmap_has(&memory.released_units, (uint32_t)(offset / MEMORY_UNIT)))
+            note_touch(round_down(offset, MEMORY_UNIT), MEMORY_UNIT);
+        memory_copy_unit(&memory, (uint32_t)(offset / MEMORY_UNIT));
+    }
     memset(model + offset, 0, length);
     if (kind > 3)
         fill_with_news(model + offset, length);

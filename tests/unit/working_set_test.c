@@ -36,14 +36,16 @@ static void tear_down(void)
     ((struct decoder){.data = (const uint8_t *)(uint32_t[]){__VA_ARGS__},                          \
                       .length = sizeof((uint32_t[]){__VA_ARGS__})})
 
-START_TEST(either_record_may_be_missing_and_descendants_only_read)
+#define NO_RUNS ((struct decoder){0})
+
+START_TEST(any_record_may_be_missing)
 {
     struct buffer state = {0};
     working_set_save_inherited(WORKING_SET_CELL, RUNS(7, 2, true), &state);
     struct decoder rest = {.data = state.data, .length = state.length};
     ck_assert_uint_eq(working_set_load(WORKING_SET_START, &rest).length, 0);
     struct decoder loaded = working_set_load(WORKING_SET_CELL, &rest);
-    struct decoder expected = RUNS(7, 2, false);
+    struct decoder expected = RUNS(7, 2, true);
     ck_assert_uint_eq(loaded.length, expected.length);
     ck_assert_mem_eq(loaded.data, expected.data, expected.length);
     ck_assert(rest.length == 0 && !rest.failed);
@@ -53,19 +55,34 @@ END_TEST
 
 START_TEST(a_run_outside_the_memory_ends_the_set)
 {
-    working_set_fault_in(&machine.vm, RUNS(LAST_BLOCK, 1, true, LAST_BLOCK, 2, true, 0, 1, true));
+    working_set_fault_in(&machine.vm, RUNS(LAST_BLOCK, 1, true, LAST_BLOCK, 2, true, 0, 1, true),
+                         NO_RUNS);
     ck_assert_uint_eq(mapped_bytes, VOLUME_BLOCK);
+}
+END_TEST
+
+START_TEST(what_an_earlier_set_has_dealt_with_is_left_out)
+{
+    /* 10 and 11 were only read, and 14 to 16 and 30 were written. */
+    struct decoder earlier = RUNS(10, 2, false, 14, 3, true, 30, 1, true);
+    working_set_fault_in(&machine.vm, RUNS(9, 7, false, 16, 2, true), earlier);
+    ck_assert_uint_eq(mapped_bytes, 4 * VOLUME_BLOCK);
+    mapped_bytes = 0;
+    working_set_fault_in(&machine.vm, RUNS(10, 2, true, 30, 1, false, 40, 1, false), earlier);
+    ck_assert_uint_eq(mapped_bytes, 3 * VOLUME_BLOCK);
 }
 END_TEST
 
 START_TEST(only_the_first_cell_faults_in_and_a_paused_guest_stays_paused)
 {
-    machine.cell_set = RUNS(0, 3, true);
-    machine_expect_cell(&machine);
+    machine.loaded_sets[WORKING_SET_CELL] = RUNS(0, 3, true);
+    machine_expect_stream(&machine, STREAM_CELL);
     ck_assert(mapped_bytes == 0 && !machine.vm.is_running);
     machine.vm.is_running = true;
-    machine_expect_cell(&machine);
-    machine_expect_cell(&machine);
+    machine_expect_stream(&machine, STREAM_PYTHON);
+    ck_assert_uint_eq(mapped_bytes, 0);
+    machine_expect_stream(&machine, STREAM_CELL);
+    machine_expect_stream(&machine, STREAM_CELL);
     ck_assert(mapped_bytes == 3 * VOLUME_BLOCK && machine.vm.is_running);
 }
 END_TEST
@@ -82,7 +99,7 @@ START_TEST(where_kvm_cannot_map_ahead_the_host_does_and_copies_only_what_is_writ
     REQUIRE_OK(memory_rebase(memory, &base, REBASE_DROP, error));
 
     fake_kvm_is_old = true;
-    working_set_fault_in(&machine.vm, RUNS(FAR, 1, false, 2 * FAR, 1, true));
+    working_set_fault_in(&machine.vm, RUNS(FAR, 1, false, 2 * FAR, 1, true), NO_RUNS);
     AUTO_CLOSE int pagemap = open("/proc/self/pagemap", O_RDONLY);
     ck_assert(bitmap_open(&mapped, LAST_BLOCK + 1) && bitmap_open(&copied, LAST_BLOCK + 1));
     ck_assert(mapped_pages_find(pagemap, memory->host, memory->size, &mapped));
@@ -100,8 +117,9 @@ Suite *test_suite(void)
     Suite *suite = suite_create("working set");
     TCase *tests = tcase_create("working set");
     tcase_add_checked_fixture(tests, set_up, tear_down);
-    tcase_add_test(tests, either_record_may_be_missing_and_descendants_only_read);
+    tcase_add_test(tests, any_record_may_be_missing);
     tcase_add_test(tests, a_run_outside_the_memory_ends_the_set);
+    tcase_add_test(tests, what_an_earlier_set_has_dealt_with_is_left_out);
     tcase_add_test(tests, only_the_first_cell_faults_in_and_a_paused_guest_stays_paused);
     tcase_add_test(tests, where_kvm_cannot_map_ahead_the_host_does_and_copies_only_what_is_written);
     suite_add_tcase(suite, tests);

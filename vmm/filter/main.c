@@ -15,7 +15,9 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 #include <time.h>
 
 #include "base/util.h"
@@ -89,6 +91,8 @@ static const struct {
     /* With no address and no urgent data. There is no sendmsg, which could pass descriptors. */
     {"sendto", {IS(3, MSG_DONTWAIT | MSG_NOSIGNAL), BITS_ARE(4, UINT64_MAX, 0)}},
     {"recvmsg", {IS(2, MSG_CMSG_CLOEXEC)}},
+    /* To learn whether a layer is in the page cache. */
+    {"preadv2", {IS(5, RWF_NOWAIT)}},
     /* Reserving space would get round the limit on a file's size. */
     {"fallocate", {IS(1, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE)}},
     {"ioctl", {IS(1, FIONBIO)}},
@@ -98,6 +102,7 @@ static const struct {
     {"madvise", {IS(2, MADV_HUGEPAGE)}},
     {"madvise", {IS(2, MADV_NOHUGEPAGE)}},
     {"madvise", {IS(2, MADV_RANDOM)}},
+    {"madvise", {IS(2, MADV_WILLNEED)}},
     {"madvise", {IS(2, MADV_POPULATE_READ)}},
     {"madvise", {IS(2, MADV_POPULATE_WRITE)}},
     /* A futex that is not private could be in a layer, and so reach another monitor. */
@@ -107,6 +112,8 @@ static const struct {
     /* Other clocks tell the CPU time of any process. */
     {"clock_gettime", {IS(0, CLOCK_MONOTONIC)}},
     {"timerfd_create", {IS(0, CLOCK_MONOTONIC)}},
+    /* To count its own page faults. */
+    {"getrusage", {IS(0, RUSAGE_SELF)}},
     /* To interrupt its own vCPUs. */
     {"tgkill", {IS(0, FILTER_OWN_PID)}},
 };

@@ -161,6 +161,6 @@ void examine_speed(struct invocation *cli, const thaw_host_info *host)
     close(vm);
     if (file_has("/sys/kernel/mm/transparent_hugepage/enabled", "[never]"))
         advise(cli, REMARK,
-               "Boots are slower without huge pages. Write 'madvise' to "
+               "Boots and busy sandboxes are slower without huge pages. Write 'madvise' to "
                "/sys/kernel/mm/transparent_hugepage/enabled.");
 }
