@@ -113,21 +113,21 @@ static struct mount *start_relay(const char *path, const struct guest_frame *req
 {
     int pair[2];
     size_t size = strlen(path) + 1;
-    AUTO_FREE struct mount *mount = calloc(1, sizeof *mount + size);
-    if (!mount || socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, pair) < 0)
         return NULL;
     AUTO_CLOSE int ours = pair[0];
     AUTO_CLOSE int theirs = pair[1];
     pid_t pid = fork_and_clear(path, theirs);
     if (pid == 0)
         relay_run(STDIN_FILENO, request);
-    if (pid < 0)
+    struct mount *mount = pid < 0 ? NULL : calloc(1, sizeof *mount + size);
+    if (!mount)
         return NULL;
     memcpy(mount->path, path, size);
     mount->kind = guest_number(request, TAG_FLAGS) & KIND_FLAGS;
     mount->relay = take_fd(&ours);
     mount->next = mounts;
-    mounts = TAKE_POINTER(mount);
+    mounts = mount;
     return mounts;
 }
 

@@ -90,8 +90,8 @@ enum cover {
 
 static enum cover cover_of(const char *mount_path, const char *path)
 {
-    char upper[PATH_MAX];
-    AUTO_FREE char *names = strdup(path);
+    char upper[PATH_MAX], names[PATH_MAX];
+    snprintf(names, sizeof names, "%s", path);
     AUTO_CLOSE int directory = open(overlay_part(upper, mount_path, OVERLAY_UPPER), O_DIRECTORY);
     enum cover cover = UNCOVERED;
     for (char *rest = names; rest;) {

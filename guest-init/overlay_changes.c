@@ -112,7 +112,7 @@ static void answer_questions(struct walk *walk)
 void overlay_serve_changes(struct file_job *job)
 {
     char path[PATH_MAX];
-    struct stat place;
+    struct stat place = {0};
     struct walk walk = {.job = job, .path = "."};
     walk.upper = open(overlay_part(path, job->path, OVERLAY_UPPER), O_DIRECTORY);
     job_require(job, walk.upper >= 0 && stat(job->path, &place) == 0, "find the overlay at",

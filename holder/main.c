@@ -95,7 +95,8 @@ static int32_t start(struct held *held, const struct holder_message *request, th
     TRY(launch_read_options(&options, request->options, error));
     TRY(take_name(&launch, &entry, error));
     TRY(resume(held, &launch, &entry, &listener, error));
-    held->started_ns = held->used_ns = clock_now_ns();
+    held->started_ns = clock_now_ns();
+    held->used_ns = held->started_ns;
     held->save_interval_ms = request->number;
     if (options.audit)
         held->log = *options.audit;

@@ -7,12 +7,16 @@ import sys
 from pathlib import Path
 
 RISE_MAX = 0.05
+PATIENCE_SECONDS = 30 * 60
 
 
 def measure(thaw: str, rows: list[str]) -> dict[str, float]:
     """The median of each row, in millions of instructions. A row that failed is missing."""
     command = [thaw, "bench", "--clock", "instructions", "--json", *rows]
-    run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
+    try:
+        run = subprocess.run(command, stdout=subprocess.PIPE, timeout=PATIENCE_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        sys.exit("the run did not end in time; docs/lab.md says how a guest can get stuck")
     if not run.stdout:
         sys.exit(run.returncode or 1)
     results = json.loads(run.stdout)

@@ -75,8 +75,8 @@ struct node *node_new(struct nodes *nodes, uint64_t id, uint32_t mode)
 
 void node_index(struct nodes *nodes, struct node *node)
 {
-    node->is_indexed =
-        found(allocated(tsearch(node, &nodes->by_identity, compare_identities))) == node;
+    node->is_indexed = !node_by_identity(nodes, &node->identity);
+    allocated(tsearch(node, &nodes->by_identity, compare_identities));
 }
 
 struct node *node_by_identity(const struct nodes *nodes, const struct identity *identity)

@@ -133,6 +133,7 @@ static int32_t find_stored_images(struct project *project, thaw_store *store, ch
     return THAW_OK;
 }
 
+/* NOLINTBEGIN(clang-analyzer-unix.Malloc): it does not model cleanup attributes */
 static int32_t read_dockerfile(struct project *project, thaw_store *store, thaw_error *error)
 {
     TRY(read_lines(project->options->dockerfile, "Dockerfile", &project->dockerfile, error));
@@ -154,6 +155,7 @@ static int32_t read_argument(struct project *project, thaw_store *store, const c
     AUTO_FREE char *copy = strdup(argument);
     return copy ? find_stored_images(project, store, copy, error) : fail_no_memory(error);
 }
+/* NOLINTEND(clang-analyzer-unix.Malloc) */
 
 int32_t project_open(struct project *project, thaw_store *store, const thaw_image_options *options,
                      const char *context, thaw_error *error)

@@ -44,22 +44,6 @@ int32_t joined_usage(struct joined *joined, thaw_usage *usage, thaw_error *error
     return API_WRITE(usage, &found, error);
 }
 
-int32_t joined_check_portable(const thaw_network_options *network, const thaw_audit_options *audit,
-                              thaw_error *error)
-{
-    thaw_network_options own_network;
-    thaw_audit_options own_audit;
-    TRY(API_READ(&own_network, network, error));
-    TRY(API_READ(&own_audit, audit, error));
-    if (own_network.flags & THAW_NETWORK_TAP_FD)
-        return fail(error, THAW_E_UNSUPPORTED,
-                    "a started sandbox takes a TAP device by its name, and not as a descriptor");
-    if (own_audit.flags & THAW_AUDIT_STREAM)
-        return fail(error, THAW_E_UNSUPPORTED,
-                    "a started sandbox logs to a file, and has no stream of events");
-    return THAW_OK;
-}
-
 int32_t joined_network_set(struct joined *joined, const thaw_network_options *options,
                            int64_t timeout_ms, thaw_error *error)
 {

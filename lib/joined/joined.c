@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/string_list.h"
+#include "lib/host/api.h"
 #include "lib/host/threads.h"
 
 #define QUICK_ANSWER_MS 5000
@@ -20,6 +21,22 @@ static int32_t check_has_not_left(struct joined *joined, thaw_error *error)
     if (joined->has_left)
         return fail(error, THAW_E_STOPPED, "this handle has left the sandbox '%s', which runs on",
                     joined->link.name);
+    return THAW_OK;
+}
+
+int32_t joined_check_portable(const thaw_network_options *network, const thaw_audit_options *audit,
+                              thaw_error *error)
+{
+    thaw_network_options own_network;
+    thaw_audit_options own_audit;
+    TRY(API_READ(&own_network, network, error));
+    TRY(API_READ(&own_audit, audit, error));
+    if (own_network.flags & THAW_NETWORK_TAP_FD)
+        return fail(error, THAW_E_UNSUPPORTED,
+                    "a started sandbox takes a TAP device by its name, and not as a descriptor");
+    if (own_audit.flags & THAW_AUDIT_STREAM)
+        return fail(error, THAW_E_UNSUPPORTED,
+                    "a started sandbox logs to a file, and has no stream of events");
     return THAW_OK;
 }
 

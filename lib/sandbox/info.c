@@ -9,13 +9,6 @@
 #define LABEL_MAX (64 * KIB)
 #define REPORT_TIMEOUT_MS 10000
 
-int32_t thaw_sandbox_fd(const thaw_sandbox *sandbox)
-{
-    if (joined_of(sandbox))
-        return joined_of(sandbox)->link.session;
-    return sandbox->monitor.helper.pidfd;
-}
-
 int32_t thaw_sandbox_check(thaw_sandbox *sandbox, thaw_error *error)
 {
     if (joined_of(sandbox))

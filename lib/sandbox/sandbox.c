@@ -282,6 +282,13 @@ int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *er
     return sandbox->guest.has_own_agent ? THAW_OK : agent_wake(&sandbox->guest, wake, error);
 }
 
+int32_t thaw_sandbox_fd(const thaw_sandbox *sandbox)
+{
+    if (joined_of(sandbox))
+        return joined_of(sandbox)->link.session;
+    return sandbox->monitor.helper.pidfd;
+}
+
 int32_t sandbox_check_owner(const thaw_sandbox *sandbox, thaw_error *error)
 {
     const struct joined *joined = joined_of(sandbox);

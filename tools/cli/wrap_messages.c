@@ -12,12 +12,11 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 #include "base/util.h"
-#include "tools/mcp/transport.h"
+#include "tools/common/json_rpc.h"
 
 #define BLANKS " \t\r"
 #define TOO_LONG "it is above 64 MiB"
 #define PROTOCOL_KEY "\"jsonrpc\""
-#define RPC_INTERNAL_ERROR (-32603)
 
 typedef void line_handler(struct wrap_messages *messages, const struct wrap_line *line);
 

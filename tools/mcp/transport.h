@@ -5,14 +5,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-/* JSON-RPC's error codes. */
-enum {
-    RPC_PARSE_ERROR = -32700,
-    RPC_INVALID_REQUEST = -32600,
-    RPC_METHOD_NOT_FOUND = -32601,
-    RPC_INVALID_PARAMS = -32602,
-    RPC_SERVER_BUSY = -32000,
-};
+#include "tools/common/json_rpc.h"
 
 struct rpc_error {
     int code;
