@@ -11,7 +11,7 @@ PATIENCE_SECONDS = 30 * 60
 
 
 def measure(thaw: str, rows: list[str]) -> dict[str, float]:
-    """The median of each row, in millions of instructions. A row that failed is missing."""
+    """Each row's least count, as the lab's own work only adds to it. A failed row is missing."""
     command = [thaw, "bench", "--clock", "instructions", "--json", *rows]
     try:
         run = subprocess.run(command, stdout=subprocess.PIPE, timeout=PATIENCE_SECONDS, check=False)
@@ -22,7 +22,8 @@ def measure(thaw: str, rows: list[str]) -> dict[str, float]:
     results = json.loads(run.stdout)
     for absent in results["absent"]:
         print(f"{absent['name']}: {absent['reason']}", file=sys.stderr)
-    return {row["name"]: round(row["p50"], 2) for row in results["rows"] if row["name"] in rows}
+    found = (row for row in results["rows"] if row["name"] in rows)
+    return {row["name"]: round(min(row["samples"]), 2) for row in found}
 
 
 def compare(kept: dict[str, float], found: dict[str, float]) -> bool:

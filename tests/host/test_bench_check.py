@@ -12,7 +12,7 @@ KEPT = {"true/warm": 10.0, "true/fork": 20.0}
 
 
 def check(folder, found, *options):
-    rows = [{"name": name, "p50": figure} for name, figure in found.items()]
+    rows = [{"name": name, "samples": [2 * figure, figure]} for name, figure in found.items()]
     (folder / "thaw").write_text(f"#!/bin/sh\necho '{json.dumps({'rows': rows, 'absent': []})}'")
     (folder / "thaw").chmod(0o755)
     (folder / "kept").write_text(json.dumps(KEPT))
