@@ -94,6 +94,19 @@ static void drop_python(struct context *context, const char *cause)
     python_free(TAKE_POINTER(context->python));
 }
 
+/* The numpy that it had loaded ahead has been replaced, so its first cell gets a new one. */
+static bool restart_if_stale(struct context *context)
+{
+    const struct python *python = context->python;
+    int status = python->program.child.status;
+    if (!python->was_prepared || python->cells != 1 || context->progress != SENT ||
+        !WIFEXITED(status) || WEXITSTATUS(status) != GUEST_WORKER_STALE_STATUS)
+        return false;
+    python_free(TAKE_POINTER(context->python));
+    context->progress = WAITING;
+    return true;
+}
+
 static void explain_exit(struct context *context)
 {
     const struct child *child = &context->python->program.child;
@@ -186,13 +199,15 @@ static void follow_python(struct context *context)
             pass_on(context->cells, &frame);
         }
     }
-    if (python_finished(context->python))
+    if (python_finished(context->python) && !restart_if_stale(context))
         explain_exit(context);
 }
 
 static void interrupt(struct context *context)
 {
-    if (context->progress == RUNNING) {
+    /* A task of an earlier cell may be keeping the worker from starting this one. */
+    bool may_be_held_up = context->progress == SENT && context->python->cells > 1;
+    if (context->progress == RUNNING || may_be_held_up) {
         context->progress = SIGNALED;
         context->signals_left = GUEST_INTERRUPT_GRACE_MS / INTERRUPT_INTERVAL_MS;
     } else if (!context->grace.expired) {

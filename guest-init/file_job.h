@@ -8,6 +8,9 @@
 
 request_handler file_job_start;
 
+/* The same for a connection to a port, which goes on after its client has stopped sending. */
+request_handler tunnel_start;
+
 /* The rest is for that child. Its calls wait, and sending ends it if the library has gone. */
 struct file_job {
     struct client *client;
@@ -31,9 +34,14 @@ noreturn void job_refuse(struct file_job *job, int number, const char *action, c
 /* Unless `succeeded`, the same with errno and its text. */
 void job_require(struct file_job *job, bool succeeded, const char *action, const char *path);
 
-/* In files.c, watch.c and overlay_changes.c. */
+/* In files.c, watch.c, overlay_changes.c and tunnel.c. */
 void files_serve(struct file_job *job);
 noreturn void watch_serve(struct file_job *job);
 void overlay_serve_changes(struct file_job *job);
+void tunnel_serve(struct file_job *job);
+
+/* In attributes.c. Both are for the extended attributes that have the request's prefix. */
+void attributes_replace(struct file_job *job, int fd);
+void attributes_describe(struct file_job *job, const char *path);
 
 #endif

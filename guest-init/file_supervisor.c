@@ -1,4 +1,6 @@
 /* Starts the child for a file request, and sees it out. */
+#include <linux/securebits.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 
 #include "base/util.h"
@@ -32,6 +34,9 @@ static noreturn void serve(struct client *client, const struct guest_frame *requ
     struct user user;
     if (!user_find(name, &user))
         job_refuse(&job, EINVAL, "act as", name, "no such user or group");
+    /* Root's capabilities then outlast the change of user. */
+    if (guest_number(request, TAG_PRIVILEGED) && user.uid != 0)
+        job_require(&job, prctl(PR_SET_SECUREBITS, SECBIT_NO_SETUID_FIXUP) == 0, "act for", name);
     job_require(&job, user_become(&user), "act as", name);
     const char *workdir = guest_text(request, TAG_WORKDIR);
     const char *target = request->type == GUEST_MOVE ? guest_text(request, TAG_TARGET) : NULL;
@@ -62,7 +67,7 @@ static void supervise(void *self)
     }
 }
 
-void file_job_start(struct client *client, const struct guest_frame *request)
+static void start_child(struct client *client, const struct guest_frame *request, uint32_t events)
 {
     struct supervisor *supervisor = calloc(1, sizeof *supervisor);
     struct owner owner = {supervise, supervisor};
@@ -77,5 +82,15 @@ void file_job_start(struct client *client, const struct guest_frame *request)
     supervisor->client = client;
     buffer_free(&client->input);
     client->socket.owner = owner;
-    source_want(&client->socket, EPOLLRDHUP);
+    source_want(&client->socket, events);
+}
+
+void file_job_start(struct client *client, const struct guest_frame *request)
+{
+    start_child(client, request, EPOLLRDHUP);
+}
+
+void tunnel_start(struct client *client, const struct guest_frame *request)
+{
+    start_child(client, request, 0);
 }

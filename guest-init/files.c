@@ -54,12 +54,23 @@ static void read_file(struct file_job *job)
     job_say(job, GUEST_END_OF_DATA);
 }
 
+/* A shared folder or /proc may refuse, which is no reason not to write. */
+static void take_ownership(int fd)
+{
+    struct stat info;
+    if (fstat(fd, &info) == 0 && S_ISREG(info.st_mode) && fchown(fd, getuid(), getgid()) != 0)
+        errno = 0;
+}
+
 static void write_file(struct file_job *job)
 {
     make_parents(job, job->path);
     int flags = job->flags & GUEST_FILE_APPEND ? O_APPEND : O_TRUNC;
     int fd = open(job->path, O_WRONLY | O_CREAT | O_NOCTTY | flags, mode_or(job, FILE_MODE));
     job_require(job, fd >= 0, "create", job->path);
+    if (guest_number(&job->request, TAG_PRIVILEGED))
+        take_ownership(fd);
+    attributes_replace(job, fd);
     job_say(job, GUEST_OK);
     for (struct guest_frame frame; job_receive(job, &frame);) {
         if (frame.type != GUEST_DATA) {
@@ -103,6 +114,7 @@ static bool describe(struct file_job *job, const char *path, const char *name)
     guest_put_text(job->reply, TAG_GROUP, name_of(&group, info.st_gid, ACCOUNT_GROUPS));
     if (S_ISLNK(info.st_mode) && readlink(path, target, sizeof target - 1) >= 0)
         guest_put_text(job->reply, TAG_TARGET, target);
+    attributes_describe(job, path);
     return true;
 }
 
@@ -207,6 +219,7 @@ void files_serve(struct file_job *job)
         [GUEST_COPY_IN] = copy_tree,
         [GUEST_COPY_OUT] = copy_tree,
         [GUEST_CHANGES] = overlay_serve_changes,
+        [GUEST_CONNECT] = tunnel_serve,
     };
     operations[job->request.type](job);
 }

@@ -8,6 +8,7 @@
 
 #include "base/util.h"
 #include "guest-init/cgroup.h"
+#include "guest-init/file_job.h"
 #include "guest-init/machine.h"
 #include "guest-init/mounts.h"
 #include "guest-init/network.h"
@@ -74,6 +75,7 @@ int main(void)
         .network = network_configure,
         .audit = reporter_start,
         .mounts = mounts_serve,
+        .connect = tunnel_start,
     };
     boot_require(server_open(&options), "start", "the event loop");
     announce_ready();

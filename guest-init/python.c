@@ -87,6 +87,7 @@ void python_run(struct python *python, const struct guest_frame *cell)
     if (python->parked)
         cgroup_set_frozen(python->program.child.cgroup, false);
     python->parked = guest_number(cell, TAG_PREPARE) && python->cells == 0;
+    python->was_prepared |= python->parked;
     python->cells += !guest_number(cell, TAG_PREPARE);
     if (python->life != life)
         guest_begin(&python->output, GUEST_WAKE);

@@ -1,4 +1,4 @@
-/* One Python process that runs worker.py, and init's link to it. */
+/* One Python process that runs thaw_worker/, and init's link to it. */
 #ifndef GUEST_INIT_PYTHON_H
 #define GUEST_INIT_PYTHON_H
 
@@ -14,6 +14,7 @@ struct python {
     uint64_t life;
     uint32_t cells;
     bool broken; /* the link is of no more use, and the process is being killed */
+    bool was_prepared;
     bool parked; /* frozen until its first cell, so that no restore wakes it */
 };
 

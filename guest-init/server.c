@@ -43,19 +43,25 @@ static void refuse_unknown(struct client *client, const char *what, uint32_t num
                   GUEST_VERSION, what, number);
 }
 
+static request_handler *handler_for(uint32_t type)
+{
+    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
+        if (handlers[i].type == type)
+            return handlers[i].serve;
+    }
+    return type == GUEST_CONNECT ? machine.connect : NULL;
+}
+
 static void dispatch(struct client *client, const struct guest_frame *request)
 {
     uint32_t tag;
-    for (size_t i = 0; i < COUNT_OF(handlers); i++) {
-        if (handlers[i].type != request->type)
-            continue;
-        if (guest_unknown_field(request, &tag))
-            refuse_unknown(client, "field", tag);
-        else
-            handlers[i].serve(client, request);
-        return;
-    }
-    refuse_unknown(client, "request", request->type);
+    request_handler *serve = handler_for(request->type);
+    if (!serve)
+        refuse_unknown(client, "request", request->type);
+    else if (guest_unknown_field(request, &tag))
+        refuse_unknown(client, "field", tag);
+    else
+        serve(client, request);
 }
 
 static void read_request(void *self)

@@ -16,6 +16,7 @@ struct server_options {
     request_handler *network;
     request_handler *audit;
     request_handler *mounts;
+    request_handler *connect;
 };
 
 bool server_open(const struct server_options *options);

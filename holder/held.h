@@ -22,6 +22,7 @@ struct held {
     int64_t started_ns;
     uint64_t save_interval_ms;
     thaw_audit_options log; /* for forks; its path is NULL if there is none */
+    int starter;            /* a pidfd if the sandbox stops with that process, and else -1 */
     int changed;            /* an eventfd: the monitor, the network or the state is another now */
 
     /* Read to use the sandbox, and written to end or replace its monitor. Guards the next two. */

@@ -5,6 +5,8 @@
 #include <stdio.h>
 #include <sys/eventfd.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
 
 #include "base/string_list.h"
 #include "holder/calls.h"
@@ -82,6 +84,15 @@ static int32_t resume(struct held *held, struct launch *launch, struct entry *en
     return status;
 }
 
+/* If the starter has gone already, and its pid is another's, the reply to it fails. */
+static int32_t follow_starter(struct held *held, thaw_error *error)
+{
+    struct ucred peer;
+    if (getsockopt(HOLDER_START_FD, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0)
+        held->starter = (int)syscall(SYS_pidfd_open, peer.pid, 0);
+    return held->starter < 0 ? fail_errno(error, "cannot follow the caller") : THAW_OK;
+}
+
 static int32_t start(struct held *held, const struct holder_message *request, thaw_error *error)
 {
     AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
@@ -91,6 +102,8 @@ static int32_t start(struct held *held, const struct holder_message *request, th
                                         .deadline = deadline_after_ms(request->timeout_ms),
                                         .is_for_holder = true};
     int listener;
+    if (request->code & THAW_HOLDER_ENDS_WITH_CALLER)
+        TRY(follow_starter(held, error));
     TRY(open_store(held, request->words, &launch.store, error));
     TRY(launch_read_options(&options, request->options, error));
     TRY(take_name(&launch, &entry, error));
@@ -112,7 +125,8 @@ static int32_t start(struct held *held, const struct holder_message *request, th
 
 int main(void)
 {
-    static struct held held = {.in_use = PTHREAD_RWLOCK_INITIALIZER,
+    static struct held held = {.starter = -1,
+                               .in_use = PTHREAD_RWLOCK_INITIALIZER,
                                .files = PTHREAD_MUTEX_INITIALIZER,
                                .lists = PTHREAD_MUTEX_INITIALIZER};
     static struct holder_inbox inbox; /* never freed, as the log's path lies in it */

@@ -10,6 +10,7 @@
 /* In the order in which they are seen to. A dead gateway's interface looks like traffic. */
 enum event {
     SIGNAL,
+    ENDED_STARTER,
     CHANGE,
     DEAD_MONITOR,
     DEAD_GATEWAY,
@@ -87,7 +88,7 @@ static enum event await_event(struct held *held, int signals, deadline_t deadlin
     struct pollfd watched[ENDED_SHARE + THAW_MOUNTS_MAX] = {
         [SIGNAL] = {signals, POLLIN, 0},       [CHANGE] = {held->changed, POLLIN, 0},
         [DEAD_MONITOR] = {monitor, POLLIN, 0}, [DEAD_GATEWAY] = {gateway, POLLIN, 0},
-        [TRAFFIC] = {traffic, POLLIN, 0},
+        [TRAFFIC] = {traffic, POLLIN, 0},      [ENDED_STARTER] = {held->starter, POLLIN, 0},
     };
     for (size_t i = 0; i < server_count; i++)
         watched[ENDED_SHARE + i] = (struct pollfd){servers[i], POLLIN, 0};
@@ -105,6 +106,8 @@ static int32_t see_to(struct held *held, enum event event, thaw_error *error)
     switch (event) {
     case SIGNAL:
         stop(held, "was stopped by a signal to its holder");
+    case ENDED_STARTER:
+        stop(held, "was stopped, since the program that started it has ended");
     case CHANGE:
         eventfd_read(held->changed, &(eventfd_t){0});
         break;

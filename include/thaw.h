@@ -437,9 +437,13 @@ int32_t thaw_sandbox_usage(thaw_sandbox *sandbox, thaw_usage *usage, thaw_error 
 
 /* ---- Sandboxes that keep running ---- */
 
+enum {
+    THAW_HOLDER_ENDS_WITH_CALLER = 1 << 0, /* it is saved and stopped when this process ends */
+};
+
 typedef struct thaw_holder_options {
     uint32_t size;
-    uint32_t flags;            /* none yet */
+    uint32_t flags;            /* THAW_HOLDER_ */
     uint64_t save_interval_ms; /* it is saved this often, if it has changed; default 1 min */
     /*
      * As for thaw_sandbox_open, but with no stream of events and no `tap_fd`. After `idle_ms` with
@@ -516,6 +520,15 @@ int32_t thaw_listener_accept(thaw_listener *listener, int64_t timeout_ms, int32_
                              thaw_error *error);
 int32_t thaw_listener_fd(const thaw_listener *listener);
 void thaw_listener_close(thaw_listener *listener);
+
+/* ---- TCP ports in the guest ---- */
+
+/*
+ * Connects to `port` of the guest's loopback, which takes no network and no published port. `fd` is
+ * a stream socket that the caller owns. Fails with THAW_E_NOT_FOUND when nothing listens there.
+ */
+int32_t thaw_tcp_connect(thaw_sandbox *sandbox, uint32_t port, int64_t timeout_ms, int32_t *fd,
+                         thaw_error *error);
 
 /* ---- Pools ---- */
 
@@ -661,6 +674,15 @@ int32_t thaw_sandbox_run(thaw_sandbox *sandbox, const thaw_exec_options *options
 
 /* ---- The live Python interpreter ---- */
 
+enum {
+    /*
+     * Also give lists and dicts as "application/json", a data frame's columns as
+     * "application/vnd.thaw.table+json", and a figure's data as "application/vnd.thaw.chart+json".
+     * A snapshot with an older guest-init leaves these out.
+     */
+    THAW_EVAL_DATA_FORMS = 1 << 0,
+};
+
 typedef struct thaw_eval_options {
     uint32_t size;
     const char *code;
@@ -668,6 +690,8 @@ typedef struct thaw_eval_options {
     const char *workdir;    /* of a new interpreter */
     const char *const *env; /* for this cell */
     uint64_t timeout_ms;    /* interrupts the cell; a wait for other cells counts; default none */
+    const char *language;   /* "python", which is the default, "bash" or "javascript" */
+    uint64_t flags;         /* THAW_EVAL_DATA_FORMS */
 } thaw_eval_options;
 
 enum {
@@ -724,6 +748,11 @@ enum {
     THAW_FILE_PARENTS = 1 << 0,   /* make missing parent directories */
     THAW_FILE_APPEND = 1 << 1,    /* when writing */
     THAW_FILE_RECURSIVE = 1 << 2, /* when removing or watching */
+    /*
+     * Act with root's rights, and give the user each file that is made or written. A snapshot with
+     * an older guest-init keeps to the user's own rights.
+     */
+    THAW_FILE_PRIVILEGED = 1 << 3,
 };
 
 typedef struct thaw_file_options {
@@ -733,6 +762,9 @@ typedef struct thaw_file_options {
     const char *user;    /* who acts; default the sandbox's */
     uint64_t timeout_ms; /* of each wait for the guest; default 1 min */
     uint64_t max_bytes;  /* that thaw_copy_out takes, each name counting 4 KiB; default 64 GiB */
+    /* Chooses extended attributes, as "user.app." does: for a file's info, or to be replaced. */
+    const char *attribute_prefix;
+    const char *const *attributes; /* that thaw_file_create sets: "NAME=value", after the prefix */
 } thaw_file_options;
 
 typedef struct thaw_file_info {
@@ -745,7 +777,8 @@ typedef struct thaw_file_info {
     const char *name;
     const char *owner;
     const char *group;
-    const char *link_target; /* NULL unless it is a symbolic link */
+    const char *link_target;       /* NULL unless it is a symbolic link */
+    const char *const *attributes; /* as in thaw_file_options */
 } thaw_file_info;
 
 /* `info` is good only during the call. */

@@ -17,13 +17,20 @@ $(GUEST_OBJ)/uapi:
 		$(firstword $(wildcard $(LINUX_INCLUDE)/$(ARCH)-linux-gnu/asm) $(LINUX_INCLUDE)/asm) $@
 
 $(GUEST_OBJ)/init.debug: $(GUEST_OBJ)/guest-init/main.o $(GUEST_OBJ)/guest-init.a \
-		$(patsubst %.c,$(GUEST_OBJ)/%.o,base/buffer.c $(wildcard wire/guest*.c))
+		$(patsubst %.c,$(GUEST_OBJ)/%.o,base/buffer.c base/splice.c $(wildcard wire/guest*.c))
 	$(call show,LINK) $(CC) $(filter-out -pthread,$(COMMON_LDFLAGS)) -o $@ -static-pie -nostdlib \
 		$(MUSL_LIB)/rcrt1.o $(MUSL_LIB)/crti.o $(inputs) $(MUSL_LIB)/libc.a -lgcc $(MUSL_LIB)/crtn.o
 $(GUEST_OBJ)/init: $(GUEST_OBJ)/init.debug
 	$(call show,STRIP) $(OBJCOPY) --strip-all $< $@
 
-$(SUPPORT)/initrd.cpio: scripts/make_initrd.py $(GUEST_OBJ)/init $(wildcard guest-init/*.py)
+WORKER := $(BUILD)/generated/worker.py
+WORKER_BOOTSTRAP := guest-init/thaw_worker/bootstrap.py
+generated: $(WORKER)
+$(WORKER): scripts/make_worker.py $(WORKER_BOOTSTRAP) \
+		$(filter-out $(WORKER_BOOTSTRAP),$(wildcard guest-init/thaw_worker/*.[pj][ys]))
+	$(call show,BUNDLE) $(PYTHON) $^ >$@
+
+$(SUPPORT)/initrd.cpio: scripts/make_initrd.py $(GUEST_OBJ)/init $(WORKER)
 	$(call show,CPIO) $(PYTHON) $^ >$@
 
 # The scripts link files from the cache, which keep their old dates. So a stamp says when the

@@ -9,10 +9,13 @@ all: $(SUPPORT)/thaw-image
 
 $(BUILD)/fuzz/image/blob.o: FILE_CFLAGS += -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
 
+# A recipe that turns a file into the numbers of a C array.
+EMBED = $(call show,EMBED) od -An -v -td1 $< | sed 's/[0-9]\+/&,/g' >$@
+
 # libthaw holds the script that builds a Dockerfile in a guest.
 generated: $(BUILD)/generated/builder_script.inc
 $(BUILD)/generated/builder_script.inc: lib/images/builder.sh
-	$(call show,EMBED) od -An -v -td1 $< | sed 's/[0-9]\+/&,/g' >$@
+	$(EMBED)
 
 # What the tests put into their images.
 IMAGE_TESTS := $(BUILD)/tests/images

@@ -9,6 +9,10 @@ $(SUPPORT)/thaw-server: $(OBJ)/tools/server/main.o $(BUILD)/lib/libthaw.so \
 		$(call package_libs,$(SERVER_PACKAGES)) -lm
 all: $(SUPPORT)/thaw-server
 
+generated: $(BUILD)/generated/build_steps.inc
+$(BUILD)/generated/build_steps.inc: tools/server/build_steps.sh
+	$(EMBED)
+
 E2B_SDKS := $(BUILD)/tests/e2b-sdks
 host-needs: $(OBJ)/e2b-sdks.stamp
 $(OBJ)/e2b-sdks.stamp: tests/e2b/requirements.txt tests/e2b/package-lock.json $(PYTHON_TOOLS) \

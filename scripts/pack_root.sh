@@ -25,6 +25,8 @@ suit_a_sandbox() {
         >"$tree/etc/pip.conf"
     echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >"$tree/etc/sudoers.d/user"
     chmod 440 "$tree/etc/sudoers.d/user"
+    # So that what this user installs with pip is there for root too. It has sudo in any case.
+    chown -R --reference="$tree/home/user" "$tree/usr/local"
     # matplotlib's list of fonts, which takes seconds to make.
     cp -a "$tree/root/.cache" "$tree/home/user/"
     chown -R --reference="$tree/home/user" "$tree/home/user/.cache"

@@ -6,7 +6,7 @@ set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 
 python=/usr/bin/python3
-wanted=(numpy pandas matplotlib requests openpyxl pytest ipython)
+wanted=(numpy pandas matplotlib requests openpyxl pytest ipython e2b-charts)
 tree=$2.tree
 minor=$("$python" -c 'import sys; print(sys.version_info.minor)')
 site=$tree/usr/local/lib/python3.$minor/dist-packages

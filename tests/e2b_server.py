@@ -8,15 +8,13 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from functools import cache
 from pathlib import Path
 
-from harness import BUILD, Cli
+from harness import BUILD, PATIENCE_SECONDS, Cli, eventually
 
 SDKS = BUILD / "tests/e2b-sdks"
 sys.path.append(str(SDKS / "python"))
-PATIENCE_SECONDS = 300
 
 # Unless both URLs are set, the SDKs call their vendor. Each Server sets them to its own.
 for name in [name for name in os.environ if name.lower().endswith("_proxy") or "E2B_" in name]:
@@ -33,14 +31,6 @@ def has_hardware_kvm():
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]
-
-
-def eventually(condition):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.1)
-    return result
 
 
 class Server:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import selectors
 import subprocess
+import time
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parent.parent
@@ -11,6 +12,7 @@ BUILD = CHECKOUT / os.environ.get("THAW_BUILD", "build")
 SUPPORT = BUILD / "lib/thaw"
 SOAK = os.environ.get("THAW_SOAK") == "1"
 BRIEF = os.environ.get("THAW_BRIEF") == "1"
+PATIENCE_SECONDS = 300
 
 
 def await_readable(*files, timeout=None):
@@ -19,6 +21,14 @@ def await_readable(*files, timeout=None):
         for file in files:
             selector.register(file, selectors.EVENT_READ)
         return [key.fileobj for key, _ in selector.select(timeout)]
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.1)
+    return result
 
 
 def helpers_of(parent, program):

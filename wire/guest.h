@@ -2,7 +2,7 @@
  * What libthaw and guest-init say to each other; docs/guest.md has the conversations.
  *
  * A snapshot keeps its guest-init for ever. So no number here ever changes, and a new meaning,
- * even a new flag, takes a new frame type or a new field. worker.py repeats some of the numbers.
+ * even a new flag, takes a new frame type or a new field. thaw_worker/link.py repeats some.
  */
 #ifndef WIRE_GUEST_H
 #define WIRE_GUEST_H
@@ -10,7 +10,7 @@
 #include "base/buffer.h"
 
 /* Counts additions. The answer to a ping carries it. */
-#define GUEST_VERSION 2
+#define GUEST_VERSION 3
 
 #define GUEST_READY_PORT 1   /* of the host */
 #define GUEST_CONTROL_PORT 2 /* ping, freeze and wake, served strictly in order */
@@ -71,6 +71,7 @@ enum guest_type {
     GUEST_MOUNT = 87,
     GUEST_UNMOUNT = 88,
     GUEST_CHANGES = 89,
+    GUEST_CONNECT = 90,
 };
 
 /* A number is 8 bytes, and a text ends with its NUL. A list repeats its field. */
@@ -123,12 +124,18 @@ enum guest_tag {
     TAG_CERTIFICATE = 46,
     TAG_REPORT = 47,
     TAG_PARENT = 48,
-    TAG_STAMP = 49,    /* of a file on the host */
-    TAG_APPLIED = 50,  /* the stamp of the guest's file that was written there */
+    TAG_STAMP = 49,   /* of a file on the host */
+    TAG_APPLIED = 50, /* the stamp of the guest's file that was written there */
+    TAG_LANGUAGE = 51,
+    TAG_PORT = 52,
+    TAG_ATTRIBUTE = 53,
     TAG_FIRST_UNKNOWN, /* a request with a tag from here on is refused... */
 
     TAG_FIRST_OPTIONAL = 0x8000, /* ...but from here on, an unknown one is skipped */
     TAG_CPU_US = 0x8000,
+    TAG_DATA_FORMS = 0x8001,
+    TAG_PRIVILEGED = 0x8002,
+    TAG_ATTRIBUTE_PREFIX = 0x8003,
 };
 
 /* The values of TAG_FLAGS, TAG_END and TAG_CHANGE are those of thaw.h. */
@@ -203,6 +210,9 @@ enum guest_report {
 
 /* An interrupted cell has this long to stop before its interpreter is killed. */
 #define GUEST_INTERRUPT_GRACE_MS 5000
+
+/* With this status, a template's interpreter asks to be replaced before its first cell. */
+#define GUEST_WORKER_STALE_STATUS 75
 
 /* A frame, or one of its fields. It points into the buffer that it was read from. */
 struct guest_frame {

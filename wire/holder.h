@@ -39,9 +39,10 @@ enum holder_type {
     /* The wait that the timeout was for is over. The holder bounds the rest of the work itself. */
     HOLDER_BEGUN = 18,
 
-    HOLDER_START = 32, /* `name`, `options`; `number` is the interval; `words` the two folders */
-    HOLDER_STOP = 33,  /* `number` has the flags */
-    HOLDER_INFO = 34,  /* replies `bytes` */
+    /* `name`, `options`; `code` has the flags, `number` the interval, `words` the two folders */
+    HOLDER_START = 32,
+    HOLDER_STOP = 33, /* `number` has the flags */
+    HOLDER_INFO = 34, /* replies `bytes` */
     /* Saves, and then leaves the stored files alone until the call's socket closes. */
     HOLDER_LEND = 35,
     HOLDER_RESET_STORED = 36, /* `name` */

@@ -59,17 +59,22 @@ int32_t channel_send(struct channel *channel, const struct buffer *frames, deadl
     return THAW_OK;
 }
 
+int channel_take_fd(struct channel *channel)
+{
+    if (channel->guest->operations->disconnect)
+        channel->guest->operations->disconnect(channel->guest, channel->fd);
+    buffer_free(&channel->input);
+    guest_release(TAKE_POINTER(channel->guest));
+    return take_fd(&channel->fd);
+}
+
 void channel_close(struct channel *channel)
 {
     if (!channel->guest)
         return;
     /* A child of the caller that has yet to exec may hold the descriptor too. */
     shutdown(channel->fd, SHUT_RDWR);
-    if (channel->guest->operations->disconnect)
-        channel->guest->operations->disconnect(channel->guest, channel->fd);
-    close_fd(&channel->fd);
-    buffer_free(&channel->input);
-    guest_release(TAKE_POINTER(channel->guest));
+    close(channel_take_fd(channel));
 }
 
 int32_t channel_nonsense(thaw_error *error)

@@ -23,6 +23,9 @@ int32_t channel_open(struct channel *channel, struct guest *guest, enum stream_u
                      const struct buffer *request, deadline_t deadline, thaw_error *error);
 void channel_close(struct channel *channel);
 
+/* Closes the channel, but for its socket. */
+int channel_take_fd(struct channel *channel);
+
 /* The frame is good until the next read. A GUEST_ERROR becomes this call's failure. */
 int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_frame *frame,
                      thaw_error *error);

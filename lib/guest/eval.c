@@ -23,13 +23,30 @@ struct thaw_eval {
     char cause[CAUSE_SIZE];
 };
 
+/* Python needs no field, so that every guest-init takes its cells. */
+static int32_t put_language(struct buffer *request, const char *language, thaw_error *error)
+{
+    if (!language || strcmp(language, "python") == 0)
+        return THAW_OK;
+    if (strcmp(language, "bash") != 0 && strcmp(language, "javascript") != 0)
+        return fail_invalid(error, "a cell's language is python, bash or javascript, not '%.40s'",
+                            language);
+    guest_put_text(request, TAG_LANGUAGE, language);
+    return THAW_OK;
+}
+
 static int32_t build_request(struct buffer *request, struct guest *guest,
                              const thaw_eval_options *options, thaw_error *error)
 {
     if (!options->code)
         return fail_invalid(error, "a cell needs code to run");
+    if (options->flags & ~(uint64_t)THAW_EVAL_DATA_FORMS)
+        return fail_invalid(error, "a cell's options have an unknown flag");
     TRY(channel_check_env(options->env, error));
     guest_begin(request, GUEST_EVAL);
+    TRY(put_language(request, options->language, error));
+    if (options->flags & THAW_EVAL_DATA_FORMS)
+        guest_put_number(request, TAG_DATA_FORMS, true);
     guest_put_text(request, TAG_CODE, options->code);
     guest_put_text(request, TAG_CONTEXT, options->context);
     guest_put_texts(request, TAG_CELL_ENV, options->env);

@@ -3,10 +3,12 @@
 
 #include <sys/stat.h>
 
+#include "base/util.h"
 #include "lib/host/api.h"
 #include "wire/guest_tree.h"
 
-#define KNOWN_FLAGS (THAW_FILE_PARENTS | THAW_FILE_APPEND | THAW_FILE_RECURSIVE)
+#define WIRE_FLAGS (THAW_FILE_PARENTS | THAW_FILE_APPEND | THAW_FILE_RECURSIVE)
+#define KNOWN_FLAGS (WIRE_FLAGS | THAW_FILE_PRIVILEGED)
 #define LISTED_MAX (1U << 20)
 
 _Static_assert((int)GUEST_FILE_RECURSIVE == THAW_FILE_RECURSIVE &&
@@ -28,6 +30,8 @@ int32_t file_call_start(struct file_call *call, struct guest *guest,
         return fail_invalid(error, "unknown THAW_FILE_ flags: %#x", call->options.flags);
     if (call->options.mode & ~(uint32_t)ALLPERMS)
         return fail_invalid(error, "%#o is not a file mode", call->options.mode);
+    if (call->options.attributes && !call->options.attribute_prefix)
+        return fail_invalid(error, "attributes need their prefix, such as 'user.'");
     guest_log_call(guest, call->name, call->path, NULL);
     const struct command_defaults *defaults = guest->defaults;
     AUTO_BUFFER struct buffer request = {0};
@@ -35,7 +39,11 @@ int32_t file_call_start(struct file_call *call, struct guest *guest,
     guest_put_text(&request, TAG_PATH, call->path);
     guest_put_text(&request, TAG_TARGET, call->target);
     guest_put_text(&request, TAG_NAME, call->source);
-    guest_put_number(&request, TAG_FLAGS, call->options.flags);
+    guest_put_number(&request, TAG_FLAGS, call->options.flags & WIRE_FLAGS);
+    if (call->options.flags & THAW_FILE_PRIVILEGED)
+        guest_put_number(&request, TAG_PRIVILEGED, true);
+    guest_put_text(&request, TAG_ATTRIBUTE_PREFIX, call->options.attribute_prefix);
+    guest_put_texts(&request, TAG_ATTRIBUTE, call->options.attributes);
     guest_put_number(&request, TAG_MODE, call->options.mode);
     guest_put_text(&request, TAG_USER, call->options.user ?: defaults->user);
     if (defaults->workdir && *defaults->workdir)
@@ -63,6 +71,17 @@ static int32_t read_info(const struct guest_frame *entry, thaw_file_info *info, 
     return THAW_OK;
 }
 
+static int32_t visit_with_attributes(const struct guest_frame *entry, thaw_file_info *info,
+                                     thaw_file_fn visit, void *context, thaw_error *error)
+{
+    AUTO_FREE const char **attributes = guest_texts(entry, TAG_ATTRIBUTE);
+    if (!attributes)
+        return fail_no_memory(error);
+    info->attributes = attributes;
+    visit(context, info);
+    return THAW_OK;
+}
+
 int32_t thaw_file_stat(thaw_sandbox *sandbox, const char *path, const thaw_file_options *options,
                        thaw_file_fn visit, void *context, thaw_error *error)
 {
@@ -72,8 +91,7 @@ int32_t thaw_file_stat(thaw_sandbox *sandbox, const char *path, const thaw_file_
     TRY(file_call_start(&call, guest_of(sandbox), options, error));
     TRY(channel_read(&call.channel, file_call_deadline(&call), &entry, error));
     TRY(read_info(&entry, &info, error));
-    visit(context, &info);
-    return THAW_OK;
+    return visit_with_attributes(&entry, &info, visit, context, error);
 }
 
 int32_t thaw_file_list(thaw_sandbox *sandbox, const char *path, const thaw_file_options *options,
@@ -91,7 +109,7 @@ int32_t thaw_file_list(thaw_sandbox *sandbox, const char *path, const thaw_file_
         /* Callers join these names to paths of their own. */
         if (!tree_is_plain_name(info.name))
             return channel_nonsense(error);
-        visit(context, &info);
+        TRY(visit_with_attributes(&entry, &info, visit, context, error));
     }
     return fail(error, THAW_E_LIMIT, "%s has over %u entries", path, LISTED_MAX);
 }

@@ -46,7 +46,7 @@ int32_t thaw_store_start(thaw_store *store, const char *name, const thaw_holder_
     thaw_sandbox_options sandbox;
     TRY(store_check_name(name, error));
     TRY(API_READ(&own, options, error));
-    if (own.flags)
+    if (own.flags & ~(uint32_t)THAW_HOLDER_ENDS_WITH_CALLER)
         return fail(error, THAW_E_UNSUPPORTED, "a flag needs a libthaw newer than %s",
                     THAW_VERSION);
     TRY(launch_read_options(&sandbox, own.sandbox, error));
@@ -58,6 +58,7 @@ int32_t thaw_store_start(thaw_store *store, const char *name, const thaw_holder_
     snprintf(link.name, sizeof link.name, "%s", name);
     struct holder_message request = {
         .type = HOLDER_START,
+        .code = own.flags,
         .name = name,
         .number = own.save_interval_ms ?: DEFAULT_SAVE_INTERVAL_MS,
         .words = (const char *const[]){store->path, store->support, NULL},

@@ -80,7 +80,7 @@ const cases = {
     assert.equal((await box.runCode('z', { context })).error.name, 'NameError')
     await box.restartCodeContext(context)
     await box.removeCodeContext(context)
-    assert.deepEqual((await box.listCodeContexts()).map(({ id }) => id), ['default'])
+    assert.deepEqual((await box.listCodeContexts()).map(({ id }) => id), ['default', 'bash-default'])
   },
 
   async lifecycle() {
@@ -107,7 +107,7 @@ const cases = {
     assert.equal(await e2b.Sandbox.kill(box.sandboxId), false)
     await assert.rejects(box.commands.run('true'), e2b.SandboxNotFoundError)
     await assert.rejects(e2b.Sandbox.create({ apiKey: 'e2b_0' }), e2b.AuthenticationError)
-    await assert.rejects(e2b.Sandbox.create({ network: { maskRequestHost: 'a' } }), /not support/)
+    await assert.rejects(e2b.Sandbox.create({ network: { httpsPorts: [443] } }), /not support/)
   },
 }
 

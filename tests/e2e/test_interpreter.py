@@ -1,6 +1,7 @@
 """The live interpreter in a real guest. tests/unit/guest_eval_test.c has the finer points."""
 
 import ast
+import socket
 
 import pytest
 
@@ -94,3 +95,42 @@ def test_a_copy_interrupts_the_cell_that_it_inherits(box):
         cell.read(120)
         with box.fork()[0] as copy:
             assert value(copy, "mark") == 7
+
+
+def test_a_numpy_that_was_replaced_before_the_first_cell_is_the_one_imported():
+    with thaw.Sandbox() as box:
+        replace = (
+            "cd /usr/local/lib/python3*/dist-packages/numpy; echo 'N = 1' >a; mv a __init__.py"
+        )
+        box.run(replace, check=True)
+        result = box.eval("import numpy; numpy.N")
+        assert (result.value, result.stderr, result.cell) == ("1", "", 1)
+
+
+def test_a_task_that_never_yields_costs_only_one_timeout(box):
+    spin = "import asyncio\nasync def spin():\n    open('/spun', 'w')\n    while True: pass\n"
+    box.eval(spin + "kept = 2; asyncio.ensure_future(spin());", context="spin")
+    box.run("until [ -e /spun ]; do sleep 0.1; done", check=True)
+    assert (
+        box.eval("import time; time.sleep(999)", context="spin", timeout=1).end == CellEnd.TIMEOUT
+    )
+    assert value(box, "kept", context="spin") == 2
+
+
+def test_a_tcp_port_is_reached_with_no_network(box):
+    with pytest.raises(thaw.NotFoundError, match="nothing listens"):
+        box.connect_tcp(7000)
+    serve = """
+import socket, threading
+def answer(link):
+    link.sendall(b"first ")
+    link.sendall(b"%d" % len(link.makefile("rb").read()))
+    link.close()
+listener = socket.create_server(("::1", 7000), family=socket.AF_INET6)
+threading.Thread(target=lambda: answer(listener.accept()[0])).start()
+"""
+    assert box.eval(serve).ok
+    with box.connect_tcp(7000) as link:
+        link.sendall(bytes(3_000_000))
+        link.shutdown(socket.SHUT_WR)
+        assert link.makefile("rb").read() == b"first 3000000"

@@ -304,3 +304,28 @@ def test_an_mcp_server_works_beside_other_commands(cli, box, tmp_path):
         assert "+mine" in tool("show_changes")
     assert listed(cli, box)["state"] == "running"
     assert list(tmp_path.iterdir()) == []
+
+
+def test_files_are_copied_while_an_mcp_client_is_connected(cli, tmp_path):
+    def use(tool, **arguments):
+        params = {"name": tool, "arguments": arguments}
+        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+        print(json.dumps(request), file=server.stdin, flush=True)
+        return json.loads(server.stdout.readline())["result"]["content"][0]["text"]
+
+    cli("create", "agents", status=0)
+    (tmp_path / "in").write_text("given")
+    server = cli.start("mcp", "agents", "--audit", tmp_path / "log", stdin=subprocess.PIPE)
+    use("write_file", path="/out", content="made")
+    cli("cp", "agents:/out", tmp_path / "out", "--wait", "0", status=0)
+    cli("cp", tmp_path / "in", "agents:/in", "--wait", "0", status=0)
+    assert (use("read_file", path="/in"), (tmp_path / "out").read_text()) == ("given", "made")
+
+    server.kill()
+    server.communicate()
+    with thaw.Store() as store:
+        until(lambda: store.stat("agents").run_state == thaw.RunState.STOPPED)
+    assert cli("fs", "read", "agents", "/in", status=0).stdout == "given"
+    assert "write_file" in (tmp_path / "log").read_text()
+    for name in ("agents", "mcp-start-agents"):
+        cli("rm", name, status=0)

@@ -1,9 +1,11 @@
 /* The servers' own parsers. Frames must read the same however their bytes arrive. */
 #include "tests/support/fuzz.h"
 #include "tools/common/json_text.h"
+#include "tools/server/http_reply.h"
 #include "tools/server/server.h"
 
 #define MESSAGE_MAX 1024
+#define REPLY_PIECES 64
 
 struct invocation cli;
 
@@ -68,6 +70,36 @@ static void try_json_text(const char *text, size_t length)
     buffer_free(&outline.text);
 }
 
+/* Gives the body as far as it is well formed. */
+static json_t *read_reply(const char *head, const uint8_t *data, size_t size, size_t piece)
+{
+    struct http_reply reply = {0};
+    AUTO_BUFFER struct buffer headers = {0};
+    AUTO_BUFFER struct buffer body = {0};
+    buffer_add_text(&reply.input, head);
+    for (size_t at = 0; at < size; at += piece) {
+        buffer_add(&reply.input, data + at, MIN(piece, size - at));
+        if (!http_reply_read_head(&reply, &headers) ||
+            (reply.part != HTTP_REPLY_HEAD && !http_reply_read_body(&reply, &body)))
+            break;
+    }
+    const char *passed_on = buffer_text(&headers);
+    require(!memchr(passed_on, '\r', headers.length) && !memchr(passed_on, '\n', headers.length));
+    buffer_free(&reply.input);
+    return json_base64(buffer_text(&body), body.length);
+}
+
+static void try_replies(const uint8_t *data, size_t size)
+{
+    static const char *const heads[] = {"", "HTTP/1.1 200 OK\r\n",
+                                        "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"};
+    for (size_t i = 0; i < COUNT_OF(heads); i++) {
+        json_auto_t *at_once = read_reply(heads[i], data, size, size);
+        json_auto_t *in_pieces = read_reply(heads[i], data, size, 1 + size / REPLY_PIECES);
+        require(json_equal(at_once, in_pieces));
+    }
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     json_auto_t *at_once = read_frames(data, size, size);
@@ -86,6 +118,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     decode_base64(text, &bytes, &error);
     matches_metadata(metadata, text);
     try_paths(text);
+    try_replies(data, size);
+    parse_port_host(text, &(uint16_t){0}, (char[ID_LENGTH + 1]){0});
     try_json_text((const char *)data, size);
     if (parse_time(text, &ms, &error) == THAW_OK)
         json_decref(json_time(ms));

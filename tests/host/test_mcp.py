@@ -14,6 +14,8 @@ import pytest
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters, stdio_client
 
+from harness import eventually
+
 LIMIT = 2048
 POWER_OFF = "import ctypes; ctypes.CDLL(None).reboot(0x01234567)"
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
@@ -46,7 +48,8 @@ def tool(client):
 
 def test_the_tools_are_listed(client):
     assert [tool.name for tool in client("list_tools").tools] == [
-        *("run_command", "run_python", "read_file", "write_file", "list_files"),
+        *("run_command", "read_background", "stop_background", "run_python"),
+        *("read_file", "write_file", "edit_file", "list_files", "search_files"),
         *("checkpoint", "rollback"),
     ]
 
@@ -77,6 +80,68 @@ def test_background_commands_end_when_killed_or_timed_out(tool):
     wait = "until [ -s /srv/pid ]; do sleep 0.1; done"
     gone = f"while [ -e /proc/{timed} -o -e /proc/$(</srv/pid) ]; do sleep 0.1; done; echo gone"
     assert tool("run_command", command=f"{wait}; kill {start(script)}; {gone}") == "gone\n"
+
+
+def test_a_background_command_is_read_and_stopped(tool):
+    script = "trap '' TERM; echo one; >/srv/begun; until [ -e /srv/go ]; do sleep 0.1; done; "
+    script += "echo two; >/srv/went; sleep 999"
+    pid = int(re.search(r"\d+", tool("run_command", command=script, background=True))[0])
+    assert f"{pid} running: trap '' TERM; echo one" in tool("read_background")
+    tool("run_command", command="until [ -e /srv/begun ]; do sleep 0.1; done")
+    assert (
+        eventually(lambda: tool("read_background", pid=pid).removesuffix("[still running]"))
+        == "one\n"
+    )
+    tool("run_command", command=">/srv/go; until [ -e /srv/went ]; do sleep 0.1; done")
+    assert tool("stop_background", pid=pid) == "two\n[exit status 137]"
+    assert "no background command" in tool("read_background", pid=pid, fails=True)
+    pid = int(re.search(r"\d+", tool("run_command", command="echo done", background=True))[0])
+    assert tool("read_background", pid=pid, wait_seconds=300) == "done\n[exit status 0]"
+
+
+def test_an_edit_replaces_exactly_one_piece(tool):
+    def edit(old, new, **more):
+        return tool("edit_file", path="/srv/code", old_text=old, new_text=new, **more)
+
+    tool("write_file", path="/srv/code", content="\ufeffa = 1\r\nb = 1\r\nc = é\r\n")
+    tool("run_command", command="chmod 750 /srv/code")
+    assert "2 times, at lines 1, 2" in edit("= 1", "= 2", fails=True)
+    assert "not in the file" in edit("a  = 1", "", fails=True)
+    assert "is empty" in edit("", "x", fails=True)
+    assert edit("b = 1\nc", "b = 1\n\n$d") == "[replaced at line 2]"
+    assert edit("1", "11", replace_all=True) == "[replaced at lines 1, 2]"
+    assert tool("read_file", path="/srv/code") == "\ufeffa = 11\r\nb = 11\r\n\r\n$d = é\r\n"
+    assert tool("run_command", command="stat -c %a /srv/code") == "750\n"
+
+
+def test_a_file_is_read_by_lines(tool):
+    def read(**lines):
+        return tool("read_file", path="/srv/lines", **lines)
+
+    tool("run_command", command="{ seq 50000; printf '%3000s\\nlast' x; } >/srv/lines")
+    expected = " 40000\t40000\n 40001\t40001\n[the file goes on at line 40002]"
+    assert read(start_line=40000, line_count=2) == expected
+    *_, last, note = read(start_line=1).splitlines()
+    assert note == f"[the file goes on at line {int(last.split()[0]) + 1}]"
+    assert read(start_line=50001) == "[line 50001 is too long; read it by offset, from 288894]"
+    assert read(start_line=50002) == " 50002\tlast"
+    assert read(start_line=50003) == "[the file has 50002 lines]"
+
+
+def test_files_are_searched_with_or_without_ripgrep(tool):
+    def search(pattern, **more):
+        return tool("search_files", pattern=pattern, path="/srv/tree", **more)
+
+    for name in ("a.py", "in/b c.txt", ".git/d.py"):
+        tool("write_file", path=f"/srv/tree/{name}", content="one\n-f(x); $(Two)\n")
+    for hide in ("true", "mv /usr/bin/rg /srv"):
+        tool("run_command", command=hide)
+        assert search("^o(ne|ff)", glob="*.py") == "/srv/tree/a.py:1:one\n"
+        found = search("-f(x); $(two", literal=True, ignore_case=True, glob="b c*")
+        assert found == "/srv/tree/in/b c.txt:2:-f(x); $(Two)\n"
+        assert search("two") == "[nothing matches]"
+    tool("run_command", command="mv /srv/rg /usr/bin")
+    assert "regex parse error" in search("(", fails=True)
 
 
 def test_python_keeps_variables_and_returns_figures(client, tool):

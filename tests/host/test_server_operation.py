@@ -12,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from e2b_server import Server, eventually, has_hardware_kvm, token_headers
-from harness import SOAK
+from e2b_server import Server, has_hardware_kvm, token_headers
+from harness import SOAK, eventually
 
 # isort: split
 import e2b_code_interpreter
@@ -173,12 +173,13 @@ class TestOneServer:
             assert server.metric("thaw_wakes_total") == wakes + 1
 
     @pytest.mark.soak
-    def test_a_guest_that_ends_is_gone(self, server, box):
+    def test_a_guest_that_ends_is_paused(self, server, box):
         reboot = "import ctypes; ctypes.CDLL(None).reboot(0x01234567)"
         with pytest.raises(e2b.SandboxException):
             box.commands.run(f"python3 -c '{reboot}'", user="root")
         eventually(lambda: server.metric(AWAKE) == 0)
         assert not box.is_running()
+        assert box.connect().files.exists("/etc")
 
     @pytest.mark.soak
     def test_a_guest_that_stops_answering_ends_its_streams(self, box):
@@ -239,7 +240,8 @@ class Client:
                 raise
 
     def check(self):
-        assert self.box.get_info().state == e2b.SandboxState.PAUSED
+        # A lab ends with its server. Elsewhere, one that was awake runs on.
+        assert has_hardware_kvm() or self.box.get_info().state == e2b.SandboxState.PAUSED
         found = int(self.box.connect(3600).files.read("/dev/shm/count"))
         assert self.saved <= found <= self.attempted
         assert self.box.kill()

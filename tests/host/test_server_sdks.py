@@ -7,12 +7,13 @@ import io
 import os
 import re
 import subprocess
+import sys
 import threading
 
 import pytest
 
-from e2b_server import SDKS, Server, eventually
-from harness import CHECKOUT
+from e2b_server import SDKS, Server
+from harness import CHECKOUT, eventually
 
 # isort: split
 from e2b_code_interpreter import AsyncSandbox, Sandbox
@@ -164,17 +165,75 @@ def test_the_file_system(box):
     assert not box.files.exists("tree")
     with pytest.raises(e2b.FileNotFoundException):
         box.files.read("tree/a/file")
-    with pytest.raises(e2b.SandboxException, match="Permission denied"):
-        box.files.write("/etc/mine", "x" * 1_000_000)
-    assert box.files.write("/etc/mine", "x", user="root").path == "/etc/mine"
+    with pytest.raises(e2b.SandboxException, match="Is a directory"):
+        box.files.write("/etc", "x" * 1_000_000)
+    with pytest.raises(e2b.InvalidArgumentException, match="not a directory"):
+        box.files.make_dir("/etc/passwd")
+    box.files.write_files([{"path": f"order/{name}", "data": ""} for name in ("a.txt", "a/b")])
+    assert [entry.name for entry in box.files.list("order", depth=2)] == ["a", "b", "a.txt"]
+
+
+def test_file_calls_have_root_s_rights_and_give_to_the_user(box):
+    box.run_code("import os; os.mkdir('closed', 0o700); open('closed/cell.csv', 'w').write('old')")
+    assert box.files.read("closed/cell.csv") == "old"
+    box.files.write("closed/cell.csv", "new")
+    box.files.write("/data/in/a.csv", "x")
+    box.files.write("/data/root.csv", "x", user="root")
+    paths = ["closed", "closed/cell.csv", "/data", "/data/in/a.csv", "/data/root.csv"]
+    owners = [box.files.get_info(path).owner for path in paths]
+    assert owners == ["root", "user", "user", "user", "root"]
+    box.files.remove("closed")
+    assert not box.files.exists("closed")
+
+
+def test_a_file_keeps_metadata_until_it_is_written_again(box):
+    assert box.files.write("meta/a", "x", metadata={"Who": "a=b"}).metadata == {"who": "a=b"}
+    assert box.files.rename("meta/a", "meta/b").metadata == {"who": "a=b"}
+    assert [entry.metadata for entry in box.files.list("meta")] == [{"who": "a=b"}]
+    box.files.write("meta/b", "y")
+    assert box.files.get_info("meta/b").metadata is None
+
+
+def test_a_path_outlasts_the_login_shell(box):
+    path = {"PATH": "/opt/a b:/usr/bin:/opt/c"}
+    found = box.commands.run("echo $PATH; echo ${!THAW*}$LINENO", envs=path).stdout.splitlines()
+    assert (found[0].startswith("/opt/a b:/opt/c:/usr/local/bin:/usr/bin"), found[1]) == (True, "1")
+    terminal, output = box.pty.create(e2b.PtySize(rows=24, cols=200), envs=path), []
+    box.pty.send_stdin(terminal.pid, b"echo $PATH; exit\n")
+    terminal.wait(on_pty=output.append)
+    assert b"/opt/a b:/opt/c:" in b"".join(output)
+
+
+def test_what_a_command_installs_is_there_for_a_cell(box):
+    folder = "$(echo /usr/local/lib/python3*/dist-packages)"
+    box.commands.run(f"echo 'N = 42' >{folder}/installed.py; touch /usr/local/bin/tool")
+    assert box.run_code("import installed; installed.N").text == "42"
+
+
+def test_git(box):
+    box.git.init("repository", initial_branch="main")
+    box.files.write("repository/a", "x")
+    assert box.git.status("repository").has_untracked
+    box.git.add("repository")
+    box.git.commit("repository", "first", author_name="a", author_email="a@example.com")
+    assert box.git.status("repository").is_clean
+
+
+def test_metrics(box):
+    [*_, sample] = box.get_metrics()
+    assert (sample.cpu_count, 0 <= sample.cpu_used_pct <= 100) == (1, True)
+    assert 0 < sample.mem_used < sample.mem_total <= 512 << 20
+    assert 0 < sample.disk_used < sample.disk_total <= 4 << 30
+    assert box.get_metrics(end=sample.timestamp - datetime.timedelta(days=1)) == []
 
 
 def test_a_watcher_is_asked_for_changes(box):
     box.files.make_dir("watched/inner")
-    watcher = box.files.watch_dir("watched", recursive=True)
+    watcher = box.files.watch_dir("watched", recursive=True, include_entry=True)
     box.files.write("watched/inner/new", "x")
     first = eventually(watcher.get_new_events)[0]
     assert (first.name, first.type) == ("inner/new", e2b.FilesystemEventType.CREATE)
+    assert first.entry.path == "/home/user/watched/inner/new"
     watcher.stop()
     with pytest.raises(e2b.FileNotFoundException):
         box.files.watch_dir("missing")
@@ -235,6 +294,13 @@ Rich()
     assert (rich.html, rich.json, rich.is_main_result) == ("<b>é</b>", {"a": [1]}, True)
 
 
+def test_a_failed_cell_takes_its_figure_along(box):
+    code = "import matplotlib.pyplot as plt; plt.figure(figsize=(1, 1)).text(0, 0, ''); 1 / 0"
+    failed = box.run_code(code, timeout=300)
+    assert (failed.error.name, len(failed.results)) == ("ZeroDivisionError", 1)
+    assert box.run_code("plt.get_fignums()").text == "[]"
+
+
 def test_json_results_keep_large_integers(box):
     code = "class Big:\n  def _repr_json_(self): return {'n': [2**64, -(10**30), 1]}\nBig()"
     assert box.run_code(code).results[0].json == {"n": [2**64, -(10**30), 1]}
@@ -243,7 +309,7 @@ def test_json_results_keep_large_integers(box):
 def test_contexts_are_apart(box):
     context = box.create_code_context(cwd="/tmp")
     assert context.id in [listed.id for listed in box.list_code_contexts()]
-    assert box.run_code("import os; y = os.getcwd(); y", context=context).text == "'/tmp'"
+    assert box.run_code("import os; y = os.getcwd(); y", context=context).text == "/tmp"
     assert box.run_code("y").error.name == "NameError"
     box.restart_code_context(context)
     assert box.run_code("y", context=context).error.name == "NameError"
@@ -253,6 +319,15 @@ def test_contexts_are_apart(box):
     box.remove_code_context(context)
     with pytest.raises(e2b.NotFoundException):
         box.run_code("1", context=context)
+
+
+def test_bash_cells_have_contexts_too(box):
+    assert box.run_code("x=1; pwd", language="bash").logs.stdout == ["/home/user\n"]
+    context = box.create_code_context(language="bash", cwd="/tmp")
+    assert box.run_code("echo $PWD$x", context=context).logs.stdout == ["/tmp\n"]
+    assert box.run_code("echo $x", language="sh").logs.stdout == ["1\n"]
+    assert box.list_code_contexts()[-1].language == "bash"
+    assert box.run_code("1", language="js").error.value == "this image has no node"
 
 
 def test_pause_and_resume_keep_memory_files_and_commands(server):
@@ -367,7 +442,7 @@ def test_an_idempotency_key_makes_one_sandbox(server):
     ("options", "cause"),
     [
         ({"network": {"egress_proxy": {"address": "proxy.test:1080"}}}, "egressProxy"),
-        ({"network": {"allow_public_traffic": True}}, "allowPublicTraffic"),
+        ({"network": {"mask_request_host": "a\r\nb"}}, "maskRequestHost"),
         ({"network": {"dns_servers": []}}, "dnsServers"),
         ({"volume_mounts": {"/mnt": "volume"}}, "volumeMounts"),
         ({"mcp": {"fetch": {}}}, "mcp"),
@@ -404,6 +479,34 @@ def test_the_example_in_the_docs(server, capsys):
     page = (CHECKOUT / "docs/e2b.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
     assert capsys.readouterr().out == "hello\n42\n"
+
+
+def example(name, *arguments):
+    environment = {**os.environ, "PYTHONPATH": str(SDKS / "python")}
+    command = [sys.executable, CHECKOUT / "examples" / name, *arguments]
+    return subprocess.check_output(command, env=environment, text=True).splitlines()
+
+
+@pytest.mark.slow
+def test_the_example_that_analyses_a_csv_file(server, tmp_path):
+    assert example("analyse_csv.py", tmp_path / "chart.png") == [
+        "table: {'region': ['north', 'south'], 'sales': [360, 345]}",
+        "chart: Sales by region {'north': 360.0, 'south': 345.0}",
+    ]
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_example_that_serves_a_web_app(server):
+    address, page = example("web_app.py")
+    assert re.fullmatch(rf"serving at http://8000-\w+\.localhost:{server.port}/", address)
+    assert page == "Hello, thaw!"
+
+
+@pytest.mark.slow
+def test_the_example_that_fixes_a_test_in_forks(server):
+    verdicts = [line.partition(":")[::2] for line in example("fix_in_forks.py")]
+    assert [verdict for verdict, _ in verdicts[1:4]] == ["fails", "passes", "fails"]
+    assert (verdicts[0][1], verdicts[4][1]) == (" fails", " True")
 
 
 @pytest.mark.parametrize("case", re.findall(r"^  async (\w+)\(", JAVASCRIPT.read_text(), re.M))

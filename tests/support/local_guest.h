@@ -8,6 +8,7 @@
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
+#include "guest-init/file_job.h"
 #include "guest-init/python.h"
 #include "guest-init/server.h"
 #include "lib/guest/agent.h"
@@ -58,12 +59,15 @@ static void start_guest(void)
         .requests = listen_at(&guest.requests, ".requests"),
         .refresh = leave_clock_alone,
         .sync = leave_disks_alone,
+        .connect = tunnel_start,
     };
     server = fork();
     if (server == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         prctl(PR_SET_CHILD_SUBREAPER, 1);
-        if (!python_find_worker("guest-init/worker.py") || !server_open(&options))
+        char worker[PATH_MAX];
+        snprintf(worker, sizeof worker, "%s/generated/worker.py", getenv("THAW_BUILD") ?: "build");
+        if (!python_find_worker(worker) || !server_open(&options))
             _exit(1);
         server_run();
     }

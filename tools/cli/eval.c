@@ -19,6 +19,7 @@
 
 struct eval_state {
     const char *context_name;
+    const char *language;
     const char *save_dir;
     bool restart;
 };
@@ -27,6 +28,7 @@ struct eval_state {
 static const struct flag eval_options[] = {
     {"--context", "NAME", "use the interpreter of this name, started on first use",
      AS_TEXT(OWN(context_name))},
+    {"--language", "NAME", "python (the default), bash or javascript", AS_TEXT(OWN(language))},
     {"--restart", NULL, "start with a new interpreter, and no variables", AS_SWITCH(OWN(restart))},
     {"-o, --output", "DIR", "save figures, HTML and other rich results there",
      AS_TEXT(OWN(save_dir))},
@@ -191,6 +193,7 @@ static int32_t run_cell(struct invocation *cli, const char *code, thaw_error *er
         .size = sizeof options,
         .code = code,
         .context = own->context_name,
+        .language = own->language,
         .workdir = cli->workdir,
         .env = cli->env.words,
         .timeout_ms = cli->timeout_ms,

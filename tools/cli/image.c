@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "tools/cli/image_presets.h"
 #include "tools/common/network.h"
 
 #define MAX_CPUS 32
@@ -10,6 +11,7 @@
 struct image_state {
     thaw_image_options image;
     struct word_list build_args;
+    const char *preset;
 };
 #define OWN(member) struct image_state, member
 
@@ -41,6 +43,8 @@ static int32_t set_command(const struct given_option *given, thaw_error *error)
 static const struct flag image_options[] = {
     {"--setup", "CMD", "run this once, as root, and keep the files that it leaves",
      AS_CUSTOM(set_command, OWN(image.setup))},
+    {"--preset", "NAME", "set up for data (scipy and more) or dev (Node and a compiler)",
+     AS_TEXT(OWN(preset))},
     {"--start", "CMD", "have this running in every sandbox of the image",
      AS_CUSTOM(set_command, OWN(image.start))},
     {"--ready", "CMD", "the start is over once this succeeds",
@@ -100,6 +104,8 @@ static int32_t check_image(struct invocation *cli, thaw_error *error)
 {
     struct image_state *own = cli->own;
     TRY(check_name_is_free(cli, cli->operands.words[0], error));
+    if (own->preset)
+        TRY(apply_image_preset(cli, own->preset, &own->image, error));
     bool needs_guest = own->image.setup || own->image.dockerfile;
     if (!needs_guest)
         TRY(check_network(cli, error));
@@ -142,6 +148,7 @@ const struct command image_add_entry = {
         "options are those of the guests that run the build and --setup.\n\n"
         "Examples:\n"
         "  thaw image add node node:22-slim\n"
+        "  thaw image add data python --preset data\n"
         "  docker save app | thaw image add app -\n"
         "  thaw image add app --dockerfile Dockerfile . --allow '*'\n"
         "  thaw image add web python --start 'python3 -m http.server 80' --ready-port 80",

@@ -7,11 +7,17 @@
 #include "tools/cli/cli.h"
 
 #define LOOPBACK "127.0.0.1"
+#define DOMAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-:"
 
 struct serve_state {
     const char *host;
     uint32_t port;
     const char *key_file;
+    const char *domain;
+    const char *tls_certificate;
+    const char *tls_key;
+    const char *log;
+    const char *audit_folder;
     uint32_t pool;
     uint64_t idle_ms;
     uint32_t max_sandboxes;
@@ -34,6 +40,11 @@ static int32_t check_options(struct invocation *cli, thaw_error *error)
         return fail_invalid(error, "--host: '%s' is not an IP address", asked->host);
     if (asked->in_lab && (strcmp(asked->host, LOOPBACK) != 0 || asked->port == 0))
         return fail_invalid(error, "the lab needs a fixed port of " LOOPBACK);
+    if (!asked->tls_certificate != !asked->tls_key)
+        return fail_invalid(error, "give --tls-cert and --tls-key together");
+    if (asked->domain && (!*asked->domain || asked->domain[strspn(asked->domain, DOMAIN_LETTERS)]))
+        return fail_invalid(error, "--domain: '%s' is not a name such as example.com:3000",
+                            asked->domain);
     TRY(thaw_network_check(&asked->network, error));
 
     thaw_host_info host = {.size = sizeof host};
@@ -70,6 +81,11 @@ static char *settings_as_json(struct invocation *cli)
         "{s:s, s:s*, s:s, s:s*, s:s*, s:b, s:b}", "host", asked->host, "key_file", asked->key_file,
         "from", machine->from ?: "python", "resolver", asked->network.resolver, "ca_file",
         asked->network.ca_file, "network", !asked->no_network, "quiet", cli->quiet);
+    if (json_object_update_new(json, json_pack("{s:s*, s:s*, s:s*, s:s*, s:s*}", "domain",
+                                               asked->domain, "tls_cert", asked->tls_certificate,
+                                               "tls_key", asked->tls_key, "log", asked->log,
+                                               "audit_dir", asked->audit_folder)) != 0)
+        return NULL;
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         json_object_set_new(json, numbers[i].key, json_integer((json_int_t)numbers[i].value));
     return json_dumps(json, JSON_COMPACT);
@@ -109,6 +125,15 @@ static const struct flag serve_options[] = {
      AS_COUNT(OWN(port), 0, UINT16_MAX)},
     {"--key-file", "FILE", "the API key, made if missing (default $THAW_HOME/server/key)",
      AS_TEXT(OWN(key_file))},
+    {"--domain", "NAME[:PORT]", "what get_host's names end with (default localhost:PORT)",
+     AS_TEXT(OWN(domain))},
+    {"--tls-cert", "FILE", "speak HTTPS, with this chain of certificates in PEM",
+     AS_INPUT_FILE(OWN(tls_certificate))},
+    {"--tls-key", "FILE", "and this key", AS_INPUT_FILE(OWN(tls_key))},
+    {"--log", "FILE", "append JSON lines; - is stdout (default $THAW_HOME/server/log.jsonl)",
+     AS_TEXT(OWN(log))},
+    {"--audit-dir", "DIR", "write each sandbox's behaviour log to DIR/ID.jsonl",
+     AS_TEXT(OWN(audit_folder))},
     {"--lab", NULL, "serve from the lab, for a host without hardware KVM", AS_SWITCH(OWN(in_lab))},
     {"--from", "NAME", "what the SDKs' default templates mean (default python)",
      AS_TEXT(SHARED(machine.from))},

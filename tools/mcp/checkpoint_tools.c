@@ -68,7 +68,7 @@ static int32_t choose_random_name(struct checkpoint *new, thaw_error *error)
  */
 static int32_t choose_start_name(struct invocation *cli, struct checkpoint *new, thaw_error *error)
 {
-    if (!cli->name || thaw_sandbox_is_joined(cli->sandbox) ||
+    if (!cli->name || is_held_by_others(cli) ||
         snprintf(new->stored, sizeof new->stored, "mcp-start-%s", cli->name) > THAW_NAME_MAX)
         return choose_random_name(new, error);
     thaw_entry left = {.size = sizeof left};

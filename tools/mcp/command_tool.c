@@ -13,6 +13,7 @@
 #define PIECE_BYTES (120 << 10)
 #define MAX_PIECES 9
 #define LAUNCHER_WORDS 4
+#define DESCRIPTION_BYTES 200
 #define SHELL_OPERATORS ";&|<>()`\n"
 
 /* Its arguments are the pieces, so that the behaviour log has them. Not every image has bash. */
@@ -62,11 +63,21 @@ static int32_t start_script(struct invocation *cli, const char *script, thaw_exe
     return code;
 }
 
-static void note_command_end(const thaw_process_event *ended, uint64_t limit_ms,
-                             struct reply *reply)
+void describe_command(const thaw_process_info *info, struct buffer *text)
+{
+    const char *const *word = info->argv;
+    if (word[0] && word[1] && word[2] && strcmp(word[2], LAUNCHER) == 0 && word[3])
+        word += LAUNCHER_WORDS;
+    for (; *word && text->length < DESCRIPTION_BYTES; word++)
+        buffer_print(text, " %.*s", (int)MIN(strcspn(*word, "\n"), DESCRIPTION_BYTES), *word);
+}
+
+void note_command_end(const thaw_process_event *ended, uint64_t limit_ms, struct reply *reply)
 {
     reply->is_error = ended->status != 0;
-    if (ended->end == THAW_END_TIMEOUT)
+    if (ended->end == THAW_END_TIMEOUT && limit_ms == 0)
+        reply_note(reply, "timed out, and was killed");
+    else if (ended->end == THAW_END_TIMEOUT)
         reply_note(reply, "timed out after %g s, and was killed", (double)limit_ms / 1000);
     else if (ended->end == THAW_END_OUT_OF_MEMORY)
         reply_note(reply, "killed: out of memory");
@@ -78,13 +89,13 @@ static void note_command_end(const thaw_process_event *ended, uint64_t limit_ms,
         reply_note(reply, "exit status %d", ended->status);
 }
 
-static int32_t follow_command(thaw_process *process, const thaw_exec_options *options,
-                              struct reply *reply, thaw_error *error)
+int32_t follow_command(thaw_process *process, const thaw_exec_options *options,
+                       thaw_process_event *last, struct reply *reply, thaw_error *error)
 {
     bool in_background = options->flags & THAW_EXEC_BACKGROUND;
-    thaw_process_event event = {.size = sizeof event};
+    *last = (thaw_process_event){.size = sizeof *last};
     while (!mcp_cancelled()) {
-        int32_t code = thaw_process_read(process, 0, &event, error);
+        int32_t code = thaw_process_read(process, 0, last, error);
         if (code == THAW_E_TIMEOUT) {
             if (in_background)
                 TRY(wait_for_guest(thaw_process_fd(process), POLLIN, error));
@@ -93,15 +104,10 @@ static int32_t follow_command(thaw_process *process, const thaw_exec_options *op
             continue;
         }
         TRY(code);
-        if (event.type == THAW_PROCESS_ENDED) {
-            note_command_end(&event, options->timeout_ms, reply);
+        if (last->type == THAW_PROCESS_ENDED ||
+            (last->type == THAW_PROCESS_STARTED && in_background))
             break;
-        }
-        if (event.type == THAW_PROCESS_STARTED && in_background) {
-            reply_note(reply, "running in the background with pid %u", event.pid);
-            break;
-        }
-        reply_add(reply, event.data, event.length);
+        reply_add(reply, last->data, last->length);
     }
     return THAW_OK;
 }
@@ -109,7 +115,7 @@ static int32_t follow_command(thaw_process *process, const thaw_exec_options *op
 static int32_t run_command(struct invocation *cli, const json_t *arguments, struct reply *reply,
                            thaw_error *error)
 {
-    bool in_background = json_is_true(json_object_get(arguments, "background"));
+    bool in_background = switch_argument(arguments, "background");
     char workdir[PATH_MAX];
     TRY(expand_home(cli, text_argument(arguments, "workdir") ?: "", workdir, error));
     thaw_exec_options options = {
@@ -120,7 +126,12 @@ static int32_t run_command(struct invocation *cli, const json_t *arguments, stru
     };
     thaw_process *process = NULL;
     TRY(start_script(cli, text_argument(arguments, "command"), options, &process, error));
-    int32_t code = follow_command(process, &options, reply, error);
+    thaw_process_event last;
+    int32_t code = follow_command(process, &options, &last, reply, error);
+    if (last.type == THAW_PROCESS_ENDED)
+        note_command_end(&last, options.timeout_ms, reply);
+    else if (last.type == THAW_PROCESS_STARTED && in_background)
+        reply_note(reply, "running in the background with pid %u", last.pid);
     thaw_process_close(process);
     return code;
 }
@@ -137,7 +148,7 @@ const struct tool command_tool = {
             {"workdir", PARAMETER_TEXT, false, "The directory to run in."},
             TIMEOUT_PARAMETER,
             {"background", PARAMETER_SWITCH, false,
-             "Return at once, as for a server. Send the output to a file to read it later."},
+             "Return at once, as for a server. read_background gives its output."},
         },
     .run = run_command,
 };

@@ -27,6 +27,12 @@ uint64_t call_timeout_ms(struct invocation *cli, const json_t *arguments, bool i
     return (uint64_t)fmin(ceil(seconds * MS_PER_SECOND), ceiling);
 }
 
+uint64_t allowed_wait_ms(struct invocation *cli, const json_t *seconds)
+{
+    return (uint64_t)fmin(json_number_value(seconds) * MS_PER_SECOND,
+                          (double)(cli->timeout_ms ?: DEFAULT_CEILING_MS));
+}
+
 void start_deadline(struct invocation *cli)
 {
     allowed_ms = (double)usual_timeout_ms(cli);

@@ -8,17 +8,19 @@
 #include "tools/mcp/tool.h"
 
 #define MAX_OFFSET (1ULL << 30)
+#define LINE_NUMBER_BYTES 16
 #define PIECE_BYTES (64 << 10)
 #define CANCEL_CHECK_MS 100
+#define NOT_TEXT "this is not text; examine it with run_command or run_python"
 
-static thaw_file_options options_with(uint32_t flags)
+thaw_file_options options_with(uint32_t flags)
 {
     return (thaw_file_options){
         .size = sizeof(thaw_file_options), .flags = flags, .timeout_ms = time_left_ms()};
 }
 
-static int32_t find_file(struct invocation *cli, const json_t *arguments, char path[PATH_MAX],
-                         thaw_error *error)
+int32_t find_file(struct invocation *cli, const json_t *arguments, char path[PATH_MAX],
+                  thaw_error *error)
 {
     TRY(expand_home(cli, text_argument(arguments, "path"), path, error));
     return refuse_fifo(cli, path, error);
@@ -33,9 +35,8 @@ static int32_t read_piece(thaw_file *file, char *piece, uint64_t *length, thaw_e
     return code;
 }
 
-/* Reads on until `content` holds more than `limit` bytes, or the file ends. */
-static int32_t read_beyond(thaw_file *file, uint64_t *skip, uint64_t limit, struct buffer *content,
-                           thaw_error *error)
+int32_t read_beyond(thaw_file *file, uint64_t *skip, uint64_t limit, struct buffer *content,
+                    thaw_error *error)
 {
     char piece[PIECE_BYTES];
     uint64_t length = 1;
@@ -69,7 +70,7 @@ static int32_t show_file(thaw_file *file, uint64_t offset, struct buffer *conten
     } else if (content->length == 0) {
         reply_note(reply, offset ? "the file ends before this offset" : "the file is empty");
     } else if (memchr(buffer_text(content), '\0', MIN(content->length, reply->limit))) {
-        return fail_invalid(error, "this is not text; examine it with run_command or run_python");
+        return fail_invalid(error, NOT_TEXT);
     } else if (content->length > reply->limit) {
         size_t shown = utf8_whole_length(buffer_text(content), reply->limit);
         reply_add(reply, buffer_text(content), shown);
@@ -80,19 +81,97 @@ static int32_t show_file(thaw_file *file, uint64_t offset, struct buffer *conten
     return THAW_OK;
 }
 
+/* Numbers lines from 1. */
+struct line_reader {
+    uint64_t first;
+    uint64_t last;
+    uint64_t number; /* of the line that is being read */
+    uint64_t offset; /* of the next byte */
+    struct buffer line;
+    bool is_done;
+};
+
+static void finish_line(struct line_reader *reader, struct reply *reply)
+{
+    if (reader->line.length > 0) {
+        AUTO_FREE char *number = formatted("%6" PRIu64 "\t", reader->number);
+        reply_add(reply, number, strlen(number));
+        reply_add(reply, reader->line.data, reader->line.length);
+    }
+    reader->line.length = 0;
+    reader->number++;
+}
+
+static void cut_lines(struct line_reader *reader, struct reply *reply)
+{
+    reader->is_done = true;
+    if (reply->length > 0 || reader->number > reader->last)
+        reply_note(reply, "the file goes on at line %" PRIu64, reader->number);
+    else
+        reply_note(reply, "line %" PRIu64 " is too long; read it by offset, from %" PRIu64,
+                   reader->number, reader->offset - reader->line.length);
+}
+
+static void take_byte(struct line_reader *reader, char byte, struct reply *reply)
+{
+    if (reader->number > reader->last ||
+        reply->length + reader->line.length + LINE_NUMBER_BYTES >= reply->limit) {
+        cut_lines(reader, reply);
+        return;
+    }
+    reader->offset++;
+    if (reader->number >= reader->first)
+        buffer_add(&reader->line, &byte, 1);
+    if (byte == '\n')
+        finish_line(reader, reply);
+}
+
+static int32_t show_lines(thaw_file *file, struct line_reader *reader, struct reply *reply,
+                          thaw_error *error)
+{
+    char piece[PIECE_BYTES];
+    char previous = '\n';
+    for (uint64_t length = 1; length > 0 && !reader->is_done;) {
+        TRY(read_piece(file, piece, &length, error));
+        if (memchr(piece, '\0', length))
+            return fail_invalid(error, NOT_TEXT);
+        for (size_t i = 0; i < length && !reader->is_done; i++)
+            take_byte(reader, previous = piece[i], reply);
+    }
+    if (!reader->is_done && previous != '\n')
+        finish_line(reader, reply);
+    if (!reader->is_done && reply->length == 0)
+        reply_note(reply, "the file has %" PRIu64 " lines", reader->number - 1);
+    return THAW_OK;
+}
+
+static uint64_t count_argument(const json_t *arguments, const char *name, uint64_t otherwise)
+{
+    return (uint64_t)MIN(json_number_value(json_object_get(arguments, name)), UINT32_MAX)
+               ?: otherwise;
+}
+
 static int32_t read_file(struct invocation *cli, const json_t *arguments, struct reply *reply,
                          thaw_error *error)
 {
     double offset = json_number_value(json_object_get(arguments, "offset"));
     if (offset > MAX_OFFSET)
         return fail_invalid(error, "the offset is above 1 GiB; use run_command with tail -c");
+    bool is_by_lines = json_is_number(json_object_get(arguments, "start_line")) ||
+                       json_is_number(json_object_get(arguments, "line_count"));
+    if (is_by_lines && offset > 0)
+        return fail_invalid(error, "give either 'offset', or 'start_line' and 'line_count'");
+    struct line_reader lines = {.first = count_argument(arguments, "start_line", 1), .number = 1};
+    lines.last = lines.first + count_argument(arguments, "line_count", UINT32_MAX) - 1;
     char path[PATH_MAX];
     TRY(find_file(cli, arguments, path, error));
     thaw_file_options options = options_with(0);
     thaw_file *file;
     struct buffer content = {0};
     TRY(thaw_file_open(cli->sandbox, path, &options, &file, error));
-    int32_t code = show_file(file, (uint64_t)offset, &content, reply, error);
+    int32_t code = is_by_lines ? show_lines(file, &lines, reply, error)
+                               : show_file(file, (uint64_t)offset, &content, reply, error);
+    buffer_free(&lines.line);
     buffer_free(&content);
     thaw_file_close(file);
     return code;
@@ -105,6 +184,9 @@ const struct tool read_tool = {
         {
             {"path", PARAMETER_TEXT, true, "The file."},
             {"offset", PARAMETER_NUMBER, false, "The byte to start at, to go on after a cut."},
+            {"start_line", PARAMETER_NUMBER, false,
+             "Read numbered lines from this one; the first is 1."},
+            {"line_count", PARAMETER_NUMBER, false, "Read at most this many numbered lines."},
         },
     .read_only = true,
     .run = read_file,
@@ -134,7 +216,7 @@ static int32_t write_file(struct invocation *cli, const json_t *arguments, struc
     char path[PATH_MAX];
     TRY(find_file(cli, arguments, path, error));
     thaw_file_options options = options_with(THAW_FILE_PARENTS);
-    if (json_is_true(json_object_get(arguments, "append")))
+    if (switch_argument(arguments, "append"))
         options.flags |= THAW_FILE_APPEND;
     thaw_file *file;
     TRY(thaw_file_create(cli->sandbox, path, &options, &file, error));

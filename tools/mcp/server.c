@@ -22,8 +22,19 @@ struct mcp_state {
 #define OWN(member) struct mcp_state, member
 
 static const struct tool *const tools[] = {
-    &command_tool,    &python_tool,   &read_tool,    &write_tool, &list_tool,
-    &checkpoint_tool, &rollback_tool, &changes_tool, NULL,
+    &command_tool,
+    &read_background_tool,
+    &stop_background_tool,
+    &python_tool,
+    &read_tool,
+    &write_tool,
+    &edit_tool,
+    &list_tool,
+    &search_tool,
+    &checkpoint_tool,
+    &rollback_tool,
+    &changes_tool,
+    NULL,
 };
 
 static const char *const type_names[] = {
@@ -100,8 +111,8 @@ static int32_t use_tool(struct invocation *cli, const json_t *call, struct reply
         TRY(preserve_start(cli, error));
     start_deadline(cli);
     TRY((*tool)->run(cli, arguments, reply, error));
-    /* Clients are quick to kill their servers, so without a holder the work must be stored now. */
-    if (cli->name && !(*tool)->read_only && !thaw_sandbox_is_joined(cli->sandbox))
+    /* Clients are quick to kill their servers, so the work is stored now. */
+    if (cli->name && !(*tool)->read_only && !is_held_by_others(cli))
         return thaw_sandbox_save(cli->sandbox, NULL, SAVE_TIMEOUT, error);
     return THAW_OK;
 }
@@ -147,6 +158,7 @@ static int32_t serve(struct invocation *cli, thaw_error *error)
     TRY(mcp_listen(list, buffer_text(&own->instructions), error));
 
     set_sandbox_defaults(cli);
+    TRY(hold_for_session(cli, error));
     TRY(open_sandbox(cli, error));
     TRY(catch_signals(error));
     signal(SIGWINCH, SIG_DFL);
@@ -154,7 +166,7 @@ static int32_t serve(struct invocation *cli, thaw_error *error)
         answer(cli, call);
     remove_checkpoints(cli);
     cli->status = mcp_stop_signal() ? STATUS_SIGNALED + mcp_stop_signal() : 0;
-    return THAW_OK;
+    return end_holding(cli, error);
 }
 
 static int32_t choose_sandbox(struct invocation *cli, thaw_error *error)
@@ -184,8 +196,9 @@ const struct command mcp_entry = {
     .usage = "[SANDBOX] [OPTIONS]",
     .summary = "give an agent a sandbox, as an MCP server on stdio",
     .help =
-        "Serves tools that run commands and Python, read, write and list files, and take and\n"
-        "restore checkpoints. All act in one new sandbox, or in SANDBOX, which keeps the work.\n"
+        "Serves tools that run commands and Python, read, edit and search files, and take and\n"
+        "restore checkpoints. All act in one new sandbox, or in SANDBOX, which keeps the work,\n"
+        "and which 'thaw cp' and 'thaw exec' reach meanwhile.\n"
         "The model cannot widen what these options allow.\n\n"
         "Examples:\n"
         "  thaw mcp --memory 2G --timeout 5m\n"

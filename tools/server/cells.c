@@ -29,6 +29,8 @@ static const struct form {
     {"image/svg+xml", "svg", false},
     {"application/javascript", "javascript", false},
     {"application/json", "json", false},
+    {"application/vnd.thaw.table+json", "data", false},
+    {"application/vnd.thaw.chart+json", "chart", false},
     {"image/png", "png", true},
     {"image/jpeg", "jpeg", true},
     {"application/pdf", "pdf", true},
@@ -55,12 +57,12 @@ int32_t start_cell(struct request *request, thaw_error *error)
         {0},
     };
     const json_t *body = request->body;
-    thaw_eval_options options = {.size = sizeof options, .code = text_of(body, "code") ?: ""};
+    thaw_eval_options options = {
+        .size = sizeof options, .flags = THAW_EVAL_DATA_FORMS, .code = text_of(body, "code") ?: ""};
     json_auto_t *variables = NULL;
     AUTO_FREE char *workdir = NULL;
     TRY(check_fields(body, fields, error));
-    TRY(check_language(request, error));
-    TRY(find_context(request, text_of(body, "context_id"), &options.context, &workdir, error));
+    TRY(find_context(request, text_of(body, "context_id"), &options, &workdir, error));
     TRY(read_variables(json_object_get(body, "env_vars"), &variables, error));
     AUTO_FREE const char **env = string_list(variables);
     options.env = env;
@@ -95,6 +97,13 @@ static void send_error(struct request *request, const char *name, json_t *value,
                             "value", value, "traceback", traceback));
 }
 
+/* E2B takes the quotes off a string's text. */
+static bool is_quoted(const thaw_eval_event *text)
+{
+    return text->length >= 2 && (text->data[0] == '\'' || text->data[0] == '"') &&
+           text->data[text->length - 1] == text->data[0];
+}
+
 static int32_t add_form(struct cell *cell, const thaw_eval_event *event, thaw_error *error)
 {
     if (!cell->result) {
@@ -111,6 +120,8 @@ static int32_t add_form(struct cell *cell, const thaw_eval_event *event, thaw_er
     while (form->mime && strcmp(form->mime, event->mime) != 0)
         form++;
     json_t *value = form->is_binary ? json_base64(event->data, event->length) : NULL;
+    if (form == forms && is_quoted(event))
+        value = json_from_bytes(event->data + 1, event->length - 2);
     if (strstr(event->mime, "json") && event->length)
         value = json_text_load((const char *)event->data, event->length, NULL);
     json_object_set_new(form->key ? cell->result : json_object_get(cell->result, "extra"),

@@ -1,15 +1,40 @@
-/* The code interpreter's contexts. The guest starts each one's Python with its first cell. */
+/* The code interpreter's contexts. The guest starts each one's interpreter with its first cell. */
 #include "tools/server/request.h"
 
 #define DEFAULT_CONTEXT "default"
 #define CONTEXTS_MAX 64
 
-int32_t check_language(const struct request *request, thaw_error *error)
+/* A context's id starts with its language's prefix, so that nothing more has to be stored. */
+static const struct language {
+    const char *name;
+    const char *aliases[2];
+    const char *prefix;
+    const char *check; /* a script that fails if the image lacks it */
+} languages[] = {
+    {"bash", {"sh", "shell"}, "bash-", NULL},
+    {"javascript", {"js", "node"}, "javascript-", "command -v node"},
+    {"python", {"py", "python3"}, "", NULL},
+};
+
+static int32_t asked_language(const struct request *request, const struct language **found,
+                              thaw_error *error)
 {
-    const char *language = text_of(request->body, "language") ?: "python";
-    if (strcasecmp(language, "python") != 0)
-        return fail_invalid(error, "thaw runs only Python here, not %s; use a command", language);
-    return THAW_OK;
+    const char *name = text_of(request->body, "language") ?: "python";
+    for (*found = languages; *found < languages + COUNT_OF(languages); ++*found) {
+        if (!strcasecmp(name, (*found)->name) || !strcasecmp(name, (*found)->aliases[0]) ||
+            !strcasecmp(name, (*found)->aliases[1]))
+            return THAW_OK;
+    }
+    return fail_invalid(error, "thaw runs only Python, bash and JavaScript, not %s; use a command",
+                        name);
+}
+
+static const struct language *language_of(const char *id)
+{
+    const struct language *language = languages;
+    while (!starts_with(id, language->prefix))
+        language++;
+    return language;
 }
 
 static json_t *contexts_of(const struct request *request)
@@ -20,13 +45,20 @@ static json_t *contexts_of(const struct request *request)
     return contexts;
 }
 
-int32_t find_context(const struct request *request, const char *id, const char **name,
+int32_t find_context(const struct request *request, const char *id, thaw_eval_options *options,
                      char **workdir, thaw_error *error)
 {
     json_auto_t *contexts = contexts_of(request);
-    *name = id && strcmp(id, DEFAULT_CONTEXT) != 0 ? id : NULL;
-    if (!*name)
+    const struct language *language = id ? language_of(id) : NULL;
+    if (!language)
+        TRY(asked_language(request, &language, error));
+    options->language = language->name;
+    if (!id || strcmp(id + strlen(language->prefix), DEFAULT_CONTEXT) == 0) {
+        /* Python's is the library's default one, which a template has ready. */
+        options->context = *language->prefix ? language->prefix : NULL;
         return THAW_OK;
+    }
+    options->context = id;
     const char *directory = text_of(contexts, id);
     if (!directory)
         return fail(error, THAW_E_NOT_FOUND, "there is no context %s", id);
@@ -55,20 +87,29 @@ static int32_t set_context(struct record *record, const char *id, const char *di
 
 static json_t *describe(const char *id, const char *directory)
 {
-    return json_pack("{s:s, s:s, s:o}", "id", id, "language", "python", "cwd",
+    return json_pack("{s:s, s:s, s:o}", "id", id, "language", language_of(id)->name, "cwd",
                      json_from_text(directory));
 }
 
 int32_t create_context(struct request *request, thaw_error *error)
 {
     AUTO_FREE char *directory = NULL;
-    TRY(check_language(request, error));
+    const struct language *language;
+    TRY(asked_language(request, &language, error));
     TRY(resolve_path(request, text_of(request->body, "cwd"), &directory, error));
     TRY(check_is_directory(request, directory, NULL, error));
-    char id[ID_LENGTH + 1];
-    make_id(id);
+    char unique[ID_LENGTH + 1];
+    make_id(unique);
+    AUTO_FREE char *id = formatted("%s%s", language->prefix, unique);
     request->reply = describe(id, directory);
     return set_context(request->record, id, directory, error);
+}
+
+static bool has_language(const struct request *request, const struct language *language)
+{
+    AUTO_FREE char *output = NULL;
+    const char *argv[] = {"/bin/sh", "-c", language->check, NULL};
+    return !language->check || ask_guest(request->sandbox, argv, &output, NULL) == THAW_OK;
 }
 
 int32_t list_contexts(struct request *request, thaw_error *error)
@@ -77,8 +118,13 @@ int32_t list_contexts(struct request *request, thaw_error *error)
     json_auto_t *contexts = contexts_of(request);
     const char *id;
     json_t *directory;
-    request->reply =
-        json_pack("[o]", describe(DEFAULT_CONTEXT, request->has_e2b_user ? E2B_HOME : "."));
+    const char *workdir = request->workdir ?: request->has_e2b_user ? E2B_HOME : ".";
+    request->reply = json_array();
+    for (size_t i = COUNT_OF(languages); i-- > 0;) {
+        AUTO_FREE char *own = formatted("%s" DEFAULT_CONTEXT, languages[i].prefix);
+        if (has_language(request, &languages[i]))
+            json_array_append_new(request->reply, describe(own, workdir));
+    }
     json_object_foreach (contexts, id, directory)
         json_array_append_new(request->reply, describe(id, json_string_value(directory)));
     return THAW_OK;
@@ -86,10 +132,10 @@ int32_t list_contexts(struct request *request, thaw_error *error)
 
 int32_t restart_context(struct request *request, thaw_error *error)
 {
-    const char *name;
+    thaw_eval_options found;
     AUTO_FREE char *workdir = NULL;
-    TRY(find_context(request, request->segment, &name, &workdir, error));
-    int32_t status = thaw_eval_forget(request->sandbox, name, GUEST_TIMEOUT_MS, error);
+    TRY(find_context(request, request->segment, &found, &workdir, error));
+    int32_t status = thaw_eval_forget(request->sandbox, found.context, GUEST_TIMEOUT_MS, error);
     return status == THAW_E_NOT_FOUND ? THAW_OK : status;
 }
 

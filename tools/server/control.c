@@ -82,6 +82,12 @@ int32_t set_network(struct request *request, thaw_error *error)
     /* A sandbox without the internet gets it only by asking for it. */
     bool had_internet = json_is_true(json_object_get(profile.network, "internet"));
     TRY(network_read(request->body, had_internet ? NULL : json_false(), &network, error));
+    /* What may come in stays as it is, unless the request speaks of it. */
+    if (!json_object_get(request->body, "allowPublicTraffic") &&
+        !json_object_get(request->body, "exposeLocalhostPorts") &&
+        !json_object_get(request->body, "maskRequestHost"))
+        json_object_set(network, "incoming",
+                        json_object_get(profile.network, "incoming") ?: json_null());
     TRY(apply_network(record, network, error));
     profile.network = network;
     int32_t status = record_update(record, &profile, error);

@@ -2,7 +2,6 @@
 #include "tools/server/request.h"
 
 #define FORKS_MAX 20
-#define MEMORY_MIN_MB 64
 
 static int32_t check_options(const json_t *body, thaw_error *error)
 {
@@ -66,27 +65,31 @@ static int32_t read_profile(const struct request *request, char name[THAW_NAME_M
     return template_find(template, name, profile, error);
 }
 
-/* The timeout starts now, however long the template took. */
-static json_t *bring_to_life(struct record *record, thaw_sandbox *sandbox)
+/* Takes `sandbox`, whatever `status` came with it. The timeout starts now. */
+static int32_t bring_to_life(struct record *record, thaw_sandbox *sandbox, int32_t status,
+                             thaw_error *error)
 {
     struct profile profile = record->profile;
     thaw_usage usage = {.size = sizeof usage};
-    if (thaw_sandbox_usage(sandbox, &usage, NULL) == THAW_OK) {
-        profile.cpus = usage.cpus;
-        profile.memory_bytes = (json_int_t)usage.memory_bytes;
-        profile.disk_bytes = (json_int_t)usage.disk_bytes;
-    }
+    if (status == THAW_OK)
+        status = thaw_sandbox_usage(sandbox, &usage, error);
+    profile.cpus = usage.cpus;
+    profile.memory_bytes = (json_int_t)usage.memory_bytes;
+    profile.disk_bytes = (json_int_t)usage.disk_bytes;
     profile.started_ms = wall_ms();
     profile_set_timeout(&profile, profile.timeout_seconds);
-    record_update(record, &profile, NULL);
-    record_attach(record, sandbox);
-    fleet.counters[COUNT_CREATED]++;
-    return describe_access(record);
+    if (status == THAW_OK)
+        status = record_begin(record, &profile, sandbox, error);
+    if (status == THAW_OK)
+        fleet.counters[COUNT_CREATED]++;
+    else
+        thaw_sandbox_destroy(sandbox);
+    return status;
 }
 
-static void finish_record(struct record *record)
+static void finish_record(struct record *record, bool is_wanted)
 {
-    if (!record->is_live)
+    if (!record->is_live || !is_wanted)
         record_kill(record, NULL);
     record_unlock(record);
     record_release(record);
@@ -132,15 +135,25 @@ static int32_t start(struct request *request, struct record *record, const char 
         return THAW_OK;
     json_auto_t *variables = NULL;
     TRY(read_variables(json_object_get(request->body, "envVars"), &variables, error));
-    AUTO_PLAN struct network_plan plan = network_plan(record->profile.network);
     AUTO_FREE const char **env = string_list(variables);
-    thaw_sandbox_options own = {.size = sizeof own,
-                                .env = env,
-                                .workdir = record->profile.has_e2b_user ? E2B_HOME : NULL,
-                                .network = &plan.options};
     thaw_sandbox *sandbox = NULL;
-    TRY(template_start(name, &record->profile, &own, &sandbox, error));
-    request->reply = bring_to_life(record, sandbox);
+    int32_t status = spare_take(record, name, env, &sandbox, error);
+    TRY(bring_to_life(record, sandbox, status, error));
+    request->reply = describe_access(record);
+    return THAW_OK;
+}
+
+/* Only the first copy is made from the original, which would otherwise be saved for each. */
+static int32_t start_forks(const struct record *original, struct record **copies, uint32_t count,
+                           thaw_error *error)
+{
+    for (uint32_t i = 0; i < count; i++)
+        TRY(draft_fork(copies[i]->id, i == 0 ? original->id : copies[0]->id, error));
+    for (uint32_t i = 0; i < count; i++) {
+        thaw_sandbox *sandbox = NULL;
+        int32_t status = holding_start(copies[i]->id, copies[i]->profile.network, &sandbox, error);
+        TRY(bring_to_life(copies[i], sandbox, status, error));
+    }
     return THAW_OK;
 }
 
@@ -152,7 +165,7 @@ int32_t create_sandbox(struct request *request, thaw_error *error)
     TRY(read_profile(request, name, &profile, error));
     TRY(record_add(NULL, &profile, &record, error));
     int32_t status = start(request, record, name, error);
-    finish_record(record);
+    finish_record(record, true);
     return status;
 }
 
@@ -170,20 +183,18 @@ int32_t fork_sandbox(struct request *request, thaw_error *error)
     profile.timeout_seconds = number_of(request->body, "timeout", DEFAULT_TIMEOUT_SECONDS);
 
     struct record *records[FORKS_MAX];
-    thaw_sandbox *copies[FORKS_MAX];
     uint32_t count = (uint32_t)number_of(request->body, "count", 1), added = 0;
     int32_t status = THAW_OK;
     while (added < count && !(status = record_add(NULL, &profile, &records[added], error)))
         added++;
     if (status == THAW_OK)
-        status =
-            thaw_sandbox_fork(request->machine->sandbox, count, copies, SAVE_TIMEOUT_MS, error);
+        status = start_forks(request->record, records, count, error);
     request->reply = json_array();
     for (uint32_t i = 0; i < added; i++) {
         if (status == THAW_OK)
-            json_array_append_new(request->reply, json_pack("{s:o}", "sandbox",
-                                                            bring_to_life(records[i], copies[i])));
-        finish_record(records[i]);
+            json_array_append_new(request->reply,
+                                  json_pack("{s:o}", "sandbox", describe_access(records[i])));
+        finish_record(records[i], status == THAW_OK);
     }
     return status;
 }

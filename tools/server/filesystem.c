@@ -28,6 +28,7 @@ static json_t *describe(const thaw_file_info *info, const char *path)
     json_object_set_new(entry, "owner", json_from_text(info->owner));
     json_object_set_new(entry, "group", json_from_text(info->group));
     json_object_set_new(entry, "modifiedTime", json_time(info->modified_ns / NS_PER_MS));
+    json_object_set_new(entry, "metadata", variables_as_object(info->attributes));
     if (info->link_target)
         json_object_set_new(entry, "symlinkTarget", json_from_text(info->link_target));
     return entry;
@@ -69,22 +70,30 @@ static int32_t set_target_type(const struct request *request, json_t *entry, tha
 
 struct lookup {
     const char *path;
-    json_t *reply;
+    json_t **entry;
 };
 
 static void set_entry(void *context, const thaw_file_info *info)
 {
     const struct lookup *lookup = context;
-    json_object_set_new(lookup->reply, "entry", describe(info, lookup->path));
+    *lookup->entry = describe(info, lookup->path);
+}
+
+int32_t describe_path(const struct request *request, const char *path, json_t **entry,
+                      thaw_error *error)
+{
+    thaw_file_options options = file_options(request, 0);
+    TRY(thaw_file_stat(request->sandbox, path, &options, set_entry, &(struct lookup){path, entry},
+                       error));
+    return set_target_type(request, *entry, error);
 }
 
 static int32_t reply_with_entry(struct request *request, const char *path, thaw_error *error)
 {
-    thaw_file_options options = file_options(request, 0);
-    request->reply = allocated(json_object());
-    TRY(thaw_file_stat(request->sandbox, path, &options, set_entry,
-                       &(struct lookup){path, request->reply}, error));
-    return set_target_type(request, json_object_get(request->reply, "entry"), error);
+    json_auto_t *entry = NULL;
+    TRY(describe_path(request, path, &entry, error));
+    request->reply = json_pack("{s:O}", "entry", entry);
+    return THAW_OK;
 }
 
 /* An empty path would mean the home directory, which nobody wants to remove or move by a slip. */
@@ -109,7 +118,11 @@ int32_t make_directory(struct request *request, thaw_error *error)
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
     AUTO_FREE char *path = NULL;
     TRY(required_path(request, "path", &path, error));
-    TRY(thaw_file_mkdir(request->sandbox, path, &options, error));
+    int32_t status = thaw_file_mkdir(request->sandbox, path, &options, error);
+    /* To the SDKs, "exists" means that the directory is there. */
+    if (status == THAW_E_EXISTS && check_is_directory(request, path, &options, NULL) != THAW_OK)
+        return fail_invalid(error, "%s exists, and is not a directory", path);
+    TRY(status);
     return reply_with_entry(request, path, error);
 }
 
@@ -150,10 +163,19 @@ static int32_t list_one(struct request *request, struct listing listing, thaw_er
     return THAW_OK;
 }
 
+static int rank(char character)
+{
+    return character == '/' ? 1 : (uint8_t)character + (character != '\0');
+}
+
+/* A directory's content comes right after it, as in a walk. */
 static int compare_paths(const void *first, const void *second)
 {
-    return strcmp(text_of(*(json_t *const *)first, "path"),
-                  text_of(*(json_t *const *)second, "path"));
+    const char *one = text_of(*(json_t *const *)first, "path");
+    const char *other = text_of(*(json_t *const *)second, "path");
+    while (*one && *one == *other)
+        one++, other++;
+    return rank(*one) - rank(*other);
 }
 
 static json_t *sorted_by_path(const json_t *entries)

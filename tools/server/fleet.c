@@ -27,16 +27,27 @@ void fleet_visit(void (*visit)(void *context, const struct record *record), void
     pthread_mutex_unlock(&fleet.lock);
 }
 
+void record_log(const struct record *record, const char *state)
+{
+    log_event("sandbox", json_pack("{s:s, s:s}", "sandbox", record->id, "state", state));
+}
+
+void record_set_id(struct record *record, const char *id)
+{
+    pthread_mutex_lock(&fleet.lock);
+    snprintf(record->id, sizeof record->id, "%s", id);
+    snprintf(record->name, sizeof record->name, "%s", stored_name(id).text);
+    pthread_mutex_unlock(&fleet.lock);
+}
+
 int32_t record_add(const char *id, const struct profile *profile, struct record **record,
                    thaw_error *error)
 {
     struct record *made = allocate(sizeof *made);
-    if (id)
-        snprintf(made->id, sizeof made->id, "%s", id);
-    else
-        make_id(made->id);
-    snprintf(made->name, sizeof made->name, STORED_PREFIX "%s", made->id);
-    made->is_stored = made->is_live = id != NULL;
+    char new_id[ID_LENGTH + 1];
+    make_id(new_id);
+    record_set_id(made, id ?: new_id);
+    made->is_live = id != NULL;
     made->profile = *profile;
     made->references = 2; /* the list's and the caller's */
     profile_retain(profile);
@@ -66,15 +77,6 @@ int32_t record_add(const char *id, const struct profile *profile, struct record 
     return status;
 }
 
-int32_t record_add_stored(const char *id, const struct profile *profile, thaw_error *error)
-{
-    struct record *record;
-    TRY(record_add(id, profile, &record, error));
-    record_unlock(record);
-    record_release(record);
-    return THAW_OK;
-}
-
 int32_t record_find(const char *id, struct record **record, thaw_error *error)
 {
     pthread_mutex_lock(&fleet.lock);
@@ -97,6 +99,7 @@ void record_release(struct record *record)
     pthread_mutex_unlock(&fleet.lock);
     if (is_last) {
         profile_release(&record->profile);
+        json_decref(record->samples);
         free(record);
     }
 }
@@ -120,7 +123,7 @@ static struct machine *hold_machine(struct record *record)
     pthread_mutex_lock(&fleet.lock);
     struct machine *machine = record->machine;
     if (machine)
-        machine->holders++;
+        machine->users++;
     pthread_mutex_unlock(&fleet.lock);
     return machine;
 }
@@ -130,13 +133,22 @@ void watcher_drop(struct watcher **place)
     struct watcher *watcher = *place;
     *place = watcher->next;
     thaw_watch_close(watcher->watch);
+    free(watcher->entry_folder);
     free(watcher);
+}
+
+void record_share(struct record *record, struct machine *machine)
+{
+    pthread_mutex_lock(&fleet.lock);
+    record->references++;
+    machine->users++;
+    pthread_mutex_unlock(&fleet.lock);
 }
 
 void record_leave(struct record *record, struct machine *machine)
 {
     pthread_mutex_lock(&fleet.lock);
-    bool is_last = --machine->holders == 0;
+    bool is_last = --machine->users == 0;
     record->used_at_ms = clock_now_ms();
     pthread_mutex_unlock(&fleet.lock);
     if (is_last) {
@@ -155,15 +167,15 @@ void record_interrupt(struct record *record)
     pthread_mutex_lock(&fleet.lock);
     machine->is_being_killed = true;
     pthread_mutex_unlock(&fleet.lock);
-    thaw_sandbox_kill(machine->sandbox);
+    thaw_store_stop(server.store, record->name, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
     record_leave(record, machine);
 }
 
-void record_attach(struct record *record, thaw_sandbox *sandbox)
+static void attach(struct record *record, thaw_sandbox *sandbox)
 {
     struct machine *machine = allocate(sizeof *machine);
     machine->sandbox = sandbox;
-    machine->holders = 1;
+    machine->users = 1;
     machine->sampled_at_ms = clock_now_ms();
     pthread_mutex_init(&machine->lock, NULL);
     pthread_mutex_lock(&fleet.lock);
@@ -186,12 +198,13 @@ void record_detach(struct record *record)
 }
 
 /*
- * If the server dies while a sandbox is awake, only an older state is left. That comes back paused,
- * so that no client takes it for the present one, and no timeout removes it.
+ * If the server and the holder of a sandbox both die, only an older state is left. That comes back
+ * paused, so that no client takes it for the present one, and no timeout removes it.
  */
 static int32_t store_as(const struct record *record, struct profile profile, bool is_awake,
                         thaw_error *error)
 {
+    profile.is_awake = is_awake;
     profile.is_paused |= is_awake;
     return profile_store(record->id, &profile, error);
 }
@@ -208,29 +221,53 @@ static void replace_profile(struct record *record, const struct profile *profile
 
 int32_t record_update(struct record *record, const struct profile *profile, thaw_error *error)
 {
-    if (record->is_stored)
-        TRY(store_as(record, *profile, record->machine != NULL, error));
+    TRY(store_as(record, *profile, record->machine != NULL, error));
     replace_profile(record, profile);
+    return THAW_OK;
+}
+
+int32_t record_begin(struct record *record, const struct profile *profile, thaw_sandbox *sandbox,
+                     thaw_error *error)
+{
+    TRY(store_as(record, *profile, true, error));
+    draft_finish(record->id);
+    replace_profile(record, profile);
+    attach(record, sandbox);
+    record_log(record, "created");
+    return THAW_OK;
+}
+
+int32_t record_add_stored(const char *id, const struct profile *profile, thaw_error *error)
+{
+    struct record *record;
+    thaw_sandbox *sandbox;
+    TRY(record_add(id, profile, &record, error));
+    if (profile->is_awake && thaw_sandbox_join(server.store, record->name, GUEST_TIMEOUT_MS,
+                                               &sandbox, NULL) == THAW_OK) {
+        record->profile.is_paused = false;
+        attach(record, sandbox);
+        record_log(record, "rejoined");
+    }
+    record_unlock(record);
+    record_release(record);
     return THAW_OK;
 }
 
 static int32_t wake(struct record *record, const struct profile *profile, thaw_error *error)
 {
-    AUTO_PLAN struct network_plan plan = network_plan(profile->network);
-    thaw_sandbox_options options = {.size = sizeof options,
-                                    .timeout_ms = GUEST_TIMEOUT_MS,
-                                    .required_jail = server.required_jail,
-                                    .network = &plan.options};
     thaw_sandbox *sandbox;
     TRY(fleet_check_open(error));
-    TRY(thaw_sandbox_open(server.store, record->name, &options, &sandbox, error));
-    record_attach(record, sandbox);
-    int32_t status = record_update(record, profile, error);
-    if (status == THAW_OK)
-        fleet.counters[COUNT_WOKEN]++;
-    else
-        record_detach(record);
-    return status;
+    TRY(store_as(record, *profile, true, error));
+    int32_t status = holding_start(record->id, profile->network, &sandbox, error);
+    if (status != THAW_OK) {
+        store_as(record, record->profile, false, NULL);
+        return status;
+    }
+    record_log(record, record->profile.is_paused ? "resumed" : "woken");
+    replace_profile(record, profile);
+    attach(record, sandbox);
+    fleet.counters[COUNT_WOKEN]++;
+    return THAW_OK;
 }
 
 int32_t record_resume(struct record *record, json_int_t timeout_seconds, thaw_error *error)
@@ -267,20 +304,10 @@ int32_t record_enter(struct record *record, struct machine **machine, thaw_error
     return THAW_OK;
 }
 
-static int32_t save(struct record *record, thaw_error *error)
-{
-    /* The profile goes first: one without a sandbox is tidied away, but the reverse is lost. */
-    if (!record->is_stored)
-        TRY(store_as(record, record->profile, true, error));
-    TRY(thaw_sandbox_suspend(record->machine->sandbox, record->name, SAVE_TIMEOUT_MS, error));
-    record->is_stored = true;
-    return THAW_OK;
-}
-
 int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
 {
     if (record->machine) {
-        int32_t status = save(record, error);
+        int32_t status = thaw_store_stop(server.store, record->name, 0, SAVE_TIMEOUT_MS, error);
         fleet.counters[status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES]++;
         TRY(status);
         record_detach(record);
@@ -289,17 +316,18 @@ int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
     profile.is_paused = as_paused;
     if (as_paused)
         profile.ends_ms = wall_ms();
+    record_log(record, as_paused ? "paused" : "suspended");
     return record_update(record, &profile, error);
 }
 
 int32_t record_kill(struct record *record, thaw_error *error)
 {
     record_detach(record);
-    if (record->is_stored) {
-        int32_t status = thaw_store_remove(server.store, record->name, GUEST_TIMEOUT_MS, error);
-        if (status != THAW_E_NOT_FOUND)
-            TRY(status);
-        profile_remove(record->id);
+    /* A draft that cannot be removed now is left to the next start. */
+    int32_t status = holding_remove(record->id, record->is_live ? error : NULL);
+    if (record->is_live) {
+        TRY(status);
+        record_log(record, "killed");
     }
     pthread_mutex_lock(&fleet.lock);
     struct record **place = &fleet.records;

@@ -6,6 +6,8 @@
 #define PASSWD_MAX MIB
 #define PASSWD_LINE_MAX 4096
 #define SECOND_CHANCE_MS 10000
+/* Of the extended attributes that hold a file's metadata. */
+#define METADATA_PREFIX "user.e2b."
 
 static char *named_user(const struct request *request)
 {
@@ -24,13 +26,14 @@ int32_t enter_sandbox(struct request *request, thaw_error *error)
     TRY(record_find(request->target, &request->record, error));
     TRY(record_lock(request->record, error));
     int32_t status = record_enter(request->record, &request->machine, error);
-    request->has_e2b_user = request->record->profile.has_e2b_user;
+    const struct profile *profile = &request->record->profile;
+    const char *user = profile_user(profile), *workdir = text_of(profile->defaults, "workdir");
+    request->has_e2b_user = profile->has_e2b_user;
+    request->user = named_user(request) ?: user ? allocated(strdup(user)) : NULL;
+    request->workdir = workdir ? allocated(strdup(workdir)) : NULL;
     record_unlock(request->record);
     TRY(status);
     request->sandbox = request->machine->sandbox;
-    request->user = named_user(request);
-    if (!request->user && request->has_e2b_user)
-        request->user = allocated(strdup(E2B_USER));
     return THAW_OK;
 }
 
@@ -57,8 +60,10 @@ int32_t check_guest_answers(struct request *request, thaw_error *error)
 
 thaw_file_options file_options(const struct request *request, uint32_t flags)
 {
-    return (thaw_file_options){
-        .size = sizeof(thaw_file_options), .flags = flags, .user = request->user};
+    return (thaw_file_options){.size = sizeof(thaw_file_options),
+                               .flags = flags | THAW_FILE_PRIVILEGED,
+                               .user = request->user,
+                               .attribute_prefix = METADATA_PREFIX};
 }
 
 static int32_t read_passwd(thaw_sandbox *sandbox, struct buffer *content, thaw_error *error)
@@ -107,8 +112,8 @@ static int32_t find_home(const struct request *request, char **home, thaw_error 
 
 int32_t resolve_path(struct request *request, const char *path, char **resolved, thaw_error *error)
 {
-    if (!path)
-        path = "";
+    if (!path || !*path)
+        path = request->workdir ?: "";
     if (strcmp(path, "~") == 0 || strncmp(path, "~/", 2) == 0)
         path += 1 + strspn(path + 1, "/");
     AUTO_FREE char *home = NULL;

@@ -1,20 +1,12 @@
 /* HTTP and Connect on libmicrohttpd, with a thread for each connection. */
-#include <netdb.h>
-#include <unistd.h>
-
 #include "tools/server/request.h"
 
-#define CONNECTIONS_MAX 4096
-#define CONNECTION_MEMORY (128 << 10)
-#define THREAD_STACK_SIZE MIB
+#define METHOD_MAX 16
 #define RESPONSE_BLOCK_SIZE (64 << 10)
-/* How long a connection may be silent, before and after it has shown a key or a token. */
-#define STRANGER_SECONDS 20U
+/* How long a connection may be silent, once it has shown a key or a token. */
 #define CLIENT_SECONDS 900U
 /* A client that is still sending misses an early answer, so this much is read and thrown away. */
 #define DISCARD_MAX (16 * MIB)
-
-static struct MHD_Daemon *listener;
 
 static const struct failure_kind {
     int32_t code;
@@ -33,6 +25,7 @@ static const struct failure_kind {
     {THAW_E_MONITOR, MHD_HTTP_BAD_GATEWAY, "unavailable"},
     {THAW_E_DISCONNECTED, MHD_HTTP_BAD_GATEWAY, "unavailable"},
     {SERVER_E_NO_SANDBOX, MHD_HTTP_BAD_GATEWAY, "unavailable"},
+    {SERVER_E_PORT, MHD_HTTP_BAD_GATEWAY, "unavailable"},
     {SERVER_E_UNAUTHORIZED, MHD_HTTP_UNAUTHORIZED, "unauthenticated"},
     {SERVER_E_FULL, MHD_HTTP_TOO_MANY_REQUESTS, "resource_exhausted"},
     {SERVER_E_CLOSING, MHD_HTTP_SERVICE_UNAVAILABLE, "unavailable"},
@@ -53,11 +46,17 @@ static enum dialect dialect_of(const struct request *request)
     return !request->route || request->route->dialect == API_LOCKED ? API : request->route->dialect;
 }
 
-static json_t *describe_failure_as_json(const struct request *request, unsigned *status)
+static const struct failure_kind *kind_of(const struct request *request)
 {
     const struct failure_kind *kind = failure_kinds;
     while (kind->code != THAW_OK && kind->code != request->failure.code)
         kind++;
+    return kind;
+}
+
+static json_t *describe_failure_as_json(const struct request *request, unsigned *status)
+{
+    const struct failure_kind *kind = kind_of(request);
     enum dialect dialect = dialect_of(request);
     *status = kind->status;
     /* From a sandbox 502 means that it is gone, but from the API, that the SDK should retry. */
@@ -114,32 +113,50 @@ static unsigned write_response(struct request *request, const char **content_typ
             end_frames(request);
     } else if (request->failure.code) {
         add_json_line(&request->output, describe_failure_as_json(request, &status));
+    } else if (route->dialect == PORT) {
+        *content_type = NULL;
+        status = request->status;
     } else if (route->content_type) {
         *content_type = route->content_type;
     } else if (request->reply || route->dialect == GUEST_UNARY) {
         add_json_line(&request->output, json_incref(request->reply) ?: json_object());
         status = route->status ?: status;
     } else {
+        *content_type = NULL;
         status = MHD_HTTP_NO_CONTENT;
     }
     return status;
 }
 
+static struct MHD_Response *create_response(struct request *request)
+{
+    if (request->upgrade)
+        return MHD_create_response_for_upgrade(request->upgrade, request);
+    if (!request->failure.code && request->route->produce)
+        return MHD_create_response_from_callback(request->length, RESPONSE_BLOCK_SIZE,
+                                                 read_response, request, NULL);
+    return MHD_create_response_from_buffer(request->output.length, request->output.data,
+                                           MHD_RESPMEM_PERSISTENT);
+}
+
+static void add_headers(const struct request *request, struct MHD_Response *response)
+{
+    const char *name = buffer_text(&request->headers), *end = name + request->headers.length;
+    while (name < end && !request->failure.code) {
+        const char *value = name + strlen(name) + 1;
+        MHD_add_response_header(response, name, value);
+        name = value + strlen(value) + 1;
+    }
+}
+
 static enum MHD_Result respond(struct request *request)
 {
     const char *content_type;
-    unsigned status = write_response(request, &content_type);
-    struct MHD_Response *response =
-        !request->failure.code && request->route->produce
-            ? MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, RESPONSE_BLOCK_SIZE,
-                                                read_response, request, NULL)
-            : MHD_create_response_from_buffer(request->output.length, request->output.data,
-                                              MHD_RESPMEM_PERSISTENT);
-    allocated(response);
-    if (status != MHD_HTTP_NO_CONTENT)
+    unsigned status = request->status = write_response(request, &content_type);
+    struct MHD_Response *response = allocated(create_response(request));
+    if (content_type)
         MHD_add_response_header(response, MHD_HTTP_HEADER_CONTENT_TYPE, content_type);
-    if (request->next_token)
-        MHD_add_response_header(response, "X-Next-Token", request->next_token);
+    add_headers(request, response);
     fleet.responses[status]++;
     enum MHD_Result result = MHD_queue_response(request->connection, status, response);
     MHD_destroy_response(response);
@@ -162,13 +179,15 @@ static int32_t check_size(const struct request *request, uint64_t length, thaw_e
                 request->route->receive ? "--max-upload" : "--max-request");
 }
 
-/* Only here is the URL still encoded. Afterwards a NUL would silently cut a name short. */
-static void *on_url(void *unused, const char *url, struct MHD_Connection *connection)
+/* Only here is the URL still encoded. */
+void *http_on_url(void *unused, const char *url, struct MHD_Connection *connection)
 {
     (void)unused;
     struct request *request = allocate(sizeof *request);
     request->connection = connection;
-    request->has_nul_in_url = url && strstr(url, "%00");
+    request->url = allocated(strdup(url ?: ""));
+    request->began_ms = clock_now_ms();
+    request->length = MHD_SIZE_UNKNOWN;
     return request;
 }
 
@@ -176,7 +195,8 @@ static int32_t admit(struct request *request, const char *method, const char *pa
                      thaw_error *error)
 {
     TRY(route_request(request, method, path, error));
-    if (request->has_nul_in_url)
+    /* Decoded, it would silently cut a name short. */
+    if (request->route->dialect != PORT && strstr(request->url, "%00"))
         return fail_invalid(error, "a path or a name must not hold a NUL character");
     return check_size(request, length, error);
 }
@@ -185,7 +205,7 @@ static enum MHD_Result begin(struct request *request, const char *method, const 
 {
     thaw_error *error = &request->failure;
     uint64_t length = strtoull(request_header(request, "Content-Length") ?: "", NULL, 10);
-    request->has_begun = true;
+    request->method = allocated(strdup(method));
     error->code = admit(request, method, path, length, error);
     restart_timeout(request);
     bool is_hopeless = length > body_limit(request) + DISCARD_MAX;
@@ -230,19 +250,19 @@ static int32_t handle(struct request *request, thaw_error *error)
         TRY(parse_body(request, error));
     if (route->dialect == API_LOCKED)
         return handle_locked(request, error);
-    if (route->dialect != API && route->dialect != HEALTH)
+    if (route->dialect != API && route->dialect != HEALTH && route->dialect != SIGNED)
         TRY(enter_sandbox(request, error));
     return route->handle(request, error);
 }
 
 /* Called with the headers, then with each piece of the body, and last with none. */
-static enum MHD_Result on_request(void *unused, struct MHD_Connection *connection, const char *path,
-                                  const char *method, const char *version, const char *bytes,
-                                  size_t *length, void **slot)
+enum MHD_Result http_on_request(void *unused, struct MHD_Connection *connection, const char *path,
+                                const char *method, const char *version, const char *bytes,
+                                size_t *length, void **slot)
 {
     (void)unused, (void)connection, (void)version;
     struct request *request = *slot;
-    if (!request->has_begun)
+    if (!request->method)
         return begin(request, method, path);
     thaw_error *error = &request->failure;
     bool is_last = *length == 0;
@@ -256,13 +276,33 @@ static enum MHD_Result on_request(void *unused, struct MHD_Connection *connectio
     return request->received <= body_limit(request) + DISCARD_MAX ? MHD_YES : MHD_NO;
 }
 
-static void on_end(void *unused, struct MHD_Connection *connection, void **slot,
-                   enum MHD_RequestTerminationCode reason)
+/* The route's pattern stands for the path, which could hold anything. */
+static void log_request(const struct request *request)
+{
+    const struct route *route = request->route;
+    json_t *method = json_from_bytes(request->method, MIN(strlen(request->method), METHOD_MAX));
+    const char *sandbox =
+        request->record ? request->record->id : text_of(request->reply, "sandboxID");
+    json_t *fields =
+        json_pack("{s:o, s:s?, s:i, s:I, s:s*}", "method", method, "route",
+                  route ? route->path : NULL, "status", request->status, "ms",
+                  (json_int_t)(clock_now_ms() - request->began_ms), "sandbox", sandbox);
+    if (request->port)
+        json_object_set_new(fields, "port", json_integer(request->port));
+    if (request->failure.code)
+        json_object_set_new(fields, "error", json_string(kind_of(request)->connect_code));
+    log_event("request", fields);
+}
+
+void http_on_end(void *unused, struct MHD_Connection *connection, void **slot,
+                 enum MHD_RequestTerminationCode reason)
 {
     (void)unused, (void)connection, (void)reason;
     struct request *request = *slot;
     if (!request)
         return;
+    if (request->method)
+        log_request(request);
     if (request->release)
         request->release(request);
     if (request->machine)
@@ -275,50 +315,10 @@ static void on_end(void *unused, struct MHD_Connection *connection, void **slot,
     free(request->segment);
     free(request->target);
     free(request->user);
-    free(request->next_token);
+    free(request->workdir);
+    free(request->url);
+    free(request->method);
+    buffer_free(&request->headers);
     free(request);
     *slot = NULL;
-}
-
-static int32_t open_socket(int *fd, thaw_error *error)
-{
-    AUTO_FREE char *port = formatted("%d", server.port);
-    struct addrinfo *address, hints = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICHOST};
-    if (getaddrinfo(server.host, port, &hints, &address) != 0)
-        return fail_invalid(error, "'%s' is not an IP address", server.host);
-    *fd = socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    bool listens = setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) == 0 &&
-                   bind(*fd, address->ai_addr, address->ai_addrlen) == 0 &&
-                   listen(*fd, CONNECTIONS_MAX) == 0 &&
-                   getsockname(*fd, address->ai_addr, &address->ai_addrlen) == 0;
-    /* IPv6 has its port in the same place. */
-    server.port = ntohs(((struct sockaddr_in *)address->ai_addr)->sin_port);
-    freeaddrinfo(address);
-    return listens ? THAW_OK
-                   : fail_system(error, "cannot listen on port %s of %s", port, server.host);
-}
-
-int32_t http_start(thaw_error *error)
-{
-    int fd;
-    TRY(open_socket(&fd, error));
-    struct MHD_OptionItem options[] = {
-        {MHD_OPTION_LISTEN_SOCKET, fd, NULL},
-        {MHD_OPTION_CONNECTION_LIMIT, CONNECTIONS_MAX, NULL},
-        {MHD_OPTION_CONNECTION_TIMEOUT, STRANGER_SECONDS, NULL},
-        {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
-        {MHD_OPTION_THREAD_STACK_SIZE, THREAD_STACK_SIZE, NULL},
-        {MHD_OPTION_URI_LOG_CALLBACK, (intptr_t)on_url, NULL},
-        {MHD_OPTION_NOTIFY_COMPLETED, (intptr_t)on_end, NULL},
-        {MHD_OPTION_END, 0, NULL},
-    };
-    listener = MHD_start_daemon(
-        MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_THREAD_PER_CONNECTION | MHD_USE_ITC, 0, NULL, NULL,
-        on_request, NULL, MHD_OPTION_ARRAY, options, MHD_OPTION_END);
-    return listener ? THAW_OK : fail_system(error, "cannot start the HTTP server");
-}
-
-void http_stop(void)
-{
-    MHD_stop_daemon(listener);
 }

@@ -17,7 +17,7 @@ enum chore {
     KILL,
     PAUSE,
     SUSPEND_IF_IDLE,
-    SUSPEND_OR_END,
+    SUSPEND_OR_LEAVE,
 };
 
 static double closing_deadline_ms;
@@ -38,8 +38,8 @@ static enum chore choose_chore(const struct record *record)
     if (machine && has_ended(machine))
         return BURY;
     if (fleet.is_closing)
-        return machine && (machine->holders == 1 || clock_now_ms() > closing_deadline_ms)
-                   ? SUSPEND_OR_END
+        return machine && (machine->users == 1 || clock_now_ms() > closing_deadline_ms)
+                   ? SUSPEND_OR_LEAVE
                    : NO_CHORE;
     int64_t overdue_ms = wall_ms() - profile->ends_ms;
     if (profile->is_paused)
@@ -49,7 +49,7 @@ static enum chore choose_chore(const struct record *record)
                    : NO_CHORE;
     if (overdue_ms >= 0)
         return profile->auto_pause ? PAUSE : KILL;
-    bool is_unused = machine && machine->holders == 1 && server.idle_ms &&
+    bool is_unused = machine && machine->users == 1 && server.idle_ms &&
                      clock_now_ms() - record->used_at_ms > (double)server.idle_ms;
     return is_unused ? SUSPEND_IF_IDLE : NO_CHORE;
 }
@@ -83,16 +83,19 @@ static int32_t suspend_if_idle(struct record *record, thaw_error *error)
     return THAW_OK;
 }
 
-/* As when the server itself dies, what was last saved is kept, paused. */
+/* It has crashed, or the operator has stopped it. What was last saved is kept, paused. */
 static int32_t bury(struct record *record, thaw_error *error)
 {
     if (thaw_sandbox_check(record->machine->sandbox, error) != THAW_OK)
         server_notice("sandbox %s has ended: %s", record->id, error->message);
+    record_log(record, "ended");
+    thaw_store_stop(server.store, record->name, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
     record_detach(record);
-    return record->is_stored ? record_suspend(record, true, error) : record_kill(record, error);
+    return record_suspend(record, true, error);
 }
 
-static int32_t suspend_or_end(struct record *record, thaw_error *error)
+/* One that cannot be saved runs on, for the next server to join. */
+static int32_t suspend_or_leave(struct record *record, thaw_error *error)
 {
     int32_t status = record_suspend(record, false, error);
     unsaved += status != THAW_OK;
@@ -106,13 +109,14 @@ static int32_t carry_out(struct record *record, enum chore chore, thaw_error *er
     case BURY:
         return bury(record, error);
     case KILL:
+        record_log(record, "expired");
         return record_kill(record, error);
     case PAUSE:
         return record_suspend(record, true, error);
     case SUSPEND_IF_IDLE:
         return suspend_if_idle(record, error);
-    case SUSPEND_OR_END:
-        return suspend_or_end(record, error);
+    case SUSPEND_OR_LEAVE:
+        return suspend_or_leave(record, error);
     default:
         return THAW_OK;
     }
@@ -145,12 +149,10 @@ void keeper_look_around(void)
 {
     pthread_mutex_lock(&fleet.lock);
     for (struct record *record = fleet.records; record; record = record->next) {
-        pthread_t thread;
         bool must_wait = !fleet.is_closing && clock_now_ms() < record->next_chore_ms;
         if (record->has_chore || must_wait || choose_chore(record) == NO_CHORE ||
-            pthread_create(&thread, NULL, do_chore, record) != 0)
+            start_detached(do_chore, record, NULL) != THAW_OK)
             continue;
-        pthread_detach(thread);
         record->has_chore = true;
         record->references++;
     }

@@ -94,6 +94,11 @@ struct digest sandbox_token(const char *id)
     return keyed_digest("token", id);
 }
 
+struct digest upload_signature(const char *files_hash)
+{
+    return keyed_digest("upload", files_hash);
+}
+
 struct digest url_signature(const char *text)
 {
     uint8_t hash[SHA256_DIGEST_LENGTH];

@@ -1,10 +1,8 @@
 /* Sandboxes as the API describes them, one or a page at a time. */
 #include "tools/server/request.h"
 
-/* The SDKs choose features by this. Later versions add metadata to files. */
-#define ENVD_VERSION "0.5.7"
-/* Without one, the SDKs would make up host names under their vendor's domain. */
-#define DOMAIN "thaw.invalid"
+/* The SDKs choose features by this. */
+#define ENVD_VERSION "0.6.4"
 #define PAGE_DEFAULT 100
 
 struct search {
@@ -20,7 +18,7 @@ static json_t *identify(const struct record *record)
     const struct profile *profile = &record->profile;
     return json_pack("{s:s, s:O, s:O, s:s, s:s, s:s, s:I, s:I}", "sandboxID", record->id,
                      "templateID", profile->template, "alias", profile->template, "clientID",
-                     "thaw", "envdVersion", ENVD_VERSION, "domain", DOMAIN, "cpuCount",
+                     "thaw", "envdVersion", ENVD_VERSION, "domain", server.domain, "cpuCount",
                      profile->cpus, "memoryMB", profile->memory_bytes / (json_int_t)MIB);
 }
 
@@ -51,8 +49,10 @@ static json_t *describe_network(const json_t *network)
             json_object_get(rules, host),
             json_pack("{s:{s:{s:s}}}", "transform", "headers", header, "(hidden)"));
     }
-    return json_pack("{s:O*, s:O*, s:o}", "allowOut", json_object_get(network, "allowOut"),
-                     "denyOut", json_object_get(network, "denyOut"), "rules", rules);
+    json_t *info = json_pack("{s:O*, s:O*, s:o}", "allowOut", json_object_get(network, "allowOut"),
+                             "denyOut", json_object_get(network, "denyOut"), "rules", rules);
+    json_object_update(info, json_object_get(network, "incoming"));
+    return info;
 }
 
 static json_t *describe(const struct record *record)
@@ -116,7 +116,7 @@ int32_t reply_with_page(struct request *request, json_t *items, bool ascending, 
         json_array_append(request->reply, json_object_get(items, last));
     }
     if (count > (size_t)limit)
-        request->next_token = allocated(strdup(last));
+        request_add_header(request, "X-Next-Token", last);
     return THAW_OK;
 }
 

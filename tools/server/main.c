@@ -25,6 +25,11 @@ static int32_t read_settings(const char *text, thaw_error *error)
                     &server.resolver, "ca_file", &server.ca_file, "network", &server.has_network,
                     "quiet", &server.is_quiet))
         return fail_invalid(error, "this program is started by 'thaw serve'");
+    server.domain = text_of(json, "domain");
+    server.tls_certificate_file = text_of(json, "tls_cert");
+    server.tls_key_file = text_of(json, "tls_key");
+    server.log_file = text_of(json, "log");
+    server.audit_folder = text_of(json, "audit_dir");
     server.required_jail = (int)number_of(json, "required_jail", 0);
     server.pool_size = (int)number_of(json, "pool", 0);
     server.cpus = (int)number_of(json, "cpus", 0);
@@ -72,8 +77,12 @@ static int32_t prepare(thaw_error *error)
     if (!server.key_file)
         server.key_file = formatted("%s/key", server.folder);
     TRY(load_key(error));
+    TRY(log_open(error));
+    if (server.audit_folder)
+        TRY(make_directories(server.audit_folder, error));
     TRY(profiles_load(record_add_stored, error));
-    return template_warm_default(error);
+    drafts_sweep();
+    return spares_start(error);
 }
 
 /* A blocked signal is queued even if it is ignored, which would undo nohup. */
@@ -95,17 +104,26 @@ static int32_t serve(thaw_error *error)
     signal(SIGPIPE, SIG_IGN);
 
     TRY(prepare(error));
-    TRY(http_start(error));
+    int32_t status = http_start(error);
+    if (status != THAW_OK) {
+        keeper_close();
+        spares_stop();
+        return status;
+    }
+    log_event("server", json_pack("{s:s, s:i}", "state", "listening", "port", server.port));
     bool is_ipv6 = strchr(server.host, ':');
-    server_notice("listening on http://%s%s%s:%d with the key in %s", is_ipv6 ? "[" : "",
-                  server.host, is_ipv6 ? "]" : "", server.port, server.key_file);
+    server_notice("listening on %s://%s%s%s:%d with the key in %s", http_scheme(),
+                  is_ipv6 ? "[" : "", server.host, is_ipv6 ? "]" : "", server.port,
+                  server.key_file);
     while (sigtimedwait(&stops, NULL, &(struct timespec){.tv_nsec = TICK_MS * NS_PER_MS}) < 0)
         keeper_look_around();
 
     server_notice("suspending the sandboxes");
     int unsaved = keeper_close();
+    websockets_await_end();
     http_stop();
-    template_forget(NULL);
+    spares_stop();
+    log_event("server", json_pack("{s:s}", "state", "stopped"));
     if (unsaved)
         return fail(error, THAW_E_SYSTEM, "%d of the sandboxes could not be saved", unsaved);
     return THAW_OK;

@@ -45,7 +45,7 @@ int32_t report_metrics(struct request *request, thaw_error *error)
     introduce(page, "thaw_sandboxes_limit", "gauge", "The most sandboxes that there may be.");
     buffer_print(page, "thaw_sandboxes_limit %d\n", server.max_sandboxes);
     introduce(page, "thaw_pool_ready", "gauge", "Sandboxes that wait in the warm pools.");
-    buffer_print(page, "thaw_pool_ready %u\n", templates_ready());
+    buffer_print(page, "thaw_pool_ready %u\n", spares_ready());
     for (int i = 0; i < COUNTERS; i++) {
         introduce(page, counter_names[i].name, "counter", counter_names[i].help);
         buffer_print(page, "%s %llu\n", counter_names[i].name, fleet.counters[i]);

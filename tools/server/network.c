@@ -2,14 +2,16 @@
 #include "tools/server/fleet.h"
 
 #define PLACEHOLDER_START "${e2b."
+#define MASK_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789.-_:[]${}"
 
 static const struct field network_fields[] = {
     {.name = "allowOut", FIELD_TEXT_LIST},
     {.name = "denyOut", FIELD_TEXT_LIST},
     {.name = "rules", FIELD_OBJECT},
     {.name = "allow_internet_access", FIELD_SWITCH},
-    {.name = "allowPublicTraffic", FIELD_ONLY_EMPTY},
-    {.name = "exposeLocalhostPorts", FIELD_ONLY_EMPTY},
+    {.name = "allowPublicTraffic", FIELD_SWITCH},
+    {.name = "maskRequestHost", FIELD_TEXT},
+    {.name = "exposeLocalhostPorts", FIELD_SWITCH},
     {.name = "httpsPorts", FIELD_ONLY_EMPTY},
     {0},
 };
@@ -68,6 +70,21 @@ static int32_t read_rules(json_t *rules, json_t *network, thaw_error *error)
     return THAW_OK;
 }
 
+static int32_t read_incoming(const json_t *rules, json_t *network, thaw_error *error)
+{
+    const char *mask = text_of(rules, "maskRequestHost");
+    if (mask && mask[strspn(mask, MASK_LETTERS)])
+        return fail_invalid(error, "'maskRequestHost' must be a host, such as localhost:${PORT}");
+    /* Ports are reached through the loopback, so hiding that closes them all. */
+    bool hides_ports = json_is_false(json_object_get(rules, "exposeLocalhostPorts"));
+    bool is_public = !json_is_false(json_object_get(rules, "allowPublicTraffic"));
+    json_object_set_new(network, "incoming",
+                        hides_ports ? json_null()
+                                    : json_pack("{s:b, s:s*}", "allowPublicTraffic", is_public,
+                                                "maskRequestHost", mask));
+    return THAW_OK;
+}
+
 static json_t *list_or_empty(const json_t *object, const char *key)
 {
     json_t *list = json_object_get(object, key);
@@ -87,6 +104,7 @@ int32_t network_read(const json_t *rules, const json_t *internet, json_t **netwo
     if (!server.has_network && (has_internet || json_array_size(json_object_get(made, "allowOut"))))
         return fail_invalid(error, "this server gives sandboxes no network (--no-network)");
     TRY(read_rules(json_object_get(rules, "rules"), made, error));
+    TRY(read_incoming(rules, made, error));
 
     AUTO_PLAN struct network_plan plan = network_plan(made);
     TRY(thaw_network_check(&plan.options, error));

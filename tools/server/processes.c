@@ -1,6 +1,7 @@
 /* The process service. Every command outlives its request, as in E2B. */
 #include <signal.h>
 
+#include "tools/server/login_path.h"
 #include "tools/server/shared_command.h"
 
 static const struct field config_fields[] = {
@@ -40,6 +41,7 @@ int32_t start_command(struct request *request, thaw_error *error)
     json_auto_t *words = json_pack("[s]", text_of(config, "cmd") ?: ""), *variables = NULL;
     json_array_extend(words, json_object_get(config, "args"));
     TRY(read_variables(json_object_get(config, "envs"), &variables, error));
+    login_path_keep(words, variables);
     AUTO_FREE char *workdir = NULL;
     TRY(resolve_path(request, text_of(config, "cwd"), &workdir, error));
 
@@ -77,14 +79,10 @@ static void add_process(void *list, const thaw_process_info *info)
 {
     if (!info->running || !info->argv || !info->argv[0])
         return;
-    json_t *args = json_array(), *envs = json_object();
+    json_t *args = json_array(), *envs = variables_as_object(info->env);
     for (const char *const *word = info->argv + 1; *word; word++)
         json_array_append_new(args, json_from_text(*word));
-    for (const char *const *pair = info->env; pair && *pair; pair++) {
-        const char *equals = strchr(*pair, '=');
-        if (equals)
-            json_object_setn_new(envs, *pair, equals - *pair, json_from_text(equals + 1));
-    }
+    login_path_hide(args, envs);
     json_t *config = json_pack("{s:o, s:o, s:o, s:o}", "cmd", json_from_text(info->argv[0]), "args",
                                args, "envs", envs, "cwd", json_from_text(info->workdir));
     json_array_append_new(list,

@@ -30,6 +30,7 @@ void profile_retain(const struct profile *profile)
     json_incref(profile->network);
     json_incref(profile->contexts);
     json_incref(profile->origin);
+    json_incref(profile->defaults);
 }
 
 void profile_release(const struct profile *profile)
@@ -39,6 +40,17 @@ void profile_release(const struct profile *profile)
     json_decref(profile->network);
     json_decref(profile->contexts);
     json_decref(profile->origin);
+    json_decref(profile->defaults);
+}
+
+const char *profile_user(const struct profile *profile)
+{
+    return text_of(profile->defaults, "user") ?: profile->has_e2b_user ? E2B_USER : NULL;
+}
+
+const char *profile_workdir(const struct profile *profile)
+{
+    return text_of(profile->defaults, "workdir") ?: profile->has_e2b_user ? E2B_HOME : NULL;
 }
 
 void profile_set_timeout(struct profile *profile, json_int_t seconds)
@@ -59,6 +71,8 @@ int32_t profile_store(const char *id, const struct profile *profile, thaw_error 
     struct profile stored = *profile;
     stored.network = without_secrets;
     json_auto_t *json = json_pack(LAYOUT, "version", FORMAT_VERSION, MEMBERS(stored));
+    json_object_update_new(json, json_pack("{s:O*, s:b}", "defaults", profile->defaults, "is_awake",
+                                           profile->is_awake));
     AUTO_FREE char *text = allocated(json_dumps(json, JSON_COMPACT));
     AUTO_FREE char *path = path_of(id);
     return write_private_file(path, text, error);
@@ -68,6 +82,12 @@ void profile_remove(const char *id)
 {
     AUTO_FREE char *path = path_of(id);
     unlink(path);
+}
+
+bool profile_exists(const char *id)
+{
+    AUTO_FREE char *path = path_of(id);
+    return access(path, F_OK) == 0;
 }
 
 static int32_t read_profile(const char *id, struct profile *profile, thaw_error *error)
@@ -84,14 +104,16 @@ static int32_t read_profile(const char *id, struct profile *profile, thaw_error 
     if (!json_is_string(profile->template) || !json_is_object(profile->network) ||
         !json_is_object(profile->contexts) || json_object_get(profile->network, "rules"))
         return fail(error, THAW_E_CORRUPT, "%s is damaged", path);
+    /* The first release wrote neither. */
+    profile->defaults = json_incref(json_object_get(json, "defaults"));
+    profile->is_awake = json_is_true(json_object_get(json, "is_awake"));
     return THAW_OK;
 }
 
 static int32_t load(const char *id, record_adder *add, thaw_error *error)
 {
-    AUTO_FREE char *name = formatted(STORED_PREFIX "%s", id);
     thaw_entry entry = {.size = sizeof entry};
-    if (thaw_store_stat(server.store, name, &entry, error) == THAW_E_NOT_FOUND) {
+    if (thaw_store_stat(server.store, stored_name(id).text, &entry, error) == THAW_E_NOT_FOUND) {
         profile_remove(id);
         return THAW_OK;
     }

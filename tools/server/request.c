@@ -21,6 +21,12 @@ const char *request_query(const struct request *request, const char *name)
     return lookup(request, MHD_GET_ARGUMENT_KIND, name);
 }
 
+void request_add_header(struct request *request, const char *name, const char *value)
+{
+    buffer_add(&request->headers, name, strlen(name) + 1);
+    buffer_add(&request->headers, value, strlen(value) + 1);
+}
+
 static int64_t positive_header(const struct request *request, const char *name, int64_t max,
                                int64_t otherwise)
 {

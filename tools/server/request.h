@@ -19,11 +19,13 @@ enum dialect {
     GUEST,         /* JSON or bytes, with a sandbox's token */
     GUEST_UNARY,   /* Connect, likewise */
     GUEST_STREAMS, /* Connect, with frames both ways */
+    SIGNED,        /* checks a signature in its own URL */
+    PORT,          /* any HTTP, for a server in a sandbox */
 };
 
 struct route {
     const char *method;
-    const char *path; /* a '*' stands for one segment */
+    const char *path; /* each '*' stands for one segment */
     enum dialect dialect;
     handler *handle; /* once the whole body is there */
     unsigned status; /* of a success; default 200, or 204 with no reply */
@@ -37,16 +39,19 @@ struct route {
 struct request {
     struct MHD_Connection *connection;
     const struct route *route;
-    bool has_nul_in_url;
-    bool has_begun;
+    char *url;    /* as it came, with its query */
+    char *method; /* NULL until the headers have come */
+    double began_ms;
     bool is_authorized;
-    char *segment; /* what the '*' stands for */
+    char *segment; /* what the last '*' stands for */
+    uint16_t port; /* in the sandbox */
     char *target;  /* the id of the sandbox whose token came */
     uint64_t received;
     struct buffer input;
     json_t *body;
     char *user; /* NULL for the image's own */
     bool has_e2b_user;
+    char *workdir; /* that its template has set, or NULL */
 
     /* Kept until the request ends. */
     struct record *record;
@@ -58,24 +63,39 @@ struct request {
     void (*release)(struct request *request);
 
     json_t *reply;
-    char *next_token;
+    struct buffer headers; /* of the response: each name and each value ends with a NUL */
+    unsigned status;       /* as it was sent; a handler of a PORT sets it */
+    uint64_t length;       /* of a streamed response; default MHD_SIZE_UNKNOWN */
+    MHD_UpgradeHandler upgrade;
     struct buffer output;
     size_t sent;
     bool is_finished;
     thaw_error failure;
 };
 
-/* ---- http.c ---- */
+/* ---- http.c: libmicrohttpd's callbacks ---- */
+
+void *http_on_url(void *unused, const char *url, struct MHD_Connection *connection);
+enum MHD_Result http_on_request(void *unused, struct MHD_Connection *connection, const char *path,
+                                const char *method, const char *version, const char *bytes,
+                                size_t *length, void **slot);
+void http_on_end(void *unused, struct MHD_Connection *connection, void **slot,
+                 enum MHD_RequestTerminationCode reason);
+
+/* ---- listener.c ---- */
 
 /* Sets server.port, if that was 0. */
 int32_t http_start(thaw_error *error);
 void http_stop(void);
+const char *http_scheme(void);
 
 /* ---- request.c ---- */
 
 /* NULL if it is missing or empty. */
 const char *request_header(const struct request *request, const char *name);
 const char *request_query(const struct request *request, const char *name);
+
+void request_add_header(struct request *request, const char *name, const char *value);
 
 /* Connect's deadline, or `otherwise`. */
 int64_t request_timeout_ms(const struct request *request, int64_t otherwise);
@@ -104,9 +124,15 @@ int32_t check_guest_answers(struct request *request, thaw_error *error);
 /* Cleans `path`, and starts it at the user's home if it is relative or begins with '~'. */
 int32_t resolve_path(struct request *request, const char *path, char **resolved, thaw_error *error);
 char *join_path(const char *directory, const char *name);
+
+/* As E2B's agent does, file calls have root's rights, and give what they make to the user. */
 thaw_file_options file_options(const struct request *request, uint32_t flags);
 
 /* ---- filesystem.c ---- */
+
+/* The entry for `path`, as the SDKs know it. */
+int32_t describe_path(const struct request *request, const char *path, json_t **entry,
+                      thaw_error *error);
 
 /* Follows links. */
 int32_t check_is_directory(const struct request *request, const char *path,
@@ -114,11 +140,15 @@ int32_t check_is_directory(const struct request *request, const char *path,
 
 /* ---- contexts.c ---- */
 
-int32_t check_language(const struct request *request, thaw_error *error);
-
-/* Gives the library's name and directory for a context. Both stay NULL for the default one. */
-int32_t find_context(const struct request *request, const char *id, const char **name,
+/* Sets the context and the language. `id` may be NULL, and `workdir` stays so for a default one. */
+int32_t find_context(const struct request *request, const char *id, thaw_eval_options *options,
                      char **workdir, thaw_error *error);
+
+/* ---- websockets.c ---- */
+
+/* Takes `guest`, and joins it to the client once the response is out. `early` is sent first. */
+void websocket_accept(struct request *request, int guest, const struct buffer *early);
+void websockets_await_end(void);
 
 /* ---- listing.c ---- */
 
@@ -142,6 +172,8 @@ handler start_watch, relay_watch, create_watcher, read_watcher, remove_watcher;
 handler start_download, relay_download, finish_upload;
 handler start_cell, relay_cell;
 handler create_context, list_contexts, remove_context, restart_context;
-receiver receive_upload, receive_input_stream;
+handler report_usage, ask_port, relay_port;
+handler request_build, start_build, report_build, find_template, offer_upload, finish_build_upload;
+receiver receive_upload, receive_input_stream, receive_for_port, receive_build_upload;
 
 #endif

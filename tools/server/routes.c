@@ -4,6 +4,9 @@
 #define PROCESS "/process.Process/"
 #define FILES "/filesystem.Filesystem/"
 #define BEARER "Bearer "
+/* Where E2B has its own two services in a sandbox. The server stands in for them. */
+#define AGENT_PORT 49983
+#define INTERPRETER_PORT 49999
 
 /* A route names only the members that it needs. */
 #pragma GCC diagnostic ignored "-Wmissing-field-initializers"
@@ -25,8 +28,16 @@ static const struct route routes[] = {
     {"PUT", "/sandboxes/*/network", API_LOCKED, set_network},
     {"POST", "/sandboxes/*/fork", API_LOCKED, fork_sandbox, MHD_HTTP_CREATED},
     {"POST", "/sandboxes/*/snapshots", API_LOCKED, create_snapshot, MHD_HTTP_CREATED},
+    {"GET", "/sandboxes/*/metrics", API_LOCKED, report_usage},
     {"GET", "/snapshots", API, list_snapshots},
     {"DELETE", "/templates/*", API, delete_snapshot},
+
+    {"POST", "/v3/templates", API, request_build, MHD_HTTP_ACCEPTED},
+    {"GET", "/templates/aliases/*", API, find_template},
+    {"GET", "/templates/*/files/*", API, offer_upload, MHD_HTTP_CREATED},
+    {"PUT", "/template-files/*", SIGNED, finish_build_upload, .receive = receive_build_upload},
+    {"POST", "/v2/templates/*/builds/*", API, start_build, MHD_HTTP_ACCEPTED},
+    {"GET", "/templates/*/builds/*/status", API, report_build},
 
     {"POST", PROCESS "Start", GUEST_STREAMS, start_command, .produce = relay_command},
     {"POST", PROCESS "Connect", GUEST_STREAMS, join_command, .produce = relay_command},
@@ -60,6 +71,9 @@ static const struct route routes[] = {
     {0},
 };
 
+static const struct route port_route = {
+    .path = "*", PORT, ask_port, .produce = relay_port, .receive = receive_for_port};
+
 static bool matches(const char *pattern, const char *path, char **segment)
 {
     size_t prefix = strcspn(pattern, "*");
@@ -68,9 +82,10 @@ static bool matches(const char *pattern, const char *path, char **segment)
     if (strncmp(pattern, path, prefix) != 0)
         return false;
     size_t length = strcspn(path + prefix, "/");
-    if (length == 0 || strcmp(pattern + prefix + 1, path + prefix + length) != 0)
+    if (length == 0 || !matches(pattern + prefix + 1, path + prefix + length, segment))
         return false;
-    *segment = allocated(strndup(path + prefix, length));
+    if (!*segment)
+        *segment = allocated(strndup(path + prefix, length));
     return true;
 }
 
@@ -120,15 +135,67 @@ static int32_t check_token(struct request *request, const char *id, thaw_error *
     return THAW_OK;
 }
 
+/* A sandbox and a port are named by the host, as in "8000-ID.example.com", or by two headers. */
+static const char *find_addressee(struct request *request, char in_host[ID_LENGTH + 1])
+{
+    if (parse_port_host(request_header(request, "Host") ?: "", &request->port, in_host))
+        return in_host;
+    const char *id = request_header(request, "E2b-Sandbox-Id");
+    unsigned long port = strtoul(request_header(request, "E2b-Sandbox-Port") ?: "", NULL, 10);
+    request->port = id && port <= UINT16_MAX ? (uint16_t)port : 0;
+    return id;
+}
+
+static int32_t check_may_come_in(struct request *request, const char *id, thaw_error *error)
+{
+    struct record *record;
+    TRY(record_find(id, &record, error));
+    pthread_mutex_lock(&fleet.lock);
+    const json_t *incoming = json_object_get(record->profile.network, "incoming");
+    bool is_open = json_is_object(incoming);
+    bool is_public = json_is_true(json_object_get(incoming, "allowPublicTraffic"));
+    pthread_mutex_unlock(&fleet.lock);
+    record_release(record);
+    if (!is_open)
+        return fail(error, THAW_E_PERMISSION, "this sandbox was made with its ports closed");
+    if (!is_public && check_token(request, id, NULL) != THAW_OK)
+        return fail(error, THAW_E_PERMISSION,
+                    "this sandbox takes only requests with its E2B-Traffic-Access-Token");
+    request->target = request->target ?: allocated(strdup(id));
+    return THAW_OK;
+}
+
+static int32_t authorize(struct request *request, const char *id, bool is_in_host,
+                         thaw_error *error)
+{
+    const struct route *route = request->route;
+    if (route->dialect == PORT)
+        return check_may_come_in(request, id, error);
+    if (route->dialect == API || route->dialect == API_LOCKED)
+        return check_key(request, error);
+    if (route->dialect == SIGNED)
+        return secrets_match(request_query(request, "signature"),
+                             upload_signature(request->segment).text)
+                   ? THAW_OK
+                   : fail(error, SERVER_E_UNAUTHORIZED, "the signature is missing or wrong");
+    if ((!id || is_in_host) && strcmp(route->path, "/files") == 0 &&
+        request_query(request, "signature"))
+        return check_signature(request, error);
+    return check_token(request, id, error);
+}
+
 int32_t route_request(struct request *request, const char *method, const char *path,
                       thaw_error *error)
 {
-    const struct route *route = routes;
+    char in_host[ID_LENGTH + 1];
+    const char *id = find_addressee(request, in_host);
+    if (request->port == AGENT_PORT || request->port == INTERPRETER_PORT)
+        request->port = 0;
+    const struct route *route = request->port ? &port_route : routes;
     while (route->method &&
            (strcmp(route->method, method) != 0 || !matches(route->path, path, &request->segment)))
         route++;
-    const char *id = request_header(request, "E2b-Sandbox-Id");
-    if (!route->method) {
+    if (!route->path) {
         TRY(id ? check_token(request, id, error) : check_key(request, error));
         return fail(error, THAW_E_UNSUPPORTED, "thaw does not support %s %s", method, path);
     }
@@ -136,12 +203,7 @@ int32_t route_request(struct request *request, const char *method, const char *p
     request->route = route;
     if (route->dialect == HEALTH && !id)
         return THAW_OK;
-    if (route->dialect == API || route->dialect == API_LOCKED)
-        TRY(check_key(request, error));
-    else if (!id && strcmp(path, "/files") == 0 && request_query(request, "signature"))
-        TRY(check_signature(request, error));
-    else
-        TRY(check_token(request, id, error));
+    TRY(authorize(request, id, id == in_host, error));
     request->is_authorized = true;
     return THAW_OK;
 }

@@ -20,6 +20,7 @@ enum {
     SERVER_E_NO_SANDBOX,
     SERVER_E_FULL,
     SERVER_E_CLOSING,
+    SERVER_E_PORT, /* a port in a sandbox gave no usable answer */
 };
 
 /* The options of `thaw serve`, with its defaults filled in. Constant once the server listens. */
@@ -30,6 +31,11 @@ struct settings {
     const char *from;
     const char *resolver;
     const char *ca_file;
+    const char *domain;
+    const char *tls_certificate_file;
+    const char *tls_key_file;
+    const char *log_file;
+    const char *audit_folder;
     int has_network;
     int is_quiet;
     int required_jail;
@@ -66,13 +72,28 @@ const char **string_list(const json_t *array);
 /* Turns an object of strings into an array of "NAME=value", which `env` then owns. */
 int32_t read_variables(const json_t *object, json_t **env, thaw_error *error);
 
+/* The reverse, from a list that may be NULL. */
+json_t *variables_as_object(const char *const *pairs);
+
 /* Replaces a file that only its owner may read, whole or not at all, even across a power cut. */
 int32_t write_private_file(const char *path, const char *text, thaw_error *error);
+
+/* Runs `run` on a thread that nobody waits for. */
+int32_t start_detached(void *(*run)(void *), void *argument, thaw_error *error);
+
+/* Runs a short command as root. The caller frees `output`; a status other than 0 is a failure. */
+int32_t ask_guest(thaw_sandbox *sandbox, const char *const *argv, char **output, thaw_error *error);
+
+/* ---- log.c ---- */
+
+int32_t log_open(thaw_error *error);
+
+/* Writes one line with the time, `event` and the members of `fields`, which it frees. */
+void log_event(const char *event, json_t *fields);
 
 /* ---- keys.c ---- */
 
 enum {
-    ID_LENGTH = 20,
     DIGEST_LENGTH = 64,
 };
 
@@ -90,6 +111,7 @@ bool secrets_match(const char *offered, const char *secret);
 /* An HMAC under the key. A sandbox's token is one, so no token is stored. */
 struct digest keyed_digest(const char *purpose, const char *text);
 struct digest sandbox_token(const char *id);
+struct digest upload_signature(const char *files_hash);
 
 /* What the SDKs put into a file's URL, given the text that they sign. */
 struct digest url_signature(const char *text);

@@ -15,6 +15,15 @@ static bool is_own_snapshot(const char *name)
            entry.kind == THAW_KIND_SNAPSHOT;
 }
 
+struct stored_name unique_snapshot_name(void)
+{
+    char id[ID_LENGTH + 1];
+    struct stored_name name;
+    make_id(id);
+    snprintf(name.text, sizeof name.text, "snapshot-%s", id);
+    return name;
+}
+
 static json_t *describe(const char *name)
 {
     return json_pack("{s:s, s:[s]}", "snapshotID", name, "names", name);
@@ -23,18 +32,41 @@ static json_t *describe(const char *name)
 static int32_t remove_snapshot(const char *name, thaw_error *error)
 {
     TRY(thaw_store_remove(server.store, name, GUEST_TIMEOUT_MS, error));
-    template_forget(name);
+    spares_forget(name);
     return THAW_OK;
 }
 
 /* The store cannot rename, so a spare is taken first. The second costs little more. */
-static int32_t replace_snapshot(thaw_sandbox *sandbox, const char *name, const char *spare,
-                                thaw_error *error)
+static int32_t replace_snapshot(thaw_sandbox *sandbox, const char *name, thaw_error *error)
 {
-    TRY(thaw_sandbox_snapshot(sandbox, spare, SAVE_TIMEOUT_MS, error));
+    struct stored_name spare = unique_snapshot_name();
+    TRY(thaw_sandbox_snapshot(sandbox, spare.text, SAVE_TIMEOUT_MS, error));
     TRY(remove_snapshot(name, error));
     TRY(thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error));
-    return remove_snapshot(spare, error);
+    return remove_snapshot(spare.text, error);
+}
+
+int32_t snapshot_check_name(const char *name, thaw_error *error)
+{
+    thaw_entry entry = {.size = sizeof entry};
+    if (template_is_default(name) || strcmp(name, DEFAULT_IMAGE) == 0)
+        return fail(error, THAW_E_EXISTS, "'%s' names the default template", name);
+    int32_t status = thaw_store_stat(server.store, name, &entry, error);
+    if (status == THAW_OK && !is_own_snapshot(name))
+        return fail(error, THAW_E_EXISTS, "the name '%s' is taken by the operator", name);
+    return status == THAW_E_NOT_FOUND ? THAW_OK : status;
+}
+
+int32_t snapshot_store(thaw_sandbox *sandbox, const char *name, const json_t *note,
+                       thaw_error *error)
+{
+    AUTO_FREE char *label = allocated(json_dumps(note, JSON_COMPACT));
+    TRY(thaw_sandbox_set_label(sandbox, NOTE_LABEL, label, error));
+    int32_t status = is_own_snapshot(name)
+                         ? replace_snapshot(sandbox, name, error)
+                         : thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error);
+    thaw_sandbox_set_label(sandbox, NOTE_LABEL, NULL, NULL);
+    return status;
 }
 
 int32_t create_snapshot(struct request *request, thaw_error *error)
@@ -45,27 +77,18 @@ int32_t create_snapshot(struct request *request, thaw_error *error)
         {0},
     };
     TRY(check_fields(request->body, fields, error));
-    char id[ID_LENGTH + 1];
-    make_id(id);
-    AUTO_FREE char *unique = formatted("snapshot-%s", id);
-    const char *name = text_of(request->body, "name") ?: unique;
-    if (template_is_default(name))
-        return fail(error, THAW_E_EXISTS, "'%s' names the default template", name);
+    struct stored_name name = unique_snapshot_name();
+    if (text_of(request->body, "name"))
+        TRY(template_stored_name(text_of(request->body, "name"), &name, error));
+    TRY(snapshot_check_name(name.text, error));
 
-    const struct record *record = request->record;
+    const struct profile *profile = &request->record->profile;
     TRY(record_enter(request->record, &request->machine, error));
-    thaw_sandbox *sandbox = request->machine->sandbox;
-    json_auto_t *note = json_pack("{s:i, s:s, s:b, s:O}", "version", NOTE_VERSION, "sandbox",
-                                  record->id, "has_e2b_user", record->profile.has_e2b_user,
-                                  "contexts", record->profile.contexts);
-    AUTO_FREE char *label = allocated(json_dumps(note, JSON_COMPACT));
-    TRY(thaw_sandbox_set_label(sandbox, NOTE_LABEL, label, error));
-    int32_t status = is_own_snapshot(name)
-                         ? replace_snapshot(sandbox, name, unique, error)
-                         : thaw_sandbox_snapshot(sandbox, name, SAVE_TIMEOUT_MS, error);
-    thaw_sandbox_set_label(sandbox, NOTE_LABEL, NULL, NULL);
-    request->reply = describe(name);
-    return status;
+    json_auto_t *note = json_pack("{s:i, s:s, s:b, s:O, s:O*}", "version", NOTE_VERSION, "sandbox",
+                                  request->record->id, "has_e2b_user", profile->has_e2b_user,
+                                  "contexts", profile->contexts, "defaults", profile->defaults);
+    request->reply = describe(name.text);
+    return snapshot_store(request->machine->sandbox, name.text, note, error);
 }
 
 static void consider(void *context, const thaw_entry *entry)
@@ -74,7 +97,9 @@ static void consider(void *context, const thaw_entry *entry)
     if (entry->kind != THAW_KIND_SNAPSHOT || (search->name && strcmp(search->name, entry->name)))
         return;
     json_auto_t *note = snapshot_note(entry->name);
-    if (!note || (search->sandbox && strcmp(search->sandbox, text_of(note, "sandbox") ?: "")))
+    /* A built template has a note too, but no sandbox. */
+    if (!text_of(note, "sandbox") ||
+        (search->sandbox && strcmp(search->sandbox, text_of(note, "sandbox"))))
         return;
     AUTO_FREE char *key = formatted("%020lld-%s", (long long)entry->saved_at, entry->name);
     json_object_set_new(search->found, key, describe(entry->name));
@@ -92,8 +117,10 @@ int32_t list_snapshots(struct request *request, thaw_error *error)
 /* The operator's own images and snapshots are out of a client's reach. */
 int32_t delete_snapshot(struct request *request, thaw_error *error)
 {
-    if (!is_own_snapshot(request->segment))
+    struct stored_name name;
+    if (template_stored_name(request->segment, &name, NULL) != THAW_OK ||
+        !is_own_snapshot(name.text))
         return fail(error, THAW_E_NOT_FOUND, "this server made no snapshot named '%s'",
                     request->segment);
-    return remove_snapshot(request->segment, error);
+    return remove_snapshot(name.text, error);
 }

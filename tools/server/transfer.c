@@ -1,11 +1,13 @@
 /* Downloads and uploads. Both pass through in pieces, whatever their size. */
 #define ZLIB_CONST
+#include <ctype.h>
 #include <zlib.h>
 
 #include "tools/server/request.h"
 
 #define PIECE_SIZE (64 << 10)
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
+#define METADATA_HEADER "X-Metadata-"
 #define MULTIPART "multipart/form-data"
 /* Node, the browsers and curl begin a boundary with a dash, and httpx with a hexadecimal digit. */
 #define WHATWG_BOUNDARY "boundary=-"
@@ -25,6 +27,17 @@ static void close_download(struct request *request)
     thaw_file_close(request->state);
 }
 
+/* For a browser that follows a signed URL. The escapes keep any name harmless. */
+static void name_download(struct request *request, const char *name)
+{
+    AUTO_BUFFER struct buffer value = {0};
+    buffer_add_text(&value, "inline; filename*=utf-8''");
+    for (; *name; name++)
+        buffer_print(&value, isalnum((uint8_t)*name) || *name == '.' ? "%c" : "%%%02X",
+                     (uint8_t)*name);
+    request_add_header(request, "Content-Disposition", buffer_text(&value));
+}
+
 int32_t start_download(struct request *request, thaw_error *error)
 {
     thaw_file_options options = file_options(request, 0);
@@ -34,6 +47,7 @@ int32_t start_download(struct request *request, thaw_error *error)
     TRY(thaw_file_open(request->sandbox, path, &options, &file, error));
     request->state = file;
     request->release = close_download;
+    name_download(request, basename(path));
     return THAW_OK;
 }
 
@@ -56,10 +70,36 @@ static int32_t finish_file(struct upload *upload, thaw_error *error)
     return status;
 }
 
-static int32_t begin_file(struct request *request, const char *name, thaw_error *error)
+static enum MHD_Result note_metadata(void *metadata, enum MHD_ValueKind kind, const char *name,
+                                     const char *value)
+{
+    (void)kind;
+    size_t skipped = strlen(METADATA_HEADER);
+    if (strncasecmp(name, METADATA_HEADER, skipped) != 0 || !name[skipped])
+        return MHD_YES;
+    AUTO_FREE char *key = allocated(strdup(name + skipped));
+    for (char *at = key; *at; at++)
+        *at = (char)tolower((uint8_t)*at);
+    json_object_set_new(metadata, key, json_from_text(value ?: ""));
+    return MHD_YES;
+}
+
+static int32_t create_file(struct request *request, const char *path, const json_t *metadata,
+                           thaw_error *error)
 {
     struct upload *upload = request->state;
     thaw_file_options options = file_options(request, THAW_FILE_PARENTS);
+    json_auto_t *pairs = NULL;
+    TRY(read_variables(metadata, &pairs, error));
+    AUTO_FREE const char **attributes = string_list(pairs);
+    options.attributes = attributes;
+    return thaw_file_create(request->sandbox, path, &options, &upload->file, error);
+}
+
+static int32_t begin_file(struct request *request, const char *name, thaw_error *error)
+{
+    struct upload *upload = request->state;
+    json_auto_t *metadata = allocated(json_object());
     AUTO_FREE char *path = NULL;
     TRY(finish_file(upload, error));
     if (!*name)
@@ -67,11 +107,13 @@ static int32_t begin_file(struct request *request, const char *name, thaw_error 
     if (name[strlen(name) - 1] == '/')
         return fail_invalid(error, "the path of a file must not end with '/'");
     TRY(resolve_path(request, name, &path, error));
-    TRY(thaw_file_create(request->sandbox, path, &options, &upload->file, error));
+    MHD_get_connection_values(request->connection, MHD_HEADER_KIND, note_metadata, metadata);
+    TRY(create_file(request, path, metadata, error));
     upload->length = 0;
     json_array_append_new(request->reply,
-                          json_pack("{s:o, s:s, s:o}", "name", json_from_text(basename(path)),
-                                    "type", "file", "path", json_from_text(path)));
+                          json_pack("{s:o, s:s, s:o, s:O*}", "name", json_from_text(basename(path)),
+                                    "type", "file", "path", json_from_text(path), "metadata",
+                                    json_object_size(metadata) ? metadata : NULL));
     return THAW_OK;
 }
 

@@ -48,6 +48,17 @@ int32_t read_variables(const json_t *object, json_t **env, thaw_error *error)
     return THAW_OK;
 }
 
+json_t *variables_as_object(const char *const *pairs)
+{
+    json_t *object = allocated(json_object());
+    for (; pairs && *pairs; pairs++) {
+        const char *equals = strchr(*pairs, '=');
+        if (equals)
+            json_object_setn_new(object, *pairs, equals - *pairs, json_from_text(equals + 1));
+    }
+    return object;
+}
+
 static bool sync_and_close(int fd)
 {
     bool is_synced = fd >= 0 && fsync(fd) == 0;
@@ -66,4 +77,35 @@ int32_t write_private_file(const char *path, const char *text, thaw_error *error
         !sync_and_close(open(dirname(draft), O_RDONLY | O_DIRECTORY | O_CLOEXEC)))
         return fail_system(error, "cannot write %s", path);
     return THAW_OK;
+}
+
+int32_t start_detached(void *(*run)(void *), void *argument, thaw_error *error)
+{
+    pthread_t thread;
+    errno = pthread_create(&thread, NULL, run, argument);
+    if (errno != 0)
+        return fail_system(error, "cannot start a thread");
+    pthread_detach(thread);
+    return THAW_OK;
+}
+
+int32_t ask_guest(thaw_sandbox *sandbox, const char *const *argv, char **output, thaw_error *error)
+{
+    thaw_exec_options options = {.size = sizeof options,
+                                 .argv = argv,
+                                 .workdir = "/",
+                                 .user = "0",
+                                 .timeout_ms = GUEST_TIMEOUT_MS,
+                                 .max_output_bytes = MIB};
+    thaw_run_result result = {.size = sizeof result};
+    TRY(thaw_sandbox_run(sandbox, &options, NULL, 0, &result, error));
+    int32_t status = THAW_OK;
+    if (result.status == 0)
+        *output = allocated(strdup(result.out));
+    else
+        status = fail(error, THAW_E_SYSTEM, "%s failed in the sandbox, with status %d", argv[0],
+                      result.status);
+    thaw_free(result.out);
+    thaw_free(result.err);
+    return status;
 }

@@ -4,13 +4,13 @@
 #define WATCHERS_MAX 64
 #define EVENTS_PER_REPLY 10000
 
-static int32_t open_watch(struct request *request, thaw_watch **watch, thaw_error *error)
+static int32_t open_watch(struct request *request, struct watcher **watcher, thaw_error *error)
 {
     static const struct field fields[] = {
         {.name = "path", FIELD_TEXT},
         {.name = "recursive", FIELD_SWITCH},
-        {.name = "includeEntry", FIELD_ONLY_EMPTY},
-        {.name = "allowNetworkMounts", FIELD_ONLY_EMPTY},
+        {.name = "includeEntry", FIELD_SWITCH},
+        {.name = "allowNetworkMounts", FIELD_SWITCH}, /* no sandbox has one */
         {0},
     };
     bool is_recursive = json_is_true(json_object_get(request->body, "recursive"));
@@ -18,10 +18,17 @@ static int32_t open_watch(struct request *request, thaw_watch **watch, thaw_erro
     AUTO_FREE char *path = NULL;
     TRY(check_fields(request->body, fields, error));
     TRY(resolve_path(request, text_of(request->body, "path"), &path, error));
-    return thaw_watch_start(request->sandbox, path, &options, watch, error);
+    thaw_watch *watch;
+    TRY(thaw_watch_start(request->sandbox, path, &options, &watch, error));
+    *watcher = allocate(sizeof **watcher);
+    (*watcher)->watch = watch;
+    if (json_is_true(json_object_get(request->body, "includeEntry")))
+        (*watcher)->entry_folder = TAKE_POINTER(path);
+    return THAW_OK;
 }
 
-static int32_t read_change(thaw_watch *watch, json_t **change, thaw_error *error)
+static int32_t read_change(const struct request *request, const struct watcher *watcher,
+                           json_t **change, thaw_error *error)
 {
     static const char *const types[] = {
         [THAW_CHANGE_CREATE] = "EVENT_TYPE_CREATE", [THAW_CHANGE_WRITE] = "EVENT_TYPE_WRITE",
@@ -29,24 +36,32 @@ static int32_t read_change(thaw_watch *watch, json_t **change, thaw_error *error
         [THAW_CHANGE_CHMOD] = "EVENT_TYPE_CHMOD",
     };
     thaw_watch_event event = {.size = sizeof event};
-    TRY(thaw_watch_read(watch, 0, &event, error));
+    TRY(thaw_watch_read(watcher->watch, 0, &event, error));
     if (event.change >= COUNT_OF(types))
         return fail(error, THAW_E_LIMIT, "changes came faster than they were read");
-    *change =
-        json_pack("{s:o, s:s?}", "name", json_from_text(event.name), "type", types[event.change]);
+    json_t *entry = NULL;
+    bool is_gone = event.change == THAW_CHANGE_REMOVE || event.change == THAW_CHANGE_RENAME;
+    if (watcher->entry_folder && !is_gone) {
+        /* It may have gone since, and then the event comes without it. */
+        AUTO_FREE char *path = join_path(watcher->entry_folder, event.name);
+        describe_path(request, path, &entry, &(thaw_error){0});
+    }
+    *change = json_pack("{s:o, s:s?, s:o*}", "name", json_from_text(event.name), "type",
+                        types[event.change], "entry", entry);
     return THAW_OK;
 }
 
 static void close_watch(struct request *request)
 {
-    thaw_watch_close(request->state);
+    struct watcher *watcher = request->state;
+    watcher_drop(&watcher);
 }
 
 int32_t start_watch(struct request *request, thaw_error *error)
 {
-    thaw_watch *watch = NULL;
-    TRY(open_watch(request, &watch, error));
-    request->state = watch;
+    struct watcher *watcher;
+    TRY(open_watch(request, &watcher, error));
+    request->state = watcher;
     request->release = close_watch;
     add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:{}}", "start"));
     return THAW_OK;
@@ -55,12 +70,13 @@ int32_t start_watch(struct request *request, thaw_error *error)
 int32_t relay_watch(struct request *request, thaw_error *error)
 {
     json_t *change = NULL;
-    int32_t status = read_change(request->state, &change, error);
+    const struct watcher *watcher = request->state;
+    int32_t status = read_change(request, watcher, &change, error);
     if (status == THAW_OK)
         add_frame(&request->output, FRAME_MESSAGE, json_pack("{s:o}", "filesystem", change));
     if (status != THAW_E_TIMEOUT)
         return status;
-    status = request_wait(request, thaw_watch_fd(request->state), -1, request_keepalive_ms(request),
+    status = request_wait(request, thaw_watch_fd(watcher->watch), -1, request_keepalive_ms(request),
                           error);
     if (status != THAW_E_TIMEOUT)
         return status;
@@ -71,10 +87,8 @@ int32_t relay_watch(struct request *request, thaw_error *error)
 int32_t create_watcher(struct request *request, thaw_error *error)
 {
     struct machine *machine = request->machine;
-    thaw_watch *watch = NULL;
-    TRY(open_watch(request, &watch, error));
-    struct watcher *made = allocate(sizeof *made);
-    made->watch = watch;
+    struct watcher *made;
+    TRY(open_watch(request, &made, error));
     make_id(made->id);
     request->reply = json_pack("{s:s}", "watcherId", made->id);
 
@@ -92,13 +106,14 @@ int32_t create_watcher(struct request *request, thaw_error *error)
     return THAW_OK;
 }
 
-static int32_t gather_changes(struct request *request, thaw_watch *watch, thaw_error *error)
+static int32_t gather_changes(struct request *request, const struct watcher *watcher,
+                              thaw_error *error)
 {
     json_t *events = json_array(), *change = NULL;
     request->reply = json_pack("{s:o}", "events", events);
     int32_t status = THAW_OK;
     while (json_array_size(events) < EVENTS_PER_REPLY &&
-           !(status = read_change(watch, &change, error)))
+           !(status = read_change(request, watcher, &change, error)))
         json_array_append_new(events, change);
     return status == THAW_E_TIMEOUT ? THAW_OK : status;
 }
@@ -116,7 +131,7 @@ static int32_t use_watcher(struct request *request, bool removes, thaw_error *er
     else if (removes)
         watcher_drop(place);
     else
-        status = gather_changes(request, (*place)->watch, error);
+        status = gather_changes(request, *place, error);
     pthread_mutex_unlock(&request->machine->lock);
     return status;
 }

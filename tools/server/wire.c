@@ -189,6 +189,20 @@ int32_t decode_form_name(const char *escaped, bool is_whatwg, char **name, thaw_
     return THAW_OK;
 }
 
+bool parse_port_host(const char *host, uint16_t *port, char id[ID_LENGTH + 1])
+{
+    char *rest;
+    unsigned long number = strtoul(host, &rest, 10);
+    if (!isdigit((uint8_t)*host) || number == 0 || number > UINT16_MAX || *rest++ != '-' ||
+        strspn(rest, "0123456789abcdefABCDEF") != ID_LENGTH || rest[ID_LENGTH] != '.')
+        return false;
+    for (size_t i = 0; i < ID_LENGTH; i++)
+        id[i] = (char)tolower(rest[i]);
+    id[ID_LENGTH] = '\0';
+    *port = (uint16_t)number;
+    return true;
+}
+
 static bool holds_only_strings(json_t *container)
 {
     const char *key;
@@ -226,6 +240,8 @@ static int32_t check_field(json_t *value, const struct field *field, thaw_error 
         return THAW_OK;
     case FIELD_OBJECT:
         return require(json_is_object(value), field, "an object", error);
+    case FIELD_LIST:
+        return require(json_is_array(value), field, "a list", error);
     case FIELD_TEXT_LIST:
         return require(json_is_array(value) && holds_only_strings(value), field,
                        "a list of strings", error);

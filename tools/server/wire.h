@@ -5,6 +5,8 @@
 #include "thaw.h"
 #include "tools/common/text.h"
 
+#define ID_LENGTH 20
+
 enum {
     FRAME_MESSAGE = 0,
     FRAME_END = 2,
@@ -43,11 +45,15 @@ char *clean_path(const char *path);
  */
 int32_t decode_form_name(const char *escaped, bool is_whatwg, char **name, thaw_error *error);
 
+/* Reads a host of the form "PORT-ID.DOMAIN". */
+bool parse_port_host(const char *host, uint16_t *port, char id[ID_LENGTH + 1]);
+
 enum field_kind {
     FIELD_TEXT,
     FIELD_SWITCH,
     FIELD_NUMBER,
     FIELD_OBJECT,
+    FIELD_LIST,
     FIELD_TEXT_LIST,
     FIELD_TEXT_MAP,
     /* For what is not supported: the only values that ask for nothing. */

@@ -62,6 +62,7 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
     "sandbox_console": (ptr, ptr, ptr),
     "sandbox_usage": (ptr, ptr),
     "vsock_connect": (ptr, u32, i64, ptr),
+    "tcp_connect": (ptr, u32, i64, ptr),
     "vsock_listen": (ptr, u32, ptr),
     "listener_accept": (ptr, i64, ptr),
     "pool_create": (ptr, ptr, u32, ptr),

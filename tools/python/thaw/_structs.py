@@ -271,6 +271,8 @@ class EvalOptions(Sized):
         ("workdir", c_char_p),
         ("env", Strings),
         ("timeout_ms", c_uint64),
+        ("language", c_char_p),
+        ("flags", c_uint64),
     )
 
 
@@ -297,6 +299,8 @@ class FileOptions(Sized):
         ("user", c_char_p),
         ("timeout_ms", c_uint64),
         ("max_bytes", c_uint64),
+        ("attribute_prefix", c_char_p),
+        ("attributes", Strings),
     )
 
 
@@ -312,6 +316,7 @@ class FileInfo(Sized):
         ("owner", c_char_p),
         ("group", c_char_p),
         ("link_target", c_char_p),
+        ("attributes", Strings),
     )
 
 

@@ -192,6 +192,7 @@ class Sandbox(_Closable[sandbox.Sandbox]):
     start_eval = _wrapping(sandbox.Sandbox.start_eval, Cell)
     forget = _threaded(sandbox.Sandbox.forget)
     connect = _threaded(sandbox.Sandbox.connect)
+    connect_tcp = _threaded(sandbox.Sandbox.connect_tcp)
     listen = _wrapping(sandbox.Sandbox.listen, Listener)
     mount = _threaded(sandbox.Sandbox.mount)
     unmount = _threaded(sandbox.Sandbox.unmount)

@@ -15,6 +15,7 @@ from .errors import LimitError
 from .process import Output
 
 _STDOUT, _STDERR, _VALUE, _DISPLAY, _EXCEPTION = 1, 2, 3, 4, 5
+_DATA_FORMS = 1
 # What an event costs the host beside its bytes, so that a flood of empty ones has an end too.
 _EVENT_BYTES = 64
 
@@ -26,6 +27,10 @@ class CellOptions(TypedDict, total=False):
     env: Mapping[str, str] | None
     timeout: Duration | None
     """Interrupts the cell, and keeps the variables."""
+    language: str | None
+    """One of python, which is the default, bash and javascript."""
+    data_forms: bool
+    """Also give the content of data frames, figures, lists and dicts as JSON."""
 
 
 class CellEnd(enum.IntEnum):
@@ -101,6 +106,8 @@ def to_native(code: str, options: CellOptions) -> _structs.EvalOptions:
         workdir=_values.text(options.get("workdir")),
         env=_values.environment(options.get("env")),
         timeout_ms=_values.time_limit(options.get("timeout")),
+        language=_values.text(options.get("language")),
+        flags=_DATA_FORMS if options.get("data_forms") else 0,
     )
 
 

@@ -189,6 +189,11 @@ class Sandbox(Resource):
         arguments = _values.number(port), _values.timeout(timeout)
         return interruptibly(lambda: vsock.open_socket(self._handle, "vsock_connect", *arguments))
 
+    def connect_tcp(self, port: int, *, timeout: Duration | None = GUEST_TIMEOUT) -> socket.socket:
+        """Connects to a TCP port of the guest's loopback. That takes no network."""
+        arguments = _values.number(port), _values.timeout(timeout)
+        return interruptibly(lambda: vsock.open_socket(self._handle, "tcp_connect", *arguments))
+
     def listen(self, port: int) -> vsock.Listener:
         """Takes the guest's vsock connections to a port of the host."""
         handle = self._handle.open("vsock_listen", Handle("listener"), _values.number(port))

@@ -1,0 +1,58 @@
+/* Joins a client to a TCP port of the guest's loopback, as the child of a file job. */
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "base/splice.h"
+#include "base/util.h"
+#include "guest-init/file_job.h"
+
+static int connect_to(const void *address, socklen_t length)
+{
+    AUTO_CLOSE int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM, 0);
+    if (fd < 0 || connect(fd, address, length) != 0)
+        return -1;
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    return take_fd(&fd);
+}
+
+/* A server that listens on "localhost" may have either address. */
+static int connect_to_loopback(uint16_t port)
+{
+    struct sockaddr_in ipv4 = {
+        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    struct sockaddr_in6 ipv6 = {
+        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
+    int fd = connect_to(&ipv4, sizeof ipv4);
+    return fd >= 0 ? fd : connect_to(&ipv6, sizeof ipv6);
+}
+
+/* Takes that frame and no more, since plain bytes follow it. */
+static bool await_go_ahead(int client)
+{
+    uint8_t header[GUEST_HEADER_SIZE];
+    for (size_t have = 0; have < sizeof header;) {
+        poll(&(struct pollfd){client, POLLIN, 0}, 1, -1);
+        ssize_t count = read(client, header + have, sizeof header - have);
+        if (count == 0 || (count < 0 && errno != EAGAIN))
+            return false;
+        have += count > 0 ? (size_t)count : 0;
+    }
+    return true;
+}
+
+void tunnel_serve(struct file_job *job)
+{
+    char name[sizeof "65535"];
+    uint16_t port = (uint16_t)guest_number(&job->request, TAG_PORT);
+    snprintf(name, sizeof name, "%u", port);
+    int server = connect_to_loopback(port);
+    if (server < 0)
+        job_refuse(job, ENOENT, "connect to port", name, "nothing listens there");
+    job_say(job, GUEST_OK);
+    if (await_go_ahead(job->client->socket.fd))
+        splice_sockets(job->client->socket.fd, server, -1);
+    shutdown(job->client->socket.fd, SHUT_RDWR);
+}
