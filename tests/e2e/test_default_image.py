@@ -1,5 +1,7 @@
 """What an agent expects of the default image. test_network.py installs a package with pip."""
 
+import json
+
 import pytest
 
 import thaw
@@ -45,3 +47,39 @@ def test_apt_installs_a_package(tmp_path):
             install = "sudo apt-get update && sudo apt-get install -y greeter"
             box.run(install, user="user", check=True)
             assert box.run("greet; ls /ran", check=True).stdout == "hello\n/ran\n"
+
+
+MAKE_WHEELS = """
+import os, zipfile
+os.mkdir("/wheels")
+for name in ("scipy", "scikit_learn", "seaborn", "plotly"):
+    for version, needs in (("1", "numpy"), ("2", "numpy>=99")):
+        with zipfile.ZipFile(f"/wheels/{name}-{version}-py3-none-any.whl", "w") as wheel:
+            info = f"{name}-{version}.dist-info"
+            about = f"Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\nRequires-Dist: {needs}"
+            wheel.writestr(f"{name}.py", f"VERSION = {version}")
+            wheel.writestr(f"{info}/METADATA", about)
+            wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
+            wheel.writestr(f"{info}/RECORD", "")
+"""
+
+
+@pytest.mark.root
+@pytest.mark.soak
+def test_the_data_preset_takes_versions_that_suit_what_is_there(cli, tmp_path):
+    offline = ["--env", "PIP_NO_INDEX=1", "--env", "PIP_FIND_LINKS=/wheels"]
+    setup = json.dumps(["python3", "-c", MAKE_WHEELS])
+    cli("image", "add", "wheels", "python", "--setup", setup, *offline, status=0)
+    with inside_mirror(tmp_path) as mirror:
+        cli("image", "add", "data", "wheels", "--preset", "data", *mirror.flags(), status=0)
+    with thaw.Sandbox("data") as box:
+        look = "import os, scipy; scipy.VERSION, os.stat(scipy.__file__).st_uid"
+        assert box.eval(look).value == "(1, 1000)"
+
+
+@pytest.mark.slow
+def test_cells_have_ipython_s_magics(box):
+    result = box.eval("%%bash\necho $((6 * 7))")
+    assert (result.stdout, result.exception) == ("42\n", None)
+    shown = box.eval("from IPython.display import HTML, display\ndisplay(HTML('<b>'))\n!whoami")
+    assert (shown.displays[0]["text/html"], shown.stdout) == (b"<b>", "user\n")

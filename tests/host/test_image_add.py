@@ -116,3 +116,9 @@ def test_python_adds_an_image_with_progress(tmp_path, layout):
 def test_the_library_loads_none_of_the_helpers_libraries():
     needed = run("readelf", "--dynamic", BUILD / "lib/libthaw.so").decode()
     assert not re.search("archive|ext2fs|jansson|crypto|seccomp", needed)
+
+
+def test_a_preset_is_checked_before_anything_starts(cli):
+    add = ["image", "add", "larger", "python", "--preset"]
+    assert "neither data nor dev" in cli(*add, "other", status=125).stderr
+    assert "takes the place" in cli(*add, "data", "--setup", "true", status=125).stderr

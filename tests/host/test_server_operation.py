@@ -42,6 +42,12 @@ def open_request(server, path, headers, body, length=None):
     return connection
 
 
+def as_in_the_first_release(path):
+    record = json.loads(path.read_text())
+    del record["is_awake"], record["network"]["incoming"]
+    path.write_text(json.dumps(record))
+
+
 def test_the_lab_must_be_asked_for(cli):
     # A host with hardware KVM gets as far as the key.
     cause = "must hold one key" if has_hardware_kvm() else "add --lab"
@@ -206,10 +212,13 @@ class TestOneServer:
         before, key = box.get_info(), server.key
         assert server.stop() == 0
         (thaw_home / f"server/{damaged.sandbox_id}.json").write_text("{")
+        as_in_the_first_release(thaw_home / f"server/{box.sandbox_id}.json")
 
         server.start()
         assert f"sandbox {damaged.sandbox_id} is kept, but not served" in server.log.read_text()
+        del before.network["allow_public_traffic"]
         assert (box.get_info(), server.key) == (before, key)
+        assert server.call("GET", "/", headers={"Host": box.get_host(80)})[0] == 403
         joined = box.commands.connect(handle.pid)
         joined.send_stdin("still here\n")
         assert joined.wait().stdout == "still here\n"

@@ -409,7 +409,7 @@ def test_timeouts_kill_or_pause(server):
     doomed = Sandbox.create()
     sleeper = doomed.commands.run("sleep 1000", background=True, timeout=0)
     doomed.set_timeout(1)
-    with pytest.raises(e2b.SandboxNotRunningException):
+    with pytest.raises(e2b.SandboxNotRunningException, match="was killed"):
         sleeper.wait()
 
     with Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True}) as kept:

@@ -166,6 +166,7 @@ void record_interrupt(struct record *record)
         return;
     pthread_mutex_lock(&fleet.lock);
     machine->is_being_killed = true;
+    machine->is_let_go = true;
     pthread_mutex_unlock(&fleet.lock);
     thaw_store_stop(server.store, record->name, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
     record_leave(record, machine);
@@ -307,7 +308,9 @@ int32_t record_enter(struct record *record, struct machine **machine, thaw_error
 int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
 {
     if (record->machine) {
+        record->machine->is_let_go = true;
         int32_t status = thaw_store_stop(server.store, record->name, 0, SAVE_TIMEOUT_MS, error);
+        record->machine->is_let_go = status == THAW_OK;
         fleet.counters[status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES]++;
         TRY(status);
         record_detach(record);
@@ -322,6 +325,8 @@ int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
 
 int32_t record_kill(struct record *record, thaw_error *error)
 {
+    if (record->machine)
+        record->machine->is_let_go = true;
     record_detach(record);
     /* A draft that cannot be removed now is left to the next start. */
     int32_t status = holding_remove(record->id, record->is_live ? error : NULL);

@@ -47,6 +47,7 @@ struct machine {
     thaw_sandbox *sandbox; /* joined */
     unsigned users;        /* under the fleet's lock; the record is one */
     bool is_being_killed;  /* likewise */
+    atomic_bool is_let_go; /* the server itself has stopped it, or is doing so */
     pthread_mutex_t lock;  /* over the two lists */
     struct shared_command *commands;
     struct watcher *watchers;

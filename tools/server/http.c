@@ -54,6 +54,14 @@ static const struct failure_kind *kind_of(const struct request *request)
     return kind;
 }
 
+/* The library would speak of its handle and its holder, which a client knows nothing of. */
+static const char *message_of(const struct request *request)
+{
+    if (request->failure.code == THAW_E_STOPPED && request->machine && request->machine->is_let_go)
+        return "the sandbox was killed or reached its end of life, or it was paused";
+    return request->failure.message;
+}
+
 static json_t *describe_failure_as_json(const struct request *request, unsigned *status)
 {
     const struct failure_kind *kind = kind_of(request);
@@ -68,7 +76,7 @@ static json_t *describe_failure_as_json(const struct request *request, unsigned 
     bool is_connect = dialect == GUEST_UNARY || dialect == GUEST_STREAMS;
     return json_pack("{s:o, s:o}", "code",
                      is_connect ? json_string(kind->connect_code) : json_integer(*status),
-                     "message", json_from_text(request->failure.message));
+                     "message", json_from_text(message_of(request)));
 }
 
 static void end_frames(struct request *request)

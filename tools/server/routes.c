@@ -117,7 +117,7 @@ static int32_t check_signature(struct request *request, thaw_error *error)
 {
     const char *expiry = request_query(request, "signature_expiration");
     if (expiry && strtoll(expiry, NULL, 10) < wall_ms() / MS_PER_SECOND)
-        return fail(error, SERVER_E_UNAUTHORIZED, "the signature has expired");
+        return fail(error, SERVER_E_UNAUTHORIZED, "signature is already expired");
     fleet_visit(try_signature, request);
     if (!request->target)
         return fail(error, SERVER_E_UNAUTHORIZED, "the signature fits no sandbox");
