@@ -206,7 +206,8 @@ static void follow_python(struct context *context)
 static void interrupt(struct context *context)
 {
     /* A task of an earlier cell may be keeping the worker from starting this one. */
-    bool may_be_held_up = context->progress == SENT && context->python->cells > 1;
+    bool may_be_held_up =
+        context->progress == SENT && context->python && context->python->cells > 1;
     if (context->progress == RUNNING || may_be_held_up) {
         context->progress = SIGNALED;
         context->signals_left = GUEST_INTERRUPT_GRACE_MS / INTERRUPT_INTERVAL_MS;

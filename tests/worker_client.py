@@ -15,7 +15,8 @@ DATA, STARTED, ENDED, VALUE, DISPLAY, EXCEPTION, EVAL = 1, 19, 20, 24, 25, 26, 7
 MESSAGE, WORKDIR, CODE, CELL_ENV, MIME, ITEM, NAME, LANGUAGE = 3, 11, 23, 25, 28, 29, 30, 51
 DATA_FORMS = 0x8001
 HEADER = struct.Struct("<II")
-START = 'exec "$0" -c "exec(compile(open(4, closefd=False).read(), \'<thaw>\', \'exec\'))" 3<&0 4<"$1" </dev/null'
+BOOTSTRAP = "exec(compile(open(4, closefd=False).read(), '<thaw>', 'exec'))"
+START = f'exec "$0" -c "{BOOTSTRAP}" 3<&0 4<"$1" </dev/null'
 
 
 @dataclass

@@ -101,7 +101,18 @@ class Cells:
         return eval(code, scope)
 
     def run(self, source: str, name: str, scope: dict[str, Any]) -> object:
-        """Gives the value of the last expression."""
+        """Gives the value of the last expression. IPython's extensions are told of the cell."""
+        if self.shell:
+            self.shell.events.trigger("pre_execute")
+            info = types.SimpleNamespace(raw_cell=source, transformed_cell=source, cell_id=None)
+            self.shell.events.trigger("pre_run_cell", info)
+        try:
+            return self.run_parts(source, name, scope)
+        finally:
+            if self.shell:
+                self.shell.events.trigger("post_execute")
+
+    def run_parts(self, source: str, name: str, scope: dict[str, Any]) -> object:
         source, tree = self.parse(without_margin(source), name, scope)
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         last = tree.body[-1] if tree.body else None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import warnings
 from contextlib import suppress
 from typing import Any
 
@@ -48,7 +49,8 @@ class Converter:
 
 def data_forms(value: Any) -> dict[str, Any]:
     """A value that cannot be converted, or is too large, goes without."""
-    with suppress(Exception):
+    with suppress(Exception), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         if type(value) in (list, dict):
             return {"application/json": Converter(is_strict=True).convert(value)}
         if is_instance(value, "pandas", "DataFrame") and value.size < VALUES_MAX:

@@ -100,7 +100,7 @@ class Kernel:
 
 
 class Bash(Kernel):
-    program = ["bash", "--norc", "-c", BASH_LOOP, "bash"]  # noqa: RUF012
+    program = ["bash", "--norc", "-c", BASH_LOOP, "bash"]
 
     def encode(self, code: str, changes: dict[str, str | None]) -> bytes:
         settings = "".join(
@@ -115,7 +115,7 @@ class Bash(Kernel):
 
 
 class JavaScript(Kernel):
-    program = ["node", "-e", globals()["__loader__"].get_data("kernel.js")]  # noqa: RUF012
+    program = ["node", "-e", globals()["__loader__"].get_data("kernel.js")]
 
     def encode(self, code: str, changes: dict[str, str | None]) -> bytes:
         return json.dumps({"cell": self.cells, "code": code, "env": changes}).encode() + b"\n"

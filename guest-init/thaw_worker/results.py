@@ -99,11 +99,12 @@ class Results:
             else:
                 self.link.send(kind, {TAG_MIME: str(mime), TAG_ITEM: item}, form)
 
-    def show(self, kind: int, value: object) -> None:
+    def show(self, kind: int, value: Any) -> None:
         if hasattr(type(value), "_ipython_display_") and "IPython" in sys.modules:
-            ask(value, "_ipython_display_")
-        else:
-            self.publish(kind, {**own_forms(value), **self.added_forms(value)})
+            with suppress(Exception):  # and then it is shown as any other value is
+                type(value)._ipython_display_(value)
+                return
+        self.publish(kind, {**own_forms(value), **self.added_forms(value)})
 
     def display(self, *values: object, **options: Any) -> Any:
         """Shows each value in all the forms that it has. The options are IPython's."""

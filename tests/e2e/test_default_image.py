@@ -52,13 +52,13 @@ def test_apt_installs_a_package(tmp_path):
 MAKE_WHEELS = """
 import os, zipfile
 os.mkdir("/wheels")
-for name in ("scipy", "scikit_learn", "seaborn", "plotly"):
+for name in ("scipy", "scikit_learn", "seaborn", "plotly", "nbformat", "jinja2"):
     for version, needs in (("1", "numpy"), ("2", "numpy>=99")):
         with zipfile.ZipFile(f"/wheels/{name}-{version}-py3-none-any.whl", "w") as wheel:
             info = f"{name}-{version}.dist-info"
-            about = f"Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\nRequires-Dist: {needs}"
+            about = f"Metadata-Version: 2.1\\nName: {name}\\nVersion: {version}\\n"
             wheel.writestr(f"{name}.py", f"VERSION = {version}")
-            wheel.writestr(f"{info}/METADATA", about)
+            wheel.writestr(f"{info}/METADATA", f"{about}Requires-Dist: {needs}")
             wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
             wheel.writestr(f"{info}/RECORD", "")
 """

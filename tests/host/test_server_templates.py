@@ -51,6 +51,22 @@ def test_a_template_is_built_and_starts_with_its_server_running(server, tmp_path
     assert Sandbox.delete_snapshot("site") and Sandbox.delete_snapshot("site:v1")
 
 
+@pytest.mark.slow
+def test_another_image_is_provisioned_and_a_template_builds_on_a_template(cli, server):
+    cli("image", "add", "plain", "python", "--user", "nobody", status=0)
+    first = Template().from_template("plain").set_envs({"A": "1"}).run_cmd("sudo touch /first")
+    Template.build(first.set_start_cmd("whoami >>/tmp/starts", "true"), "first", memory_mb=512)
+    second = Template().from_template("first").set_user("other").set_envs({"A": "${A}2"})
+    Template.build(second.run_cmd("chmod 666 /tmp/starts", user="root"), "second", memory_mb=256)
+    with Sandbox.create("second") as box:
+        box.commands.run("until grep -q other /tmp/starts; do sleep 0.1; done")
+        look = "echo $A $PWD /firs* $(</tmp/starts)"
+        assert box.commands.run(look).stdout == "12 /home/other /first user other\n"
+        assert box.get_info().memory_mb == 256
+    assert Sandbox.delete_snapshot("first") and Sandbox.delete_snapshot("second")
+    cli("rm", "plain", status=0)
+
+
 @pytest.mark.parametrize(
     ("template", "cause"),
     [

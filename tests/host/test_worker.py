@@ -10,6 +10,7 @@ from jupyter_client.manager import start_new_kernel
 from harness import eventually
 from worker_client import Outcome, Worker
 
+BEGIN = "require('fs').writeFileSync('begun', '')"
 JOB = "import asyncio\nasync def job():\n    await asyncio.sleep(0.01)\n    return 42\n"
 
 # Each is a row of cells whose output, values, displays and errors must be ipykernel's.
@@ -22,6 +23,13 @@ ODD_CELLS = {
     "nested magic": ["for n in (1, 2):\n    %env N={n}", "import os; os.environ['N']"],
     "bash": ["%%bash\nfor n in 1 2; do echo $n; done", "%%bash\nexit 1", "1"],
     "files": ["%%writefile mine.py\nVALUE = 5", "import mine; mine.VALUE", "%run mine.py", "VALUE"],
+    "autoreload": [
+        "%load_ext autoreload\n%autoreload 2",
+        "with open('mine.py', 'w') as file: file.write('N = 1')\nimport mine, os; mine.N",
+        "with open('mine.py', 'w') as file: file.write('N = 22')\n"
+        "os.utime('mine.py', (2**32,) * 2)",
+        "mine.N",
+    ],
     "capture": ["%%capture kept\nprint('in')", "kept.stdout"],
     "bare magic": ["mkdir inner", "%cd -q inner", "import os; os.getcwd()[-5:]", "ls = 3", "ls"],
     "prompts": [">>> x = 4\n>>> x"],
@@ -57,7 +65,8 @@ ODD_CELLS = {
     "replaced stream": [
         "import io, sys; real, sys.stdout = sys.stdout, io.StringIO(); print('a')",
         "print('b'); sys.stdout.getvalue()",
-        "sys.stdout = real; print('c', flush=True)",
+        "sys.stdout = real",
+        "print('c')",
     ],
     "system exit": ["x = 1; import sys; sys.exit(2)", "x", "raise KeyboardInterrupt", "x"],
     "own handler": [
@@ -239,12 +248,12 @@ def test_javascript_keeps_its_state(cell):
         ("bash", "x=1; >begun; while true; do sleep 1; done", "echo $x"),
         (
             "javascript",
-            "x = 1; require('fs').writeFileSync('begun', ''); for (;;);",
+            f"x = 1; {BEGIN}; for (;;);",
             "console.log(x)",
         ),
         (
             "javascript",
-            "x = 1; await new Promise(() => setTimeout(() => require('fs').writeFileSync('begun', '')))",
+            f"x = 1; await new Promise(() => setTimeout(() => {BEGIN}))",
             "console.log(x)",
         ),
     ],

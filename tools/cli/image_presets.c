@@ -3,11 +3,14 @@
 /* As in the default image, what `user` installs later must be able to go to the same place. */
 #define HAND_TO_USER " && { ! id user >/dev/null 2>&1 || chown -Rh user /usr/local; }"
 
-/* The constraints hold every package that is there at its version, so that none breaks another. */
+/*
+ * The constraints hold every package that is there at its version, so that none breaks another.
+ * plotly's show() needs nbformat, and the styled tables of pandas need jinja2.
+ */
 #define ADD_DATA_PACKAGES                                                                          \
     "pip freeze --path /usr/local/lib/python3*/dist-packages >/tmp/present && "                    \
     "pip install --no-cache-dir --only-binary :all: --constraint /tmp/present "                    \
-    "scipy scikit-learn seaborn plotly && rm /tmp/present" HAND_TO_USER
+    "scipy scikit-learn seaborn plotly nbformat jinja2 && rm /tmp/present" HAND_TO_USER
 
 #define ADD_COMPILERS                                                                              \
     "apt-get update && apt-get install -y --no-install-recommends "                                \

@@ -1,4 +1,6 @@
 /* The holder that a session gives to a named sandbox. */
+#include <sys/stat.h>
+
 #include "tools/mcp/tool.h"
 
 #define DISCARD_TIMEOUT_MS 30000
@@ -6,22 +8,26 @@
 static bool has_own_holder;
 
 /* A holder takes no descriptor of ours, and would put an idle sandbox to sleep and not end it. */
-static bool suits_holder(const struct invocation *cli)
+static bool suits_holder(const struct invocation *cli, const char *real_log_path)
 {
-    const char *log = cli->network.audit.path ?: "";
-    return !starts_with(log, "/dev/") && !starts_with(log, "/proc/") && !cli->network.tap_fd &&
-           !cli->machine.idle_ms;
+    struct stat log;
+    bool is_log_a_file = real_log_path && stat(real_log_path, &log) == 0 && S_ISREG(log.st_mode);
+    return (!cli->machine.audit || is_log_a_file) && !cli->network.tap_fd && !cli->machine.idle_ms;
 }
 
 int32_t hold_for_session(struct invocation *cli, thaw_error *error)
 {
-    if (!cli->name || !suits_holder(cli))
+    thaw_audit_options log = cli->network.audit;
+    AUTO_FREE char *real_log_path = log.path ? realpath(log.path, NULL) : NULL;
+    if (!cli->name || !suits_holder(cli, real_log_path))
         return THAW_OK;
     TRY(wait_until_free(cli, cli->name, error));
     if (is_started(cli, cli->name))
         return THAW_OK;
     thaw_sandbox_options options = cli->machine;
     options.timeout_ms = 0;
+    log.path = real_log_path;
+    options.audit = log.path ? &log : NULL;
     thaw_holder_options holder = {
         .size = sizeof holder, .flags = THAW_HOLDER_ENDS_WITH_CALLER, .sandbox = &options};
     int32_t status = thaw_store_start(cli->store, cli->name, &holder, error);

@@ -33,8 +33,8 @@ struct build {
 
 int32_t build_check_recipe(const json_t *recipe, thaw_error *error);
 
-/* A thread's whole work. The build is not touched again once its state is ready or failed. */
-void *build_run(void *build);
+/* A thread's whole work, on a build. That is not touched again once it is ready or has failed. */
+void *build_run(void *argument);
 
 /* ---- build_steps.c ---- */
 

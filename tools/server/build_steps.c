@@ -12,9 +12,10 @@
 #define GUEST_ARCHIVE "/.thaw-copy.tar"
 #define GLOB_MARKS "*?[{"
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-#define FIND_HOME                                                                                  \
-    "while IFS=: read -r name _ id _ _ home _; do "                                                \
-    "case $1 in \"$name\" | \"$id\") printf %s \"$home\"; exit; esac; done </etc/passwd; exit 1"
+
+static const char find_home[] =
+    "while IFS=: read -r name _ id _ _ home _; do "
+    "case $1 in \"$name\" | \"$id\") printf %s \"$home\"; exit; esac; done </etc/passwd; exit 1";
 
 static const char script[] = {
 #include "build_steps.inc"
@@ -108,7 +109,7 @@ int32_t build_find_workdir(struct workbench *bench, const char *user, char **pat
         *path = allocated(strdup(bench->workdir));
         return THAW_OK;
     }
-    const char *argv[] = {"/bin/sh", "-c", FIND_HOME, "sh", user, NULL};
+    const char *argv[] = {"/bin/sh", "-c", find_home, "sh", user, NULL};
     int32_t status = ask_guest(bench->sandbox, argv, path, error);
     return status == THAW_E_SYSTEM ? fail_invalid(error, "there is no user '%s'", user) : status;
 }

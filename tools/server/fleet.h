@@ -6,7 +6,6 @@
 
 #include "tools/server/server.h"
 
-#define STORED_PREFIX "e2b-"
 #define DEFAULT_TIMEOUT_SECONDS 300
 #define MEMORY_MIN_MB 64
 #define SECONDS_MAX UINT32_MAX
@@ -154,12 +153,6 @@ int32_t record_kill(struct record *record, thaw_error *error);
 void record_log(const struct record *record, const char *state);
 
 /* ---- holding.c: each sandbox is a named one of the store, and while awake a started one ---- */
-
-struct stored_name {
-    char text[THAW_NAME_MAX + 1];
-};
-
-struct stored_name stored_name(const char *id);
 
 /* Starts it, or finds it started, and joins it. `network` may be NULL. */
 int32_t holding_start(const char *id, const json_t *network, thaw_sandbox **sandbox,

@@ -8,13 +8,6 @@
 
 #define DRAFT_SUFFIX ".draft"
 
-struct stored_name stored_name(const char *id)
-{
-    struct stored_name name;
-    snprintf(name.text, sizeof name.text, STORED_PREFIX "%s", id);
-    return name;
-}
-
 int32_t holding_start(const char *id, const json_t *network, thaw_sandbox **sandbox,
                       thaw_error *error)
 {

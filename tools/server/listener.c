@@ -37,11 +37,6 @@ static int32_t read_pem(const char *path, char text[PEM_SIZE_MAX], thaw_error *e
                                                : fail_system(error, "cannot read %s", path);
 }
 
-const char *http_scheme(void)
-{
-    return server.tls_key_file ? "https" : "http";
-}
-
 int32_t http_start(thaw_error *error)
 {
     static char certificate[PEM_SIZE_MAX], key[PEM_SIZE_MAX];

@@ -87,7 +87,6 @@ void http_on_end(void *unused, struct MHD_Connection *connection, void **slot,
 /* Sets server.port, if that was 0. */
 int32_t http_start(thaw_error *error);
 void http_stop(void);
-const char *http_scheme(void);
 
 /* ---- request.c ---- */
 

@@ -61,6 +61,14 @@ extern struct settings server;
 /* ---- util.c ---- */
 
 int64_t wall_ms(void);
+const char *http_scheme(void);
+
+struct stored_name {
+    char text[THAW_NAME_MAX + 1];
+};
+
+/* A sandbox's name in the store. */
+struct stored_name stored_name(const char *id);
 
 /* A string member, or NULL. */
 const char *text_of(const json_t *object, const char *key);

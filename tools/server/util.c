@@ -15,6 +15,18 @@ int64_t wall_ms(void)
     return now.tv_sec * MS_PER_SECOND + now.tv_nsec / NS_PER_MS;
 }
 
+const char *http_scheme(void)
+{
+    return server.tls_key_file ? "https" : "http";
+}
+
+struct stored_name stored_name(const char *id)
+{
+    struct stored_name name;
+    snprintf(name.text, sizeof name.text, "e2b-%s", id);
+    return name;
+}
+
 const char *text_of(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));
