@@ -84,7 +84,7 @@ def test_background_commands_end_when_killed_or_timed_out(tool):
 
 def test_a_background_command_is_read_and_stopped(tool):
     script = "trap '' TERM; echo one; >/srv/begun; until [ -e /srv/go ]; do sleep 0.1; done; "
-    script += "echo two; >/srv/went; sleep 999"
+    script += "echo two; >/srv/went; sleep 998"
     pid = int(re.search(r"\d+", tool("run_command", command=script, background=True))[0])
     assert f"{pid} running: trap '' TERM; echo one" in tool("read_background")
     tool("run_command", command="until [ -e /srv/begun ]; do sleep 0.1; done")
@@ -93,7 +93,8 @@ def test_a_background_command_is_read_and_stopped(tool):
         == "one\n"
     )
     tool("run_command", command=">/srv/go; until [ -e /srv/went ]; do sleep 0.1; done")
-    assert tool("stop_background", pid=pid) == "two\n[exit status 137]"
+    assert tool("stop_background", pid=pid) == "two\n[exit status 143]"
+    tool("run_command", command="while pgrep -fx 'sleep 998'; do sleep 0.1; done")
     assert "no background command" in tool("read_background", pid=pid, fails=True)
     pid = int(re.search(r"\d+", tool("run_command", command="echo done", background=True))[0])
     assert tool("read_background", pid=pid, wait_seconds=300) == "done\n[exit status 0]"

@@ -112,6 +112,24 @@ const struct tool read_background_tool = {
     .run = read_background,
 };
 
+/* Its children can outlive its first process. They get their own three seconds. */
+static int32_t end_process_group(struct invocation *cli, uint32_t pid, thaw_error *error)
+{
+    static const char script[] = "for _ in 1 2 3 4 5 6 7 8 9 10; do "
+                                 "kill -0 -$1 || exit; sleep 0.3; done; kill -9 -$1";
+    AUTO_FREE char *group = formatted("%u", pid);
+    thaw_exec_options options = {.size = sizeof options,
+                                 .argv =
+                                     (const char *[]){"/bin/sh", "-c", script, "sh", group, NULL},
+                                 .user = "0",
+                                 .timeout_ms = time_left_ms()};
+    thaw_run_result result = {.size = sizeof result};
+    TRY(thaw_sandbox_run(cli->sandbox, &options, NULL, 0, &result, error));
+    thaw_free(result.out);
+    thaw_free(result.err);
+    return THAW_OK;
+}
+
 static int32_t stop_background(struct invocation *cli, const json_t *arguments, struct reply *reply,
                                thaw_error *error)
 {
@@ -125,6 +143,8 @@ static int32_t stop_background(struct invocation *cli, const json_t *arguments, 
     if (code == THAW_OK && last.type != THAW_PROCESS_ENDED) {
         thaw_process_signal(cli->sandbox, pid, SIGKILL, (int64_t)time_left_ms(), NULL);
         code = gather(process, time_left_ms(), &last, reply, error);
+    } else if (code == THAW_OK) {
+        code = end_process_group(cli, pid, error);
     }
     if (code == THAW_OK)
         note_state(&last, reply);
