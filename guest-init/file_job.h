@@ -9,7 +9,7 @@
 request_handler file_job_start;
 
 /* The same for a connection to a port, which goes on after its client has stopped sending. */
-request_handler tunnel_start;
+request_handler tcp_port_start;
 
 /* The rest is for that child. Its calls wait, and sending ends it if the library has gone. */
 struct file_job {
@@ -34,11 +34,11 @@ noreturn void job_refuse(struct file_job *job, int number, const char *action, c
 /* Unless `succeeded`, the same with errno and its text. */
 void job_require(struct file_job *job, bool succeeded, const char *action, const char *path);
 
-/* In files.c, watch.c, overlay_changes.c and tunnel.c. */
+/* In files.c, watch.c, overlay_changes.c and tcp_port.c. */
 void files_serve(struct file_job *job);
 noreturn void watch_serve(struct file_job *job);
 void overlay_serve_changes(struct file_job *job);
-void tunnel_serve(struct file_job *job);
+void tcp_port_serve(struct file_job *job);
 
 /* In attributes.c. Both are for the extended attributes that have the request's prefix. */
 void attributes_replace(struct file_job *job, int fd);

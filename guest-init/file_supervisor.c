@@ -90,7 +90,7 @@ void file_job_start(struct client *client, const struct guest_frame *request)
     start_child(client, request, EPOLLRDHUP);
 }
 
-void tunnel_start(struct client *client, const struct guest_frame *request)
+void tcp_port_start(struct client *client, const struct guest_frame *request)
 {
     start_child(client, request, 0);
 }

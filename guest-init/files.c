@@ -219,7 +219,7 @@ void files_serve(struct file_job *job)
         [GUEST_COPY_IN] = copy_tree,
         [GUEST_COPY_OUT] = copy_tree,
         [GUEST_CHANGES] = overlay_serve_changes,
-        [GUEST_CONNECT] = tunnel_serve,
+        [GUEST_CONNECT] = tcp_port_serve,
     };
     operations[job->request.type](job);
 }

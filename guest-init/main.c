@@ -75,7 +75,7 @@ int main(void)
         .network = network_configure,
         .audit = reporter_start,
         .mounts = mounts_serve,
-        .connect = tunnel_start,
+        .connect = tcp_port_start,
     };
     boot_require(server_open(&options), "start", "the event loop");
     announce_ready();

@@ -59,7 +59,7 @@ static void start_guest(void)
         .requests = listen_at(&guest.requests, ".requests"),
         .refresh = leave_clock_alone,
         .sync = leave_disks_alone,
-        .connect = tunnel_start,
+        .connect = tcp_port_start,
     };
     server = fork();
     if (server == 0) {

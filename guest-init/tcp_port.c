@@ -43,7 +43,7 @@ static bool await_go_ahead(int client)
     return true;
 }
 
-void tunnel_serve(struct file_job *job)
+void tcp_port_serve(struct file_job *job)
 {
     char name[sizeof "65535"];
     uint16_t port = (uint16_t)guest_number(&job->request, TAG_PORT);
