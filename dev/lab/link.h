@@ -26,6 +26,7 @@ enum link_type {
     LINK_RESIZE,  /* payload: struct winsize */
     LINK_CONNECT, /* value: a loopback port to join the stream to */
     LINK_EXIT,    /* value: the exit status */
+    LINK_NUDGE,   /* means nothing, but comes with an interrupt */
 };
 
 /* Streams 0 to 2 are stdio. */

@@ -124,6 +124,12 @@ static void accept_connection(struct session *session, size_t forward)
     link_add_stream(&session->link, frame.stream, fd, copy_of(fd));
 }
 
+/*
+ * QEMU can lose the lab's timer interrupt while a guest runs. The lab then sleeps for good, unless
+ * another interrupt comes.
+ */
+#define NUDGE_MS 2000
+
 static void relay(struct session *session)
 {
     struct link *link = &session->link;
@@ -133,8 +139,11 @@ static void relay(struct session *session)
         if (!running && !link_has_streams(link, UINT32_MAX))
             break;
         size_t count = session->started && running ? session->watched_count : 1;
-        bool moved = link_step(link, session->watched, count, running ? -1 : CONNECTION_GRACE_MS);
-        if (!moved && !link_has_streams(link, LINK_FIRST_CONNECTION))
+        bool moved =
+            link_step(link, session->watched, count, running ? NUDGE_MS : CONNECTION_GRACE_MS);
+        if (!moved && running && session->started)
+            link_send(link, (struct link_frame){.type = LINK_NUDGE}, NULL);
+        if (!moved && !running && !link_has_streams(link, LINK_FIRST_CONNECTION))
             break;
         if (session->watched[0].revents)
             on_signal(session);
