@@ -194,10 +194,15 @@ static int32_t join(struct call *call, thaw_error *error)
     return THAW_OK;
 }
 
+/* A client that has heard of a death must find its handle ended, whoever notices first. */
 static int32_t check(struct call *call, thaw_error *error)
 {
-    return call->held->is_asleep ? THAW_OK
-                                 : monitor_check_after_break(&call->sandbox->monitor, error);
+    if (call->held->is_asleep)
+        return THAW_OK;
+    int32_t status = monitor_check_after_break(&call->sandbox->monitor, error);
+    if (status != THAW_OK)
+        session_end(call->session, error);
+    return status;
 }
 
 static int32_t held_until(struct call *call, thaw_error *error)
