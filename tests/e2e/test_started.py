@@ -326,6 +326,6 @@ def test_files_are_copied_while_an_mcp_client_is_connected(cli, tmp_path):
     with thaw.Store() as store:
         until(lambda: store.stat("agents").run_state == thaw.RunState.STOPPED)
     assert cli("fs", "read", "agents", "/in", status=0).stdout == "given"
-    assert "write_file" in (tmp_path / "log").read_text()
+    assert "file_create" in (tmp_path / "log").read_text()
     for name in ("agents", "mcp-start-agents"):
         cli("rm", name, status=0)

@@ -327,6 +327,7 @@ def test_bash_cells_have_contexts_too(box):
     assert box.run_code("echo $PWD$x", context=context).logs.stdout == ["/tmp\n"]
     assert box.run_code("echo $x", language="sh").logs.stdout == ["1\n"]
     assert box.list_code_contexts()[-1].language == "bash"
+    box.remove_code_context(context)
     assert box.run_code("1", language="js").error.value == "this image has no node"
 
 

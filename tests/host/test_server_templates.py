@@ -51,7 +51,7 @@ def test_a_template_is_built_and_starts_with_its_server_running(server, tmp_path
     assert Sandbox.delete_snapshot("site") and Sandbox.delete_snapshot("site:v1")
 
 
-@pytest.mark.slow
+@pytest.mark.soak
 def test_another_image_is_provisioned_and_a_template_builds_on_a_template(cli, server):
     cli("image", "add", "plain", "python", "--user", "nobody", status=0)
     first = Template().from_template("plain").set_envs({"A": "1"}).run_cmd("sudo touch /first")
