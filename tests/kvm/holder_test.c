@@ -395,7 +395,7 @@ START_TEST(a_holder_ends_when_its_folder_is_removed)
     thaw_holder_info info = {.size = sizeof info};
     assert_ok(thaw_store_holder(store, "doomed", PATIENCE_MS, &info, &error));
     int process = pidfd_open(info.holder_pid, 0);
-    assert_ok(thaw_store_snapshot(store, "doomed", "last", 0, &error));
+    assert_ok(thaw_store_snapshot(store, "doomed", "last", PATIENCE_MS, &error));
     remove_tree(AT_FDCWD, in_store("names/doomed"));
     end_process(process, 0);
 }
