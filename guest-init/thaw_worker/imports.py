@@ -47,7 +47,7 @@ def path_files(folder: str) -> set[str]:
 class NewPackages:
     """Python reads its folders of packages, and their .pth files, only when it starts.
 
-    This is the last finder, and catches up on what has been installed since.
+    This finds nothing itself, but catches up on what has been installed before the others look.
     """
 
     def __init__(self) -> None:
@@ -57,15 +57,11 @@ class NewPackages:
         self.stamps = {folder: file_stamp(folder) for folder in folders}
         self.known = {folder: path_files(folder) for folder in self.stamps}
 
-    def find_spec(self, name: str, path: Any, target: Any = None) -> Any:
-        return PathFinder.find_spec(name) if path is None and self.catch_up() else None
-
-    def catch_up(self) -> bool:
-        changed = [folder for folder, stamp in self.stamps.items() if file_stamp(folder) != stamp]
-        for folder in changed:
+    def find_spec(self, name: str, path: Any, target: Any = None) -> None:
+        for folder, stamp in self.stamps.items() if path is None else ():
             self.stamps[folder] = file_stamp(folder)
-            self.add(folder)
-        return bool(changed)
+            if self.stamps[folder] != stamp:
+                self.add(folder)
 
     def add(self, folder: str) -> None:
         sys.path_importer_cache.pop(folder, None)

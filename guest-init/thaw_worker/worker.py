@@ -15,7 +15,7 @@ from typing import Any
 
 from . import link as wire
 from .cells import Cells
-from .imports import AfterImport, NewPackages, file_stamp
+from .imports import AfterImport, NewPackages
 from .results import Results, own_forms
 from .streams import Streams, flush_streams
 
@@ -73,9 +73,8 @@ class Worker:
         self.streams = Streams()
         self.results = Results(self.link)
         self.cells = Cells(self.results)
-        self.packages = NewPackages()
         self.defaults: dict[str, str] = {}
-        self.preloaded: dict[str, object] = {}
+        self.numpy_fd: int | None = None
         self.event_loop: Any = None
         self.count = 0
 
@@ -109,8 +108,6 @@ class Worker:
             os.chdir((request.texts(wire.TAG_WORKDIR) or ["/"])[0])
 
     def run_python(self, code: str) -> None:
-        if "import" in code:
-            self.packages.catch_up()
         if self.event_loop:
             self.event_loop.current_loop()
         try:
@@ -149,9 +146,12 @@ class Worker:
 
     def leave_if_stale(self) -> None:
         """If numpy has been replaced since the template loaded it, guest-init starts anew."""
-        if any(file_stamp(path) != stamp for path, stamp in self.preloaded.items()):
+        if self.numpy_fd is None:
+            return
+        if os.fstat(self.numpy_fd).st_nlink == 0:
             os._exit(wire.STALE_STATUS)
-        self.preloaded = {}
+        os.close(self.numpy_fd)
+        self.numpy_fd = None
 
     def run_cell(self, request: wire.Request) -> int:
         self.leave_if_stale()
@@ -182,8 +182,7 @@ class Worker:
         self.link.send(wire.STARTED, {})
         with suppress(Exception):
             own_forms(self.cells.run(WARM_UP_CELL, "<cell 0>", {}))
-            path = str(sys.modules["numpy"].__file__)
-            self.preloaded = {path: file_stamp(path)}
+            self.numpy_fd = os.open(str(sys.modules["numpy"].__file__), os.O_PATH)
         reseed(used=False)
         # A collection would write to every object, so that clones could not share them.
         gc.collect()
@@ -216,7 +215,7 @@ class Worker:
             "asyncio": self.start_event_loop,
             "IPython": self.cells.start_ipython,
         }
-        sys.meta_path[:] = [AfterImport(actions), *sys.meta_path, self.packages]
+        sys.meta_path[:] = [NewPackages(), AfterImport(actions), *sys.meta_path]
         while request := self.link.receive():
             if request.kind == wire.WAKE:
                 reseed(used=self.count > 0)
