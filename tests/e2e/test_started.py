@@ -320,6 +320,11 @@ def test_files_are_copied_while_an_mcp_client_is_connected(cli, tmp_path):
     cli("cp", "agents:/out", tmp_path / "out", "--wait", "0", status=0)
     cli("cp", tmp_path / "in", "agents:/in", "--wait", "0", status=0)
     assert (use("read_file", path="/in"), (tmp_path / "out").read_text()) == ("given", "made")
+    reboot = "import ctypes; ctypes.CDLL(None).reboot(0x01234567)"
+    assert "rollback brings it back" in use("run_python", code=reboot)
+    assert "rolled back" in use("rollback", name="start")
+    assert "No such file" in use("read_file", path="/out")
+    cli("cp", tmp_path / "in", "agents:/in", "--wait", "0", status=0)
 
     server.kill()
     server.communicate()
@@ -327,5 +332,4 @@ def test_files_are_copied_while_an_mcp_client_is_connected(cli, tmp_path):
         until(lambda: store.stat("agents").run_state == thaw.RunState.STOPPED)
     assert cli("fs", "read", "agents", "/in", status=0).stdout == "given"
     assert "file_create" in (tmp_path / "log").read_text()
-    for name in ("agents", "mcp-start-agents"):
-        cli("rm", name, status=0)
+    cli("rm", "agents", "mcp-start-agents", status=0)

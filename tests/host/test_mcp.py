@@ -260,6 +260,7 @@ def test_a_rude_client_of_a_named_sandbox(cli, monkeypatch):
     assert exchange(older)["result"]["protocolVersion"] == "2024-11-05"
 
     assert text(call(3, "write_file", path="/saved", content="x")) == "[wrote 1 bytes]"
+    assert "only commands there" not in cli("fs", "read", "box", "/saved", "--wait", "0").stderr
     assert "rollback brings it back" in text(call(4, "run_python", code=POWER_OFF))
     assert text(call(5, "rollback", name="start")) == "[rolled back to 'start']"
     assert "No such file" in text(call(6, "read_file", path="/saved"))

@@ -15,11 +15,17 @@ static bool suits_holder(const struct invocation *cli, const char *real_log_path
     return (!cli->machine.audit || is_log_a_file) && !cli->network.tap_fd && !cli->machine.idle_ms;
 }
 
+/* Commands outside that lab could not reach a holder, but they can wait for a lock. */
+static bool is_alone_in_lab(void)
+{
+    return getenv("THAW_IN_LAB") && getppid() == 1;
+}
+
 int32_t hold_for_session(struct invocation *cli, thaw_error *error)
 {
     thaw_audit_options log = cli->network.audit;
     AUTO_FREE char *real_log_path = log.path ? realpath(log.path, NULL) : NULL;
-    if (!cli->name || !suits_holder(cli, real_log_path))
+    if (!cli->name || is_alone_in_lab() || !suits_holder(cli, real_log_path))
         return THAW_OK;
     TRY(wait_until_free(cli, cli->name, error));
     if (is_started(cli, cli->name))
