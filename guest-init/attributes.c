@@ -10,11 +10,6 @@
 /* What ext4 holds for one file. */
 #define ATTRIBUTES_SIZE (4 * KIB)
 
-static bool has_prefix(const char *name, const char *prefix)
-{
-    return strncmp(name, prefix, strlen(prefix)) == 0;
-}
-
 void attributes_replace(struct file_job *job, int fd)
 {
     char names[ATTRIBUTES_SIZE];
@@ -23,7 +18,7 @@ void attributes_replace(struct file_job *job, int fd)
         return;
     ssize_t length = flistxattr(fd, names, sizeof names);
     for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
-        if (has_prefix(names + at, prefix))
+        if (starts_with(names + at, prefix))
             fremovexattr(fd, names + at);
     }
     AUTO_FREE const char **pairs = guest_texts(&job->request, TAG_ATTRIBUTE);
@@ -44,7 +39,7 @@ void attributes_describe(struct file_job *job, const char *path)
     ssize_t length = prefix ? listxattr(path, names, sizeof names) : 0;
     for (ssize_t at = 0; at < length; at += (ssize_t)strlen(names + at) + 1) {
         const char *name = names + at;
-        ssize_t size = has_prefix(name, prefix) ? getxattr(path, name, value, sizeof value) : -1;
+        ssize_t size = starts_with(name, prefix) ? getxattr(path, name, value, sizeof value) : -1;
         if (size >= 0 &&
             snprintf(pair, sizeof pair, "%s=%.*s", name + strlen(prefix), (int)size, value) > 0)
             guest_put_text(job->reply, TAG_ATTRIBUTE, pair);

@@ -51,14 +51,16 @@ class NewPackages:
     """
 
     def __init__(self) -> None:
-        self.user_folder = site.getusersitepackages() if site.ENABLE_USER_SITE else None
+        user_folder = site.getusersitepackages() if site.ENABLE_USER_SITE else None
         self.system_folders = site.getsitepackages()
-        folders = filter(None, [self.user_folder, *self.system_folders])
+        folders = filter(None, [user_folder, *self.system_folders])
         self.stamps = {folder: file_stamp(folder) for folder in folders}
         self.known = {folder: path_files(folder) for folder in self.stamps}
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> None:
-        for folder, stamp in self.stamps.items() if path is None else ():
+        if path is not None:
+            return
+        for folder, stamp in self.stamps.items():
             self.stamps[folder] = file_stamp(folder)
             if self.stamps[folder] != stamp:
                 self.add(folder)

@@ -15,7 +15,7 @@ import pytest
 
 import thaw
 import thaw.aio
-from harness import helpers_of
+from harness import eventually, helpers_of
 
 numbers = itertools.count()
 # Python's own HTTP server takes long to load in the lab.
@@ -68,11 +68,6 @@ def page(port):
         return connection.makefile().read()
 
 
-def until(condition):
-    while not condition():
-        time.sleep(0.1)
-
-
 def helper_of(name, program):
     """The pid, or None."""
     return min(helpers_of(thaw.Store().holder(name).holder_pid, program), default=None)
@@ -86,7 +81,7 @@ def test_a_day_of_work(cli, box, tmp_path):
 
     detached = cli("exec", box, "--detach", *sh("sleep 0.2; echo late >note"), status=0)
     assert detached.stderr == ""
-    until(lambda: (project / "note").exists())
+    eventually(lambda: (project / "note").exists())
 
     # Two commands at once, of which neither can end without the other.
     with cli.start("exec", box, "--", "head", "-c", "1000000", "/dev/zero") as producer:
@@ -133,10 +128,10 @@ def test_notices_of_a_sandbox_that_is_not_started_point_to_start(cli, box):
 def test_an_idle_sandbox_is_woken_by_a_connection_or_a_command(cli, box, tmp_path):
     (tmp_path / "note").write_text("shared")
     port = start_published(cli, box, "--idle", "2s", "--mount", f"{tmp_path}/note:/note")
-    until(lambda: listed(cli, box)["state"] == "asleep")
+    eventually(lambda: listed(cli, box)["state"] == "asleep")
     assert helper_of(box, "thaw-vmm") is None
     assert page(port) == "first"
-    until(lambda: listed(cli, box)["state"] == "asleep")
+    eventually(lambda: listed(cli, box)["state"] == "asleep")
     # A command that is silent for longer keeps it awake.
     result = cli("exec", box, *sh("sleep 3; cat /note"), status=0)
     assert (result.stdout, result.stderr) == ("shared", "")
@@ -152,7 +147,7 @@ def test_it_is_saved_only_when_it_has_changed(cli, box, thaw_home):
     work = "sleep 1; until [ $((i += 1)) = 2000 ]; do :; done; echo done >note"
     pid = cli("exec", box, "--detach", *sh(work), status=0).stdout.strip()
     cli("attach", box, pid, status=0)
-    until(lambda: not saves_during(3))
+    eventually(lambda: not saves_during(3))
     cli("stop", "--discard", box, status=0)
     assert cli("exec", box, "--", "cat", "note").stdout == "done\n"
 
@@ -177,7 +172,7 @@ def test_a_killed_gateway_is_replaced_and_nothing_is_lost(cli, box):
     port = start_published(cli, box)
     cli("exec", box, *sh("printf unsaved >page"), status=0)
     os.kill(helper_of(box, "thaw-gateway"), signal.SIGKILL)
-    until(lambda: "was replaced" in cli("exec", box, "--", "true", status=0).stderr)
+    eventually(lambda: "was replaced" in cli("exec", box, "--", "true", status=0).stderr)
     assert page(port) == "unsaved"
 
 
@@ -186,7 +181,9 @@ def test_a_killed_file_server_is_replaced_and_an_overlay_keeps_its_changes(cli, 
     cli("start", box, f"--mount={tmp_path}:/src:overlay", status=0)
     cli("exec", box, *sh("printf guest >/src/own"), status=0)
     os.kill(helper_of(box, "thaw-share"), signal.SIGKILL)
-    until(lambda: "/src died and was replaced" in cli("exec", box, "--", "true", status=0).stderr)
+    eventually(
+        lambda: "/src died and was replaced" in cli("exec", box, "--", "true", status=0).stderr
+    )
     assert cli("exec", box, "--", "cat", "/src/note", "/src/own").stdout == "host guest"
 
     # Neither giving the same mount again, nor doing without it for a while, loses anything.
@@ -202,7 +199,7 @@ def test_a_shutdown_that_signals_every_process_saves_it(cli, box):
     start_published(cli, box)
     cli("exec", box, *sh("printf kept >page"), status=0)
     os.killpg(os.getpgid(listed(cli, box)["holder_pid"]), signal.SIGTERM)
-    until(lambda: listed(cli, box)["state"] != "running")
+    eventually(lambda: listed(cli, box)["state"] != "running")
     result = cli("exec", box, "--no-network", "--", "cat", "page", status=0)
     assert result.stdout == "kept"
     assert "as it was" not in result.stderr
@@ -329,7 +326,7 @@ def test_files_are_copied_while_an_mcp_client_is_connected(cli, tmp_path):
     server.kill()
     server.communicate()
     with thaw.Store() as store:
-        until(lambda: store.stat("agents").run_state == thaw.RunState.STOPPED)
+        eventually(lambda: store.stat("agents").run_state == thaw.RunState.STOPPED)
     assert cli("fs", "read", "agents", "/in", status=0).stdout == "given"
     assert "file_create" in (tmp_path / "log").read_text()
     cli("rm", "agents", "mcp-start-agents", status=0)

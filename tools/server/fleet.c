@@ -36,7 +36,6 @@ void record_set_id(struct record *record, const char *id)
 {
     pthread_mutex_lock(&fleet.lock);
     snprintf(record->id, sizeof record->id, "%s", id);
-    snprintf(record->name, sizeof record->name, "%s", stored_name(id).text);
     pthread_mutex_unlock(&fleet.lock);
 }
 
@@ -168,7 +167,7 @@ void record_interrupt(struct record *record)
     machine->is_being_killed = true;
     machine->is_let_go = true;
     pthread_mutex_unlock(&fleet.lock);
-    thaw_store_stop(server.store, record->name, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
+    holding_discard(record->id);
     record_leave(record, machine);
 }
 
@@ -243,8 +242,8 @@ int32_t record_add_stored(const char *id, const struct profile *profile, thaw_er
     struct record *record;
     thaw_sandbox *sandbox;
     TRY(record_add(id, profile, &record, error));
-    if (profile->is_awake && thaw_sandbox_join(server.store, record->name, GUEST_TIMEOUT_MS,
-                                               &sandbox, NULL) == THAW_OK) {
+    if (profile->is_awake && thaw_sandbox_join(server.store, stored_name(record->id).text,
+                                               GUEST_TIMEOUT_MS, &sandbox, NULL) == THAW_OK) {
         record->profile.is_paused = false;
         attach(record, sandbox);
         record_log(record, "rejoined");
@@ -309,7 +308,8 @@ int32_t record_suspend(struct record *record, bool as_paused, thaw_error *error)
 {
     if (record->machine) {
         record->machine->is_let_go = true;
-        int32_t status = thaw_store_stop(server.store, record->name, 0, SAVE_TIMEOUT_MS, error);
+        int32_t status =
+            thaw_store_stop(server.store, stored_name(record->id).text, 0, SAVE_TIMEOUT_MS, error);
         record->machine->is_let_go = status == THAW_OK;
         fleet.counters[status == THAW_OK ? COUNT_SUSPENDED : COUNT_FAILED_SAVES]++;
         TRY(status);

@@ -56,7 +56,6 @@ struct machine {
 
 struct record {
     char id[ID_LENGTH + 1];
-    char name[THAW_NAME_MAX + 1]; /* in the store */
     /* Held through each change, however slow. Take it before the fleet's lock. */
     pthread_mutex_t lock;
     json_t *samples; /* of its metrics, oldest first; under `lock` */
@@ -157,6 +156,9 @@ void record_log(const struct record *record, const char *state);
 /* Starts it, or finds it started, and joins it. `network` may be NULL. */
 int32_t holding_start(const char *id, const json_t *network, thaw_sandbox **sandbox,
                       thaw_error *error);
+/* Stops it, if it is started, and saves nothing. */
+void holding_discard(const char *id);
+
 int32_t holding_remove(const char *id, thaw_error *error);
 
 /* A draft is a sandbox that no client has yet, so the next start removes it after a crash. */

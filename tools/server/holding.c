@@ -43,10 +43,15 @@ void draft_finish(const char *id)
     unlink(path);
 }
 
+void holding_discard(const char *id)
+{
+    thaw_store_stop(server.store, stored_name(id).text, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
+}
+
 int32_t holding_remove(const char *id, thaw_error *error)
 {
     struct stored_name name = stored_name(id);
-    thaw_store_stop(server.store, name.text, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
+    holding_discard(id);
     int32_t status = thaw_store_remove(server.store, name.text, GUEST_TIMEOUT_MS, error);
     if (status != THAW_E_NOT_FOUND)
         TRY(status);

@@ -89,7 +89,7 @@ static int32_t bury(struct record *record, thaw_error *error)
     if (thaw_sandbox_check(record->machine->sandbox, error) != THAW_OK)
         server_notice("sandbox %s has ended: %s", record->id, error->message);
     record_log(record, "ended");
-    thaw_store_stop(server.store, record->name, THAW_STOP_DISCARD, GUEST_TIMEOUT_MS, NULL);
+    holding_discard(record->id);
     record_detach(record);
     return record_suspend(record, true, error);
 }
