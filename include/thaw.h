@@ -217,6 +217,46 @@ int32_t thaw_store_export_disks(thaw_store *store, const char *name, const char 
                                 int64_t timeout_ms, thaw_error *error);
 int32_t thaw_store_import(thaw_store *store, const char *path, const char *name, thaw_error *error);
 
+/*
+ * The ends of a stream between two stores, which run on the calling thread. Each moves at least one
+ * byte and returns the count, or returns -errno to end the call. A read returns 0 at the end.
+ */
+typedef int64_t (*thaw_read_fn)(void *context, void *data, uint64_t capacity);
+typedef int64_t (*thaw_write_fn)(void *context, const void *data, uint64_t length);
+
+/* The layers of `names`, or with NULL of the whole store, one on each line. Free with thaw_free. */
+int32_t thaw_store_layers(thaw_store *store, const char *const *names, char **list,
+                          thaw_error *error);
+
+enum {
+    THAW_SEND_STATE_ONLY = 1 << 0,   /* no layer at all, which does for thaw_store_check_restore */
+    THAW_SEND_UNCOMPRESSED = 1 << 1, /* for a link that is faster than gzip */
+};
+
+/* Writes `name` as a stream, without the layers in `except`: the receiver's list, or NULL. */
+int32_t thaw_store_send(thaw_store *store, const char *name, const char *except, uint32_t flags,
+                        thaw_write_fn write, void *context, int64_t timeout_ms, thaw_error *error);
+
+enum {
+    /* As an import does: it may use none of the store's layers, and no later stream uses its own.
+     */
+    THAW_RECEIVE_ISOLATED = 1 << 0,
+};
+
+/*
+ * Reads a stream or an export to its end, checks it, and only then stores it as `name`. Fails with
+ * THAW_E_NOT_FOUND if it leaves out a layer that the store lacks.
+ */
+int32_t thaw_store_receive(thaw_store *store, const char *name, uint32_t flags, thaw_read_fn read,
+                           void *context, thaw_error *error);
+
+/*
+ * Reads only the start of a stream or an export, and has a monitor load its state but not run it.
+ * Fails as a restore on this host would, such as with THAW_E_INCOMPATIBLE or THAW_E_NO_KVM.
+ */
+int32_t thaw_store_check_restore(thaw_store *store, thaw_read_fn read, void *context,
+                                 int64_t timeout_ms, thaw_error *error);
+
 #define THAW_PROBLEM_MAX 512
 
 typedef struct thaw_verification {

@@ -53,7 +53,7 @@ int32_t changes_put_zeros(struct sink *sink, const struct bitmap *marked, uint32
     return THAW_OK;
 }
 
-static bool is_zero_block(const uint8_t *block)
+bool is_zero_block(const uint8_t *block)
 {
     return block[0] == 0 && memcmp(block, block + 1, VOLUME_BLOCK - 1) == 0;
 }

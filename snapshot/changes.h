@@ -13,6 +13,7 @@ enum run_kind {
     RUN_END = 1,
     RUN_DATA = 2, /* the blocks follow */
     RUN_ZEROS = 3,
+    RUN_COPY = 4, /* only among the layers of stream.h: the place of an equal block follows */
 };
 
 struct run_header {
@@ -54,6 +55,8 @@ int32_t changes_put_zeros(struct sink *sink, const struct bitmap *marked, uint32
 
 /* Sends every block that is not zeros. */
 int32_t changes_put_volume(struct sink *sink, const struct volume *volume, thaw_error *error);
+
+bool is_zero_block(const uint8_t *block);
 
 /* How many blocks at the start of `data` are alike in being all zeros, or in not being. */
 uint32_t leading_alike_blocks(const uint8_t *data, uint32_t count, bool *are_zeros);

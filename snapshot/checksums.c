@@ -6,27 +6,22 @@
 #include "base/io.h"
 #include "snapshot/changes.h"
 
-struct checksum {
-    uint32_t block;
-    uint32_t crc;
-};
-
-static struct checksum *items_of(const struct checksums *checksums)
+struct checksum *checksums_items(const struct checksums *checksums)
 {
     return (struct checksum *)checksums->table.data;
 }
 
-static uint32_t count_of(const struct checksums *checksums)
+uint32_t checksums_count(const struct checksums *checksums)
 {
     return (uint32_t)(checksums->table.length / sizeof(struct checksum));
 }
 
-static uint32_t table_blocks(uint64_t count)
+uint32_t checksums_table_blocks(uint64_t count)
 {
     return (uint32_t)(round_up(count * sizeof(struct checksum), VOLUME_BLOCK) / VOLUME_BLOCK);
 }
 
-static uint32_t block_crc(const uint8_t *block)
+uint32_t block_crc(const uint8_t *block)
 {
     return (uint32_t)crc32(0, block, VOLUME_BLOCK);
 }
@@ -34,7 +29,8 @@ static uint32_t block_crc(const uint8_t *block)
 /* Of the whole blocks, and starting from the count, so that no byte of the file is left out. */
 static uint32_t table_crc(const uint8_t *table, uint32_t count)
 {
-    return count ? (uint32_t)crc32_z(count, table, table_blocks(count) * VOLUME_BLOCK) : 0;
+    return count ? (uint32_t)crc32_z(count, table, checksums_table_blocks(count) * VOLUME_BLOCK)
+                 : 0;
 }
 
 static bool is_rising(const struct checksum *items, uint32_t count)
@@ -50,9 +46,9 @@ static bool is_rising(const struct checksum *items, uint32_t count)
 static uint32_t find_from(const struct checksums *checksums, uint32_t block)
 {
     uint32_t low = 0;
-    for (uint32_t high = count_of(checksums); low < high;) {
+    for (uint32_t high = checksums_count(checksums); low < high;) {
         uint32_t middle = low + (high - low) / 2;
-        if (items_of(checksums)[middle].block < block)
+        if (checksums_items(checksums)[middle].block < block)
             low = middle + 1;
         else
             high = middle;
@@ -80,7 +76,8 @@ void checksums_carry(struct checksums *checksums, const struct checksums *source
     uint32_t from = find_from(source, first);
     uint32_t count = find_from(source, end) - from;
     if (count > 0)
-        buffer_add(&checksums->table, items_of(source) + from, count * sizeof(struct checksum));
+        buffer_add(&checksums->table, checksums_items(source) + from,
+                   count * sizeof(struct checksum));
 }
 
 static int by_block(const void *one, const void *other)
@@ -94,15 +91,15 @@ int32_t checksums_write(struct checksums *checksums, struct layer *layer, thaw_e
 {
     static const uint8_t padding[VOLUME_BLOCK];
     struct buffer *table = &checksums->table;
-    uint32_t count = count_of(checksums);
-    if (!is_rising(items_of(checksums), count))
+    uint32_t count = checksums_count(checksums);
+    if (!is_rising(checksums_items(checksums), count))
         qsort(table->data, count, sizeof(struct checksum), by_block);
-    buffer_add(table, padding, table_blocks(count) * VOLUME_BLOCK - table->length);
+    buffer_add(table, padding, checksums_table_blocks(count) * VOLUME_BLOCK - table->length);
     if (table->failed)
         return fail_no_memory(error);
 
     uint64_t offset = layer->end * VOLUME_BLOCK;
-    layer->end += table_blocks(count);
+    layer->end += checksums_table_blocks(count);
     if (!io_write_at(layer->fd, table->data, table->length, offset) ||
         !layer_write_trailer(layer, count, table_crc(table->data, count)))
         return fail_errno(error, "cannot write a layer");
@@ -134,7 +131,7 @@ int32_t checksums_read(struct checksums *checksums, const struct layer *layer, t
         TRY(layer_read_trailer(layer, &trailer, error));
     checksums->is_absent = !trailer_has_checksums(&trailer);
     uint32_t count = trailer.checksum_count;
-    uint32_t blocks = table_blocks(count);
+    uint32_t blocks = checksums_table_blocks(count);
     if (!range_fits(count, blocks, layer->end))
         return fail_table(layer, error);
 
@@ -143,7 +140,7 @@ int32_t checksums_read(struct checksums *checksums, const struct layer *layer, t
         return fail_no_memory(error);
     TRY(read_blocks(layer, table->data, layer->end - blocks, blocks, error));
     if (table_crc(table->data, count) != trailer.table_crc ||
-        !is_rising(items_of(checksums), count))
+        !is_rising(checksums_items(checksums), count))
         return fail_table(layer, error);
     table->length = count * sizeof(struct checksum);
     return THAW_OK;
@@ -153,22 +150,18 @@ int32_t checksums_read(struct checksums *checksums, const struct layer *layer, t
 static uint32_t next_to_check(const struct layer *layer, const struct checksums *checksums,
                               uint32_t block, uint32_t end)
 {
-    struct extent whole = {.end = end, .layer = 0};
-    struct volume alone = {
-        .layer_count = 1, .layers = {*layer}, .map = {.items = &whole, .count = 1}};
-    uint32_t data = volume_next_data(&alone, block, end);
+    uint32_t data = layer_next_data(layer, block, end);
     uint32_t index = find_from(checksums, block);
-    return index < count_of(checksums) ? MIN(data, items_of(checksums)[index].block) : data;
+    return index < checksums_count(checksums) ? MIN(data, checksums_items(checksums)[index].block)
+                                              : data;
 }
 
 static bool matches(const struct checksums *checksums, uint32_t block, const uint8_t *data)
 {
     uint32_t index = find_from(checksums, block);
-    if (index < count_of(checksums) && items_of(checksums)[index].block == block)
-        return items_of(checksums)[index].crc == block_crc(data);
-    bool is_zeros;
-    leading_alike_blocks(data, 1, &is_zeros);
-    return is_zeros;
+    if (index < checksums_count(checksums) && checksums_items(checksums)[index].block == block)
+        return checksums_items(checksums)[index].crc == block_crc(data);
+    return is_zero_block(data);
 }
 
 static int32_t compare_blocks(const struct layer *layer, const struct checksums *checksums,
@@ -205,10 +198,10 @@ int32_t layer_verify(const struct layer *layer, bool *has_checksums, uint64_t *c
 {
     AUTO_CHECKSUMS struct checksums checksums = {0};
     TRY(checksums_read(&checksums, layer, error));
-    uint32_t count = count_of(&checksums);
+    uint32_t count = checksums_count(&checksums);
     *has_checksums = !checksums.is_absent;
     *checked_bytes = count * VOLUME_BLOCK;
-    return verify_blocks(layer, &checksums, 0, layer->end - table_blocks(count), error);
+    return verify_blocks(layer, &checksums, 0, layer->end - checksums_table_blocks(count), error);
 }
 
 static int32_t verify_extents_of(const struct volume *volume, uint32_t index, thaw_error *error)

@@ -8,10 +8,22 @@
 #include "snapshot/codec.h"
 #include "snapshot/volume.h"
 
+struct checksum {
+    uint32_t block;
+    uint32_t crc;
+};
+
 struct checksums {
     struct buffer table;
     bool is_absent; /* the layer is of version 1, or a file of the caller's */
 };
+
+struct checksum *checksums_items(const struct checksums *checksums);
+uint32_t checksums_count(const struct checksums *checksums);
+
+/* The room that a table of `count` checksums takes in a layer. */
+uint32_t checksums_table_blocks(uint64_t count);
+uint32_t block_crc(const uint8_t *block);
 
 void checksums_free(struct checksums *checksums);
 #define AUTO_CHECKSUMS __attribute__((cleanup(checksums_free)))

@@ -1,54 +1,42 @@
 #include "snapshot/export.h"
 
-#include <string.h>
-#define ZLIB_CONST
-#include <zlib.h>
-
+#include "base/files.h"
 #include "base/io.h"
 #include "snapshot/checksums.h"
 
-#define MAGIC "THAWPACK"
-#define BUFFER_SIZE (64 * KIB)
-/* Asks zlib for gzip framing, whose CRC-32 is a better check than the default's. */
-#define GZIP_WINDOW_BITS (MAX_WBITS + 16)
-#define MEMORY_LEVEL 8
-
-struct header {
-    char magic[sizeof MAGIC - 1];
-    uint32_t version;
-};
-
-struct packed_file {
-    struct sink sink;
-    struct source source;
-    z_stream zlib;
+struct file_position {
     int fd;
-    uint64_t size; /* of a file that is read */
     uint64_t offset;
-    bool ended;
-    uint8_t buffer[BUFFER_SIZE];
 };
 
-static int32_t deflate_input(struct packed_file *file, int flush, thaw_error *error)
+static int64_t write_file(void *context, const void *data, uint64_t length)
 {
-    do {
-        file->zlib.next_out = file->buffer;
-        file->zlib.avail_out = BUFFER_SIZE;
-        deflate(&file->zlib, flush);
-        size_t length = BUFFER_SIZE - file->zlib.avail_out;
-        if (!io_write_at(file->fd, file->buffer, length, file->offset))
-            return fail_errno(error, "cannot write the export");
-        file->offset += length;
-    } while (file->zlib.avail_out == 0);
-    return THAW_OK;
+    struct file_position *file = context;
+    if (!io_write_at(file->fd, data, length, file->offset))
+        return -errno;
+    file->offset += length;
+    return (int64_t)length;
 }
 
-static int32_t put_packed(struct sink *sink, const void *data, size_t length, thaw_error *error)
+static int64_t read_file(void *context, void *data, uint64_t capacity)
 {
-    struct packed_file *file = CONTAINER_OF(sink, struct packed_file, sink);
-    file->zlib.next_in = data;
-    file->zlib.avail_in = (uInt)length;
-    return deflate_input(file, Z_NO_FLUSH, error);
+    struct file_position *file = context;
+    ssize_t count = TEMP_FAILURE_RETRY(pread(file->fd, data, capacity, (off_t)file->offset));
+    if (count < 0)
+        return -errno;
+    file->offset += (size_t)count;
+    return count;
+}
+
+static int32_t put_manifest(struct sink *sink, const struct manifest *manifest, thaw_error *error)
+{
+    struct buffer encoded = {0};
+    int32_t status = manifest_encode(manifest, &encoded, error);
+    AUTO_FREE uint8_t *data = encoded.data;
+    TRY(status);
+    uint32_t length = (uint32_t)encoded.length;
+    TRY(sink->put(sink, &length, sizeof length, error));
+    return sink->put(sink, data, length, error);
 }
 
 /* The manifest as it is before any volume has data. */
@@ -63,22 +51,7 @@ static int32_t put_blank_manifest(struct sink *sink, const struct manifest *mani
         volume->layer_count = 0;
         volume->map = (struct extents){.items = &zeros[i], .count = volume->size > 0};
     }
-    struct buffer encoded = {0};
-    int32_t status = manifest_encode(&blank, &encoded, error);
-    AUTO_FREE uint8_t *data = encoded.data;
-    TRY(status);
-    uint32_t length = (uint32_t)encoded.length;
-    TRY(sink->put(sink, &length, sizeof length, error));
-    return sink->put(sink, data, length, error);
-}
-
-static int32_t put_contents(struct packed_file *file, const struct manifest *manifest,
-                            thaw_error *error)
-{
-    TRY(put_blank_manifest(&file->sink, manifest, error));
-    for (uint32_t i = 0; i < manifest->volume_count; i++)
-        TRY(changes_put_volume(&file->sink, &manifest->volumes[i], error));
-    return deflate_input(file, Z_FINISH, error);
+    return put_manifest(sink, &blank, error);
 }
 
 int32_t export_write(const struct manifest *manifest, int fd, thaw_error *error)
@@ -87,59 +60,33 @@ int32_t export_write(const struct manifest *manifest, int fd, thaw_error *error)
     for (uint32_t i = 0; i < manifest->volume_count; i++)
         TRY(volume_verify(&manifest->volumes[i], error));
 
-    struct header header = {.version = EXPORT_VERSION};
-    memcpy(header.magic, MAGIC, sizeof header.magic);
-    if (!io_write_at(fd, &header, sizeof header, 0))
-        return fail_errno(error, "cannot write the export");
-
-    AUTO_FREE struct packed_file *file = calloc(1, sizeof *file);
-    if (!file || deflateInit2(&file->zlib, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW_BITS, MEMORY_LEVEL,
-                              Z_DEFAULT_STRATEGY) != Z_OK)
-        return fail_no_memory(error);
-    file->sink.put = put_packed;
-    file->fd = fd;
-    file->offset = sizeof header;
-    int32_t status = put_contents(file, manifest, error);
-    deflateEnd(&file->zlib);
-    return status;
+    AUTO_CLOSE_PACKED struct packed *packed = NULL;
+    struct byte_stream to = {.write = write_file, .context = &(struct file_position){.fd = fd}};
+    TRY(packed_create(&packed, to, EXPORT_VERSION, true, error));
+    TRY(put_blank_manifest(packed_sink(packed), manifest, error));
+    for (uint32_t i = 0; i < manifest->volume_count; i++)
+        TRY(changes_put_volume(packed_sink(packed), &manifest->volumes[i], error));
+    return packed_finish(packed, error);
 }
 
-/* Stops early at the stream's end, where zlib has checked the CRC. */
-static int32_t inflate_into(struct packed_file *file, void *data, size_t length, thaw_error *error)
+int32_t export_write_stream(const struct manifest *manifest, const struct stream_layers *list,
+                            struct byte_stream to, bool compresses, thaw_error *error)
 {
-    file->zlib.next_out = data;
-    file->zlib.avail_out = (uInt)length;
-    while (file->zlib.avail_out > 0 && !file->ended) {
-        if (file->zlib.avail_in == 0) {
-            ssize_t count = pread(file->fd, file->buffer, BUFFER_SIZE, (off_t)file->offset);
-            if (count < 0)
-                return fail_errno(error, "cannot read it");
-            if (count == 0)
-                return fail(error, THAW_E_CORRUPT, "the file is truncated");
-            file->offset += (size_t)count;
-            file->zlib.next_in = file->buffer;
-            file->zlib.avail_in = (uInt)count;
-        }
-        int result = inflate(&file->zlib, Z_NO_FLUSH);
-        file->ended = result == Z_STREAM_END;
-        if (result != Z_OK && !file->ended)
-            return fail(error, THAW_E_CORRUPT, "the file is damaged: %s",
-                        file->zlib.msg ? file->zlib.msg : "it does not decompress");
+    /* The receiver would notice too, but could not tell whose copy is damaged. */
+    for (uint32_t i = 0; i < list->count; i++) {
+        bool has_checksums;
+        uint64_t checked_bytes;
+        if (list->items[i].note.flags & LAYER_IS_SENT)
+            TRY(layer_verify(list->items[i].layer, &has_checksums, &checked_bytes, error));
     }
-    return THAW_OK;
+    AUTO_CLOSE_PACKED struct packed *packed = NULL;
+    TRY(packed_create(&packed, to, STREAM_VERSION, compresses, error));
+    TRY(put_manifest(packed_sink(packed), manifest, error));
+    TRY(stream_put(packed_sink(packed), list, error));
+    return packed_finish(packed, error);
 }
 
-static int32_t get_packed(struct source *source, void *data, size_t length, thaw_error *error)
-{
-    struct packed_file *file = CONTAINER_OF(source, struct packed_file, source);
-    TRY(inflate_into(file, data, length, error));
-    if (file->zlib.avail_out > 0)
-        return fail(error, THAW_E_CORRUPT, "the file is damaged: its contents end early");
-    return THAW_OK;
-}
-
-static int32_t get_blank_manifest(struct source *source, struct manifest *manifest,
-                                  thaw_error *error)
+static int32_t get_manifest(struct source *source, struct manifest *manifest, thaw_error *error)
 {
     uint32_t length;
     TRY(source->get(source, &length, sizeof length, error));
@@ -150,58 +97,74 @@ static int32_t get_blank_manifest(struct source *source, struct manifest *manife
     if (!data)
         return fail_no_memory(error);
     TRY(source->get(source, data, length, error));
-    TRY(manifest_decode(manifest, data, length, error));
+    return manifest_decode(manifest, data, length, error);
+}
+
+int32_t export_open(struct export_reader *reader, struct byte_stream from,
+                    struct manifest *manifest, thaw_error *error)
+{
+    *reader = (struct export_reader){.manifest = manifest};
+    TRY(packed_open(&reader->packed, from, &reader->version, error));
+    if (reader->version != EXPORT_VERSION && reader->version != STREAM_VERSION)
+        return fail(error, THAW_E_INCOMPATIBLE,
+                    "it has export version %u, and this thaw reads versions %d and %d",
+                    reader->version, EXPORT_VERSION, STREAM_VERSION);
+    struct source *source = packed_source(reader->packed);
+    TRY(get_manifest(source, manifest, error));
     for (uint32_t i = 0; i < manifest->volume_count; i++) {
         const struct volume *volume = &manifest->volumes[i];
-        if (volume->layer_count > 0 || volume->mode == THAW_DISK_WRITE_THROUGH)
+        if ((reader->version == EXPORT_VERSION && volume->layer_count > 0) ||
+            volume->mode == THAW_DISK_WRITE_THROUGH)
             return fail(error, THAW_E_CORRUPT, "it refers to data outside itself");
+    }
+    return stream_get_notes(source, &reader->list, manifest, error);
+}
+
+int32_t export_isolate(struct export_reader *reader, thaw_error *error)
+{
+    for (uint32_t i = 0; i < reader->list.count; i++) {
+        if (!(reader->list.items[i].note.flags & LAYER_IS_SENT))
+            return fail(error, THAW_E_CORRUPT,
+                        "it refers to layers outside itself, which only 'thaw receive' allows");
+        reader->list.items[i].layer->id = random_id();
     }
     return THAW_OK;
 }
 
-static int32_t get_contents(struct packed_file *file, struct manifest *manifest,
-                            struct layer_directory *layers, thaw_error *error)
+static int32_t get_volumes(struct source *source, struct manifest *manifest,
+                           struct layer_directory *layers, thaw_error *error)
 {
-    TRY(get_blank_manifest(&file->source, manifest, error));
     for (uint32_t i = 0; i < manifest->volume_count; i++) {
         struct volume blank = manifest->volumes[i];
         manifest->volumes[i] = (struct volume){0};
-        int32_t status = volume_commit(&manifest->volumes[i], &blank, &file->source,
+        int32_t status = volume_commit(&manifest->volumes[i], &blank, source,
                                        manifest_extents_max(i), layers, error);
         volume_close(&blank);
         TRY(status);
     }
-    uint8_t extra;
-    TRY(inflate_into(file, &extra, sizeof extra, error));
-    if (file->zlib.avail_out == 0 || file->offset - file->zlib.avail_in < file->size)
-        return fail(error, THAW_E_CORRUPT, "the file is damaged: more follows its last volume");
     return THAW_OK;
+}
+
+int32_t export_read_rest(struct export_reader *reader, struct layer_directory *layers,
+                         thaw_error *error)
+{
+    struct source *source = packed_source(reader->packed);
+    TRY(reader->version == STREAM_VERSION ? stream_get_layers(source, &reader->list, layers, error)
+                                          : get_volumes(source, reader->manifest, layers, error));
+    return packed_check_end(reader->packed, error);
+}
+
+void export_close(struct export_reader *reader)
+{
+    packed_close(&reader->packed);
 }
 
 int32_t export_read(struct manifest *manifest, int fd, struct layer_directory *layers,
                     thaw_error *error)
 {
-    struct header header;
-    uint64_t size;
-    if (!io_size(fd, &size) || !io_read_at(fd, &header, sizeof header, 0))
-        return fail_errno(error, "cannot read it");
-    if (memcmp(header.magic, MAGIC, sizeof header.magic) != 0)
-        return fail(error, THAW_E_CORRUPT, "it is not a thaw export");
-    if (size < sizeof header)
-        return fail(error, THAW_E_CORRUPT, "the file is truncated");
-    if (header.version != EXPORT_VERSION)
-        return fail(error, THAW_E_INCOMPATIBLE,
-                    "it has export version %u, and this thaw reads version %d", header.version,
-                    EXPORT_VERSION);
-
-    AUTO_FREE struct packed_file *file = calloc(1, sizeof *file);
-    if (!file || inflateInit2(&file->zlib, GZIP_WINDOW_BITS) != Z_OK)
-        return fail_no_memory(error);
-    file->source.get = get_packed;
-    file->size = size;
-    file->fd = fd;
-    file->offset = sizeof header;
-    int32_t status = get_contents(file, manifest, layers, error);
-    inflateEnd(&file->zlib);
-    return status;
+    AUTO_CLOSE_EXPORT struct export_reader reader = {0};
+    struct byte_stream from = {.read = read_file, .context = &(struct file_position){.fd = fd}};
+    TRY(export_open(&reader, from, manifest, error));
+    TRY(export_isolate(&reader, error));
+    return export_read_rest(&reader, layers, error);
 }

@@ -32,6 +32,13 @@ bool layer_write_trailer(const struct layer *layer, uint32_t checksum_count, uin
     return io_write_at(layer->fd, &trailer, sizeof trailer, layer->end * VOLUME_BLOCK);
 }
 
+bool layer_write_first_version_trailer(const struct layer *layer)
+{
+    struct layer_trailer trailer = first_version_trailer(layer);
+    return io_write_at(layer->fd, &trailer, offsetof(struct layer_trailer, checksum_count),
+                       layer->end * VOLUME_BLOCK);
+}
+
 int32_t layer_read_trailer(const struct layer *layer, struct layer_trailer *trailer,
                            thaw_error *error)
 {
@@ -133,4 +140,12 @@ uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t 
         block = extent->end;
     }
     return end;
+}
+
+uint32_t layer_next_data(const struct layer *layer, uint32_t block, uint32_t end)
+{
+    struct extent whole = {.end = end, .layer = 0};
+    struct volume alone = {
+        .layer_count = 1, .layers = {*layer}, .map = {.items = &whole, .count = 1}};
+    return volume_next_data(&alone, block, end);
 }

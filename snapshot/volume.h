@@ -55,6 +55,7 @@ bool volume_read_flat(const struct volume *volume, void *data, size_t length, ui
 
 /* The first block from `block` on that may hold anything but zeros, or `end`. */
 uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t end);
+uint32_t layer_next_data(const struct layer *layer, uint32_t block, uint32_t end);
 
 /* In a layer of version 1 it ends after `magic`, so the rest reads as zeros. */
 struct layer_trailer {
@@ -71,6 +72,7 @@ static inline bool trailer_has_checksums(const struct layer_trailer *trailer)
 }
 
 bool layer_write_trailer(const struct layer *layer, uint32_t checksum_count, uint32_t table_crc);
+bool layer_write_first_version_trailer(const struct layer *layer);
 
 /* Both refuse a file that is cut short or is another layer, with one small read. */
 int32_t layer_read_trailer(const struct layer *layer, struct layer_trailer *trailer,

@@ -1,10 +1,10 @@
-/* Moves stored state out to a file, and back in. */
+/* Moves stored state out to a file or a stream, and back in. */
 #include <fcntl.h>
 #include <libgen.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "lib/store/store.h"
+#include "lib/store/layers.h"
 #include "snapshot/export.h"
 
 /* A nameless file leaves nothing behind, however the process ends. NFS, for one, has none. */
@@ -78,31 +78,96 @@ int32_t thaw_store_export_disks(thaw_store *store, const char *name, const char 
     return export_name(store, name, path, false, timeout_ms, error);
 }
 
-static int32_t read_export(const char *path, struct layer_directory *layers,
-                           struct snapshot *snapshot, thaw_error *error)
+int32_t thaw_store_send(thaw_store *store, const char *name, const char *except, uint32_t flags,
+                        thaw_write_fn write, void *context, int64_t timeout_ms, thaw_error *error)
+{
+    AUTO_RELEASE struct snapshot *snapshot = NULL;
+    struct stream_layers list;
+    if (!write || (flags & ~(uint32_t)(THAW_SEND_STATE_ONLY | THAW_SEND_UNCOMPRESSED)))
+        return fail_invalid(error, "sending needs a function to write to, and known flags");
+    TRY(store_load(store, name, deadline_after_ms(timeout_ms), &snapshot, error));
+    struct manifest *manifest = &snapshot->manifest;
+    if (!settings_filter(&manifest->metadata, ON_EXPORT))
+        return fail_no_memory(error);
+    TRY(stream_plan(&list, manifest, error));
+    if (!(flags & THAW_SEND_STATE_ONLY))
+        TRY(layers_choose(&list, except, error));
+    struct byte_stream to = {.write = write, .context = context};
+    int32_t status =
+        export_write_stream(manifest, &list, to, !(flags & THAW_SEND_UNCOMPRESSED), error);
+    return error_prefix(error, status, "cannot send '%s'", name);
+}
+
+/* A file, or else a stream. */
+struct arrival {
+    const char *path;
+    struct byte_stream stream;
+    bool is_isolated;
+};
+
+static int32_t read_file(const char *path, struct manifest *manifest,
+                         struct layer_directory *layers, thaw_error *error)
 {
     AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)
         return fail_errno(error, "cannot open it");
-    TRY(export_read(&snapshot->manifest, fd, layers, error));
-    if (manifest_lacks_memory(&snapshot->manifest))
+    return export_read(manifest, fd, layers, error);
+}
+
+static int32_t read_stream(const thaw_store *store, const struct arrival *arrival,
+                           struct manifest *manifest, struct layer_directory *layers,
+                           thaw_error *error)
+{
+    AUTO_CLOSE_EXPORT struct export_reader reader = {0};
+    TRY(export_open(&reader, arrival->stream, manifest, error));
+    TRY(arrival->is_isolated ? export_isolate(&reader, error)
+                             : layers_borrow(store, &reader.list, layers, error));
+    return export_read_rest(&reader, layers, error);
+}
+
+static int32_t read_arrival(const thaw_store *store, const struct arrival *arrival,
+                            struct layer_directory *layers, struct snapshot *snapshot,
+                            thaw_error *error)
+{
+    struct manifest *manifest = &snapshot->manifest;
+    TRY(arrival->path ? read_file(arrival->path, manifest, layers, error)
+                      : read_stream(store, arrival, manifest, layers, error));
+    if (manifest_lacks_memory(manifest))
         return fail(error, THAW_E_CORRUPT, "it holds memory, but no machine");
-    if (!settings_filter(&snapshot->manifest.metadata, ON_EXPORT))
+    if (!settings_filter(&manifest->metadata, ON_EXPORT))
         return fail_no_memory(error);
     return snapshot_seal(snapshot, error);
 }
 
-int32_t thaw_store_import(thaw_store *store, const char *path, const char *name, thaw_error *error)
+static int32_t store_arrival(thaw_store *store, const struct arrival *arrival, const char *name,
+                             thaw_error *error)
 {
     AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
     AUTO_RELEASE struct snapshot *snapshot = snapshot_new();
     if (!snapshot)
         return fail_no_memory(error);
-    if (!path)
-        return fail_invalid(error, "an import needs a file");
     TRY(store_check_new_name(store, name, error));
     TRY(staging_open(store, &staging, error));
-    TRY(error_prefix(error, read_export(path, &staging.layers.base, snapshot, error),
-                     "cannot import %s", path));
+    int32_t status = read_arrival(store, arrival, &staging.layers.base, snapshot, error);
+    if (status != THAW_OK)
+        return arrival->path ? error_prefix(error, status, "cannot import %s", arrival->path)
+                             : error_prefix(error, status, "cannot receive '%s'", name);
     return staging_publish(store, &staging, snapshot, name, NULL, error);
+}
+
+int32_t thaw_store_import(thaw_store *store, const char *path, const char *name, thaw_error *error)
+{
+    if (!path)
+        return fail_invalid(error, "an import needs a file");
+    return store_arrival(store, &(struct arrival){.path = path}, name, error);
+}
+
+int32_t thaw_store_receive(thaw_store *store, const char *name, uint32_t flags, thaw_read_fn read,
+                           void *context, thaw_error *error)
+{
+    if (!read || (flags & ~(uint32_t)THAW_RECEIVE_ISOLATED))
+        return fail_invalid(error, "receiving needs a function to read from, and known flags");
+    struct arrival arrival = {.stream = {.read = read, .context = context},
+                              .is_isolated = flags & THAW_RECEIVE_ISOLATED};
+    return store_arrival(store, &arrival, name, error);
 }

@@ -34,15 +34,19 @@ static int32_t create_named(struct layer_directory *layers, struct layer *layer,
     return layer->fd < 0 ? fail_errno(error, "cannot create a layer") : THAW_OK;
 }
 
-/* This fails for a layer on another file system, and for one whose last name was removed. */
+/*
+ * This fails for a layer on another file system, and for one whose last name was removed. Another
+ * file of the same name will not do, since whoever sent that chose its id.
+ */
 static bool adopt_by_link(struct layer_directory *layers, const struct layer *layer)
 {
     path_t name;
     int directory = ((struct host_directory *)layers)->directory;
     if (layer->id == LAYER_FOREIGN)
         return false;
-    return faccessat(directory, layer_name(name, layer), F_OK, 0) == 0 ||
-           link_open_file(layer->fd, directory, name);
+    AUTO_CLOSE int present = openat(directory, layer_name(name, layer), O_PATH | O_CLOEXEC);
+    return present >= 0 ? are_same_file(present, layer->fd)
+                        : link_open_file(layer->fd, directory, name);
 }
 
 struct host_directory layers_in(int directory)

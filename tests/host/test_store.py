@@ -3,34 +3,28 @@
 import gzip
 import json
 import os
-import platform
 import shutil
 import signal
 import struct
 import subprocess
 import sys
 import time
-import zlib
 from pathlib import Path
 
 import pytest
 
 import thaw
-
-BLOCK = 4096
-MEMORY_BYTES, DISK_BYTES = 64 << 20, 1 << 20
-ELF_MACHINE = {"x86_64": 62, "aarch64": 183}[platform.machine()]
-NO_LAYER = 0xFFFFFFFF
-STATE_HEADER_BYTES = 24
-RUN_END, RUN_DATA = 1, 2
-
-
-def counted(data: bytes) -> bytes:
-    return struct.pack("<I", len(data)) + data
-
-
-def state_file(body: bytes) -> bytes:
-    return b"THAWSNAP" + struct.pack("<4I", 1, ELF_MACHINE, len(body), zlib.crc32(body)) + body
+from store_formats import (
+    BLOCK,
+    DISK_BYTES,
+    MEMORY_BYTES,
+    NO_LAYER,
+    RUN_DATA,
+    RUN_END,
+    STATE_HEADER_BYTES,
+    counted,
+    state_file,
+)
 
 
 def blank_volume(size: int) -> bytes:

@@ -10,6 +10,7 @@
 
 #define STATE_LENGTH_OFFSET 16
 #define STATE_HEADER_SIZE 24
+#define TAPE_STEP 7
 
 static int32_t create(struct layer_directory *layers, struct layer *layer, thaw_error *error)
 {
@@ -105,13 +106,45 @@ void mend_state_file(uint8_t *file, size_t length)
     memcpy(file + STATE_LENGTH_OFFSET, fields, sizeof fields);
 }
 
-int export_holding(const void *contents, size_t length)
+static int packed_holding(char version, const void *contents, size_t length)
 {
-    static const char header[] = {'T', 'H', 'A', 'W', 'P', 'A', 'C', 'K', 1, 0, 0, 0};
+    const char header[] = {'T', 'H', 'A', 'W', 'P', 'A', 'C', 'K', version, 0, 0, 0};
     int fd = file_holding(header, sizeof header);
     gzFile packed = gzdopen(dup(fd), "ab0");
     REQUIRE(packed && gzfwrite(contents, 1, length, packed) == length && gzclose(packed) == Z_OK);
     return fd;
+}
+
+int export_holding(const void *contents, size_t length)
+{
+    return packed_holding(EXPORT_VERSION, contents, length);
+}
+
+int stream_holding(const void *contents, size_t length)
+{
+    return packed_holding(STREAM_VERSION, contents, length);
+}
+
+static int64_t write_tape(void *context, const void *data, uint64_t length)
+{
+    struct tape *tape = context;
+    length = MIN(length, TAPE_STEP);
+    buffer_add(&tape->bytes, data, length);
+    return (int64_t)length;
+}
+
+static int64_t read_tape(void *context, void *data, uint64_t capacity)
+{
+    struct tape *tape = context;
+    size_t length = MIN(MIN(capacity, TAPE_STEP), tape->bytes.length - tape->position);
+    if (length > 0)
+        REQUIRE_OK(get(&tape->source, data, length, error));
+    return (int64_t)length;
+}
+
+struct byte_stream tape_stream(struct tape *tape)
+{
+    return (struct byte_stream){.read = read_tape, .write = write_tape, .context = tape};
 }
 
 void require_sound_volume(const struct volume *volume, uint32_t extents_max)

@@ -1,8 +1,7 @@
 /* Layers, streams and files that live in memory. */
 #pragma once
 
-#include "snapshot/commit.h"
-#include "snapshot/manifest.h"
+#include "snapshot/export.h"
 #include "tests/support/require.h"
 
 struct test_layers {
@@ -39,6 +38,10 @@ void mend_state_file(uint8_t *file, size_t length);
 
 /* An export file around any contents. */
 int export_holding(const void *contents, size_t length);
+int stream_holding(const void *contents, size_t length);
+
+/* Writes to the end of the tape, and reads from its position, a few bytes at a time. */
+struct byte_stream tape_stream(struct tape *tape);
 
 /* Checks all that the readers of a volume rely on. */
 void require_sound_volume(const struct volume *volume, uint32_t extents_max);

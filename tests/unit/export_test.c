@@ -81,8 +81,8 @@ START_TEST(a_truncated_damaged_or_lengthened_file_is_refused)
     }
     file[length] = 0;
     REQUIRE_FAILURE(import(file_holding(file, length + 1), error), THAW_E_CORRUPT, "more follows");
-    file[VERSION_OFFSET] = 2;
-    REQUIRE_FAILURE(import(file_holding(file, length), error), THAW_E_INCOMPATIBLE, "version 2");
+    file[VERSION_OFFSET] = 3;
+    REQUIRE_FAILURE(import(file_holding(file, length), error), THAW_E_INCOMPATIBLE, "version 3");
     ck_assert_uint_eq(count_open_files(), open_files);
 }
 END_TEST

@@ -33,6 +33,10 @@
     X(image_add)                                                                                   \
     X(export)                                                                                      \
     X(import)                                                                                      \
+    X(layers)                                                                                      \
+    X(send)                                                                                        \
+    X(receive)                                                                                     \
+    X(can_restore)                                                                                 \
     X(ls)                                                                                          \
     X(verify)                                                                                      \
     X(label)                                                                                       \

@@ -161,26 +161,6 @@ const struct command export_entry = {
     .run = export_file,
 };
 
-static int32_t import_file(struct invocation *cli, thaw_error *error)
-{
-    const char *path = cli->operands.words[0];
-    if (access(path, R_OK) != 0)
-        return fail_system(error, "cannot read %s", path);
-    return thaw_store_import(cli->store, path, cli->operands.words[1], error);
-}
-
-const struct command import_entry = {
-    .name = "import",
-    .usage = "FILE NAME",
-    .summary = "read an exported file",
-    .help = "Checks a file that 'thaw export' wrote, and stores it under NAME.\n\n"
-            "Examples:\n"
-            "  thaw import prepared.thaw prepared",
-    .min_operands = 2,
-    .max_operands = 2,
-    .run = import_file,
-};
-
 static int32_t forgive(struct invocation *cli, int32_t code)
 {
     struct store_switches *own = cli->own;

@@ -11,7 +11,7 @@ PROBLEM_MAX = 512
 PUBLISHED_MAX = 64
 
 Strings = ctypes.POINTER(c_char_p)
-# Every callback of thaw.h takes a context and one pointer.
+# Every callback of thaw.h but those of a stream takes a context and one pointer.
 Callback = ctypes.CFUNCTYPE(None, c_void_p, c_void_p)
 
 

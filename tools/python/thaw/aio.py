@@ -256,6 +256,10 @@ class Store(_Closable[store.Store]):
     add_image = _threaded(store.Store.add_image)
     export_file = _threaded(store.Store.export_file)
     import_file = _threaded(store.Store.import_file)
+    layers = _threaded(store.Store.layers)
+    send = _threaded(store.Store.send)
+    receive = _threaded(store.Store.receive)
+    check_restore = _threaded(store.Store.check_restore)
 
 
 create_sandbox = _opening(sandbox.Sandbox, Sandbox)

@@ -7,13 +7,14 @@ import contextlib
 import ctypes
 import enum
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import _native, _structs, _values
 from ._handle import Handle, Resource
+from ._transfer import Readable, Reading, Writable, Writing
 from ._values import GUEST_TIMEOUT, Duration, Size, StrPath, from_text, text
 from ._waiting import in_slices, interruptibly
 from .errors import CorruptError, NotFoundError
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 _NO_LAYERS = Jail(0)
 _STOP_DISCARD = 1
+_SEND_STATE_ONLY, _SEND_UNCOMPRESSED = 1, 2
+_RECEIVE_ISOLATED = 1
 
 
 class Kind(enum.IntEnum):
@@ -276,6 +279,52 @@ class Store(Resource):
 
     def import_file(self, path: StrPath, name: str) -> None:
         self._handle.wait("store_import", text(path), text(name))
+
+    def layers(self, *names: str) -> builtins.list[str]:
+        """The layers of `names`, or of the whole store, for another store's `send`."""
+        memory = ctypes.c_void_p()
+        chosen = _values.strings(names) if names else None
+        self._handle.wait("store_layers", chosen, ctypes.byref(memory))
+        return from_text(_native.take_bytes(memory)).split()
+
+    def send(
+        self,
+        name: str,
+        file: Writable,
+        *,
+        without: Iterable[str] = (),
+        state_only: bool = False,
+        compress: bool = True,
+        timeout: Duration | None = None,
+    ) -> int:
+        """Writes a stream for another store's `receive`, and returns its length.
+
+        `without` is that store's `layers()`. With `state_only` it does only for `check_restore`.
+        """
+        listed = text(without if isinstance(without, str) else "\n".join(without))
+        flags = _SEND_STATE_ONLY * state_only | _SEND_UNCOMPRESSED * (not compress)
+        with Writing(file) as end:
+            arguments = text(name), listed, flags, end.callback, None
+
+            def attempt(wait_ms: int) -> None:
+                self._handle.call("store_send", *arguments, wait_ms)
+
+            interruptibly(lambda: in_slices(attempt, timeout))
+        return end.moved
+
+    def receive(self, name: str, file: Readable, *, isolated: bool = False) -> None:
+        """Reads a stream or an export to its end, checks it, and only then stores it.
+
+        One that is `isolated` shares no layer with anything else, as after `import_file`.
+        """
+        flags = _RECEIVE_ISOLATED * isolated
+        with Reading(file) as end:
+            self._handle.wait("store_receive", text(name), flags, end.callback, None)
+
+    def check_restore(self, file: Readable, *, timeout: Duration | None = GUEST_TIMEOUT) -> None:
+        """Raises what a restore on this host would, from the start of a stream or an export."""
+        with Reading(file) as end:
+            self._handle.wait("store_check_restore", end.callback, None, _values.timeout(timeout))
 
     def verify(
         self, *names: str, check: bool = True, timeout: Duration | None = None
