@@ -176,7 +176,8 @@ static void take_packet(const struct packet *packet)
     /* Groups and broadcasts are a network's chatter, and nobody is there to hear it. */
     if (packet->from.address != ADDRESS_GUEST || packet->to.address >= INADDR_UNSPEC_GROUP)
         return;
-    if (packet->kind == PACKET_UDP && packet->to.port == NET_DNS_PORT)
+    bool answers_query = !policy.is_unfiltered || packet->to.address == ADDRESS_GATEWAY;
+    if (packet->kind == PACKET_UDP && packet->to.port == NET_DNS_PORT && answers_query)
         dns_input(packet);
     else if (packet->kind == PACKET_UDP)
         udp_flows_input(packet);

@@ -113,7 +113,7 @@ bool policy_allows_lookup(const char *name, struct reason *reason)
         if (net_rule_has_name(&policy.allow.rules[i], name))
             return true;
     }
-    if (!policy.observe)
+    if (!policy.observe && !policy.is_unfiltered)
         return refuse(reason, "no_rule", "no rule allows this name");
     for (size_t i = 0; i < policy.deny.count; i++) {
         const struct net_rule *rule = &policy.deny.rules[i];
@@ -136,7 +136,7 @@ static bool is_opened(const struct destination *to, unsigned block_prefix)
 
 static bool rules_allow(const struct destination *to, struct reason *reason)
 {
-    if (any_has(&policy.allow, to))
+    if (policy.is_unfiltered || any_has(&policy.allow, to))
         return true;
     if (to->port == NET_DNS_PORT)
         return refuse(reason, "no_rule", "no rule names port 53 of this host");
@@ -159,7 +159,7 @@ bool policy_allows_dial(const struct destination *to, struct reason *reason)
     struct destination literal = {.address = real_address(&to->address), .port = to->port};
     char text[INET6_ADDRSTRLEN];
     const struct closed_block *block = closed_block_of(&literal.address);
-    if (block && !is_opened(&literal, block->prefix))
+    if (block && !policy.is_unfiltered && !is_opened(&literal, block->prefix))
         return refuse(reason, "closed_address",
                       "%s is a %s address, which opens only to a rule that gives it as an address",
                       net_address_format(&to->address, text), block->kind);

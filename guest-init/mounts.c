@@ -17,6 +17,7 @@
 struct mount {
     struct mount *next;
     uint64_t kind;
+    bool is_passthrough;
     int relay; /* which ends when this is closed */
     enum {
         RUNNING,
@@ -125,6 +126,7 @@ static struct mount *start_relay(const char *path, const struct guest_frame *req
         return NULL;
     memcpy(mount->path, path, size);
     mount->kind = guest_number(request, TAG_FLAGS) & KIND_FLAGS;
+    mount->is_passthrough = guest_number(request, TAG_PASSTHROUGH);
     mount->relay = take_fd(&ours);
     mount->next = mounts;
     mounts = mount;
@@ -146,7 +148,8 @@ static void mount_share(struct client *client, const char *path, const struct gu
     struct mount *mount = find(path);
     bool is_attached = false;
     /* The same mount goes on with a new server, so that open files and directories stay good. */
-    if (mount && mount->kind == (flags & KIND_FLAGS)) {
+    if (mount && mount->kind == (flags & KIND_FLAGS) &&
+        mount->is_passthrough == (guest_number(request, TAG_PASSTHROUGH) != 0)) {
         ask_to_park(mount);
         await_parked(mount, deadline_after_ms(PARK_TIMEOUT_MS));
         is_attached = mount->state == PARKED && attach(mount, client, flags);

@@ -32,6 +32,7 @@ struct placement placement_for(const struct guest_frame *request)
         .user = guest_text(request, TAG_USER),
         .is_overlay = flags & GUEST_MOUNT_OVERLAY,
         .is_file = flags & GUEST_MOUNT_FILE,
+        .is_passthrough = guest_number(request, TAG_PASSTHROUGH),
         .fuse = -1,
     };
     if (placement.is_overlay)
@@ -60,7 +61,8 @@ bool placement_begin(struct placement *placement, bool is_writable)
 {
     char options[OPTIONS_SIZE];
     umask(0);
-    choose_owner(placement);
+    if (!placement->is_passthrough)
+        choose_owner(placement);
     placement->action = "make the overlay's folder in " SHARE_GUEST_FOLDER;
     if (placement->is_overlay && !overlay_prepare(placement->path, &placement->hello))
         return false;
@@ -68,11 +70,11 @@ bool placement_begin(struct placement *placement, bool is_writable)
     placement->is_writable = is_writable;
     placement->fuse = open("/dev/fuse", O_RDWR | O_NONBLOCK | O_CLOEXEC);
     /* Without default_permissions, every user may do what the host allows its caller. */
-    snprintf(options, sizeof options, "fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other",
-             placement->fuse, S_IFDIR);
+    snprintf(options, sizeof options, "fd=%d,rootmode=%o,user_id=0,group_id=0,allow_other%s",
+             placement->fuse, S_IFDIR, placement->is_passthrough ? ",default_permissions" : "");
+    unsigned long flags = flags_for(is_writable) & ~(placement->is_passthrough ? MS_NOSUID : 0UL);
     return placement->fuse >= 0 && mkdir(placement->staging, S_IRWXU) == 0 &&
-           mount(SHARE_MOUNT_SOURCE, placement->staging, "fuse.thaw", flags_for(is_writable),
-                 options) == 0;
+           mount(SHARE_MOUNT_SOURCE, placement->staging, "fuse.thaw", flags, options) == 0;
 }
 
 static bool is_on_root_disk(const struct stat *file)
@@ -134,7 +136,8 @@ static bool place(struct placement *placement)
     placement->connection = minor(root.st_dev);
     snprintf(name, sizeof name, "/sys/class/bdi/0:%u/read_ahead_kb", minor(root.st_dev));
     setting_write_number(AT_FDCWD, name, SHARE_DATA_MAX / KIB);
-    tell_git();
+    if (!placement->is_passthrough)
+        tell_git();
     if (!make_mount_point(placement))
         return false;
     placement->action = "mount it with overlayfs";

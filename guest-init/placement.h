@@ -12,6 +12,7 @@ struct placement {
     const char *user;
     bool is_overlay;
     bool is_file;
+    bool is_passthrough;
     bool is_writable;
     bool is_placed;
     struct share_hello hello;

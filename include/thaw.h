@@ -894,6 +894,12 @@ enum {
     THAW_MOUNT_READ_WRITE = 1,
     /* Writes stay on the sandbox's disk, until thaw_mount_apply takes them to the host. */
     THAW_MOUNT_OVERLAY = 2,
+    /*
+     * As THAW_MOUNT_READ_WRITE, but files have their own owners and setuid bits, which the guest's
+     * root can change on the host. It is for a folder, and needs a caller that is root, if only in
+     * a user namespace. A sandbox cannot be saved, forked or snapshotted while it has one.
+     */
+    THAW_MOUNT_PASSTHROUGH = 3,
 };
 
 #define THAW_MOUNTS_MAX 32
@@ -971,6 +977,12 @@ enum {
      * kept or, if that fails, as for an unset secret, run with no network and go on keeping them.
      */
     THAW_NETWORK_OPTIONAL = 1 << 2,
+    /*
+     * Let the guest reach all that the caller can, private and loopback addresses included, and
+     * ask any name server itself. It is for a caller whose network namespace is the boundary, and
+     * goes with no rule, secret, resolver or proxy.
+     */
+    THAW_NETWORK_UNFILTERED = 1 << 3,
 };
 
 /*
@@ -983,7 +995,8 @@ struct thaw_network_options {
     uint32_t flags;            /* THAW_NETWORK_ */
     uint64_t bytes_per_second; /* of both directions together; default no limit */
 
-    /* The gateway. It starts only for an allow rule, a secret, a published port or OBSERVE. */
+    /* The gateway. It starts for an allow rule, a secret, a published port, OBSERVE or UNFILTERED.
+     */
     const char *const *allow;
     const char *const *deny;           /* exceptions to OBSERVE; an allow rule wins over them */
     const thaw_secret *const *secrets; /* ends with NULL */

@@ -19,6 +19,8 @@
 #define PREFERRED_IO_SIZE (128 * KIB)
 /* Files of other devices get numbers that no inode is likely to have. */
 #define DEVICE_SHIFT 40
+/* Beyond what the guest's inode numbers show of a device. */
+#define MOUNT_SHIFT 32
 
 static int64_t time_ns(const struct statx_timestamp *time)
 {
@@ -34,8 +36,15 @@ static uint64_t stamp_of(const struct statx *status)
 struct identity identity_of(const struct server *server, const struct statx *status)
 {
     uint64_t device = makedev(status->stx_dev_major, status->stx_dev_minor);
+    device = device == server->root_device ? 0 : device;
+    /*
+     * Such a share is a container's files. It may hold one folder in two mounts, of which only one
+     * is writable, and its root is an overlayfs, where a file is born again at its first change.
+     */
+    if (server->is_passthrough)
+        return (struct identity){device ^ status->stx_mnt_id << MOUNT_SHIFT, status->stx_ino, 0};
     return (struct identity){
-        .device = device == server->root_device ? 0 : device,
+        .device = device,
         .inode = status->stx_ino,
         .birth_ns = status->stx_mask & STATX_BTIME ? time_ns(&status->stx_btime) : 0,
     };
@@ -57,7 +66,8 @@ int file_status(const struct server *server, const struct file *file, const char
     if (is_made_up && strcmp(name, SHARE_FILE_NAME) != 0)
         return ENOENT;
     int flags = AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW | AT_NO_AUTOMOUNT;
-    if (statx(file->fd, is_made_up ? "" : name, flags, STATX_BASIC_STATS | STATX_BTIME, status) < 0)
+    unsigned wanted = STATX_BASIC_STATS | STATX_BTIME | STATX_MNT_ID;
+    if (statx(file->fd, is_made_up ? "" : name, flags, wanted, status) < 0)
         return errno;
     return 0;
 }
@@ -73,8 +83,12 @@ void node_adopt_status(struct server *server, struct node *node, const struct st
 
 void file_adopt_status(struct server *server, struct file *file)
 {
-    if (file_status(server, file, "", &file->status) == 0)
-        node_adopt_status(server, file->node, &file->status);
+    if (file_status(server, file, "", &file->status) != 0)
+        return;
+    /* overlayfs gives a file with several links an inode of its own at its first change. */
+    if (server->is_passthrough)
+        node_set_identity(&server->nodes, file->node, identity_of(server, &file->status));
+    node_adopt_status(server, file->node, &file->status);
 }
 
 bool node_compare(struct server *server, struct node *node, const struct statx *status)
@@ -217,6 +231,17 @@ void directory_watch(struct server *server, struct node *node)
         server->next_poll = 0;
 }
 
+/* inotify reports a change to a file that is mounted here only where that file really lies. */
+static void poll_if_mounted(struct server *server, struct node *parent, const struct statx *status)
+{
+    if (server->is_single_file || !S_ISREG(status->stx_mode) ||
+        !(status->stx_attributes & STATX_ATTR_MOUNT_ROOT))
+        return;
+    parent->is_polled = true;
+    if (server->next_poll == DEADLINE_NEVER)
+        server->next_poll = 0;
+}
+
 void node_add_name(struct server *server, struct node *parent, const char *name, struct node *node)
 {
     if (name_count(node) >= (S_ISDIR(node->mode) ? 1 : NODE_NAMES_MAX))
@@ -244,8 +269,8 @@ struct fuse_attr_out node_describe(struct server *server, struct node *node,
         .ctimensec = status->stx_ctime.tv_nsec,
         .mode = status->stx_mode,
         .nlink = status->stx_nlink,
-        .uid = server->guest.uid,
-        .gid = server->guest.gid,
+        .uid = server->is_passthrough ? status->stx_uid : server->guest.uid,
+        .gid = server->is_passthrough ? status->stx_gid : server->guest.gid,
         .blksize = PREFERRED_IO_SIZE,
     };
     return (struct fuse_attr_out){.attr_valid = CACHE_LIFETIME, .attr = attributes};
@@ -298,6 +323,7 @@ int directory_look_up(struct server *server, const struct file *directory, const
         if (file_status(server, directory, name, &later) == 0 && node_compare(server, node, &later))
             status = later;
     }
+    poll_if_mounted(server, directory->node, &status);
     node->lookups++;
     node_changed(&server->nodes, node);
     *entry = (struct fuse_entry_out){.nodeid = node->id,

@@ -17,6 +17,7 @@
 /* Those by which root reaches other users' files. */
 #define ROOT_READING (1U << CAP_DAC_OVERRIDE)
 #define ROOT_WRITING (ROOT_READING | 1U << CAP_FOWNER)
+#define ROOT_OWNING (ROOT_WRITING | 1U << CAP_CHOWN | 1U << CAP_FSETID)
 
 /* A copy of the share's mounts that is attached nowhere, so that ".." leads no higher. */
 static int detach_tree(int directory, bool is_writable)
@@ -70,7 +71,7 @@ static bool allow_without_setuid(scmp_filter_ctx filter, int call, unsigned mode
     return allow_if(filter, call, SCMP_CMP(mode, SCMP_CMP_MASKED_EQ, S_ISUID, 0));
 }
 
-static bool load_filter(bool is_directory, bool is_writable)
+static bool load_filter(bool is_directory, const struct share_start *start)
 {
     /* clang-format off */
     static const char *const always[] = {
@@ -88,7 +89,9 @@ static bool load_filter(bool is_directory, bool is_writable)
     static const char *const writing_directories[] = {
         "mkdirat", "mknodat", "symlinkat", "linkat", "unlinkat", "renameat", "renameat2", NULL,
     };
+    static const char *const owning[] = {"fchownat", "fchmod", "fchmodat", NULL};
     /* clang-format on */
+    bool is_writable = start->is_writable;
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(EPERM));
     bool built = filter && allow_all(filter, always) &&
                  allow_if(filter, SCMP_SYS(fcntl), SCMP_A1(SCMP_CMP_EQ, F_DUPFD_CLOEXEC, 0)) &&
@@ -101,6 +104,9 @@ static bool load_filter(bool is_directory, bool is_writable)
         built = allow_all(filter, writing_directories) &&
                 allow_without_setuid(filter, SYS_fchmodat, 2) &&
                 allow_without_setuid(filter, SYS_fchmodat2, 2);
+    if (built && start->is_passthrough)
+        built = allow_all(filter, owning) &&
+                seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_fchmodat2, 0) == 0;
     built = built && seccomp_load(filter) == 0;
     seccomp_release(filter);
     return built;
@@ -114,6 +120,12 @@ int32_t share_jail_enter(const struct share_start *start, int *root, uint32_t *l
     uint32_t capabilities = 0;
     if (geteuid() == 0 && is_directory && !(start->required_jail & THAW_JAIL_UNPRIVILEGED))
         capabilities = start->is_writable ? ROOT_WRITING : ROOT_READING;
+    if (start->is_passthrough && !capabilities)
+        return fail(error, THAW_E_UNSUPPORTED,
+                    "the server of a passthrough mount needs root's rights over files, and so "
+                    "cannot be unprivileged");
+    if (start->is_passthrough)
+        capabilities = ROOT_OWNING;
 
     *layers = THAW_JAIL_SECCOMP;
     if (enter_namespaces(root, is_directory, start->is_writable))
@@ -128,7 +140,7 @@ int32_t share_jail_enter(const struct share_start *start, int *root, uint32_t *l
     if (confine_limit(RLIMIT_NOFILE, OPEN_FILES_MAX) && confine_limit(RLIMIT_CORE, 0) &&
         confine_limit(RLIMIT_DATA, MEMORY_MAX))
         *layers |= THAW_JAIL_RESOURCE_LIMITS;
-    if (!load_filter(is_directory, start->is_writable))
+    if (!load_filter(is_directory, start))
         return fail(error, THAW_E_UNSUPPORTED,
                     "cannot load the seccomp filter of " SHARE_HELPER ", which is not optional");
     return confine_check_required("the file server's", start->required_jail & ~*layers, error);

@@ -65,6 +65,7 @@ static int32_t prepare(struct server *server, const struct share_start *start, i
     /* First, as the filter forbids inotify_init. */
     if (!server_init(server, root, start->is_writable))
         return fail_errno(error, "cannot serve it");
+    server->is_passthrough = start->is_passthrough;
     TRY(share_jail_enter(start, &server->root, &layers, error));
     server->has_own_root = layers & THAW_JAIL_NAMESPACES;
     return THAW_OK;

@@ -79,6 +79,16 @@ void node_index(struct nodes *nodes, struct node *node)
     allocated(tsearch(node, &nodes->by_identity, compare_identities));
 }
 
+void node_set_identity(struct nodes *nodes, struct node *node, struct identity identity)
+{
+    if (identities_equal(&identity, &node->identity))
+        return;
+    if (node->is_indexed)
+        tdelete(node, &nodes->by_identity, compare_identities);
+    node->identity = identity;
+    node_index(nodes, node);
+}
+
 struct node *node_by_identity(const struct nodes *nodes, const struct identity *identity)
 {
     struct node key = {.identity = *identity};

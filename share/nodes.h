@@ -71,6 +71,7 @@ void node_changed(struct nodes *nodes, const struct node *node);
 
 /* An identity leads to one node at most, which is the first that was indexed. */
 void node_index(struct nodes *nodes, struct node *node);
+void node_set_identity(struct nodes *nodes, struct node *node, struct identity identity);
 struct node *node_by_identity(const struct nodes *nodes, const struct identity *identity);
 bool identities_equal(const struct identity *one, const struct identity *other);
 

@@ -18,6 +18,8 @@
 /* A request that has been taken apart and checked. */
 struct request {
     struct node *node;
+    uint32_t uid; /* of the guest's process */
+    uint32_t gid;
     union {
         struct fuse_access_in access;
         struct fuse_batch_forget_in batch_forget;

@@ -140,6 +140,8 @@ static void serve_request(struct server *server, const struct fuse_in_header *he
     struct request request;
     memset(&request, 0, sizeof request);
     request.node = node_by_id(&server->nodes, header->nodeid);
+    request.uid = header->uid;
+    request.gid = header->gid;
     request.rest = body;
     request.rest_length = length;
 

@@ -14,7 +14,8 @@ struct server {
     int root; /* a directory, or the single file */
     bool is_single_file;
     bool is_writable;
-    bool has_own_root; /* no path leads out of the share, whatever link it follows */
+    bool is_passthrough; /* files have their own owners and setuid bits */
+    bool has_own_root;   /* no path leads out of the share, whatever link it follows */
     uint64_t root_device;
 
     enum {

@@ -4,6 +4,7 @@
 #include "base/beneath.h"
 #include "share/operations.h"
 
+#define UNCHANGED_ID UINT32_MAX
 #define TIME_CHANGES (FATTR_ATIME | FATTR_MTIME)
 #define ALLOCATION_MODES (FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)
 
@@ -23,7 +24,17 @@ static struct timespec time_to_set(uint32_t changes, uint32_t given, uint32_t no
     return (struct timespec){.tv_nsec = UTIME_OMIT};
 }
 
-/* A change of owner succeeds and does nothing, so that programs such as tar work as root. */
+/* Without passthrough it succeeds and does nothing, so that programs such as tar work as root. */
+static int change_owner(const struct server *server, const struct file *file,
+                        const struct fuse_setattr_in *wanted)
+{
+    uid_t uid = wanted->valid & FATTR_UID ? wanted->uid : UNCHANGED_ID;
+    gid_t gid = wanted->valid & FATTR_GID ? wanted->gid : UNCHANGED_ID;
+    if (server->is_passthrough && (wanted->valid & (FATTR_UID | FATTR_GID)))
+        TRY_SYSTEM(fchownat(file->fd, "", uid, gid, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW));
+    return 0;
+}
+
 static int set_attributes(struct server *server, const struct file *file,
                           const struct fuse_setattr_in *wanted)
 {
@@ -31,8 +42,11 @@ static int set_attributes(struct server *server, const struct file *file,
     mode_t type = file->node->mode;
     if ((changes & FATTR_MODE) && S_ISLNK(type))
         return EOPNOTSUPP;
+    TRY_ERRNO(change_owner(server, file, wanted));
+    mode_t mode =
+        server->is_passthrough ? wanted->mode & ALLPERMS : safe_mode(wanted->mode, S_ISDIR(type));
     if (changes & FATTR_MODE)
-        TRY_ERRNO(file_change_mode(server, file, safe_mode(wanted->mode, S_ISDIR(type))));
+        TRY_ERRNO(file_change_mode(server, file, mode));
     if (changes & FATTR_SIZE)
         TRY_SYSTEM(ftruncate(file->fd, (off_t)wanted->size));
     struct timespec times[] = {
@@ -111,6 +125,23 @@ static int answer_with_entry(struct server *server, struct file *directory, cons
     return 0;
 }
 
+/* A new file is the server's, and has no setuid bit until it belongs to whoever made it. */
+static int give_to_maker(struct server *server, const struct file *directory,
+                         const struct request *request, uint32_t mode)
+{
+    if (!server->is_passthrough)
+        return 0;
+    gid_t gid = directory->status.stx_mode & S_ISGID ? UNCHANGED_ID : request->gid;
+    TRY_SYSTEM(fchownat(directory->fd, request->name, request->uid, gid, AT_SYMLINK_NOFOLLOW));
+    if (!S_ISREG(mode) || !(mode & (S_ISUID | S_ISGID)))
+        return 0;
+    AUTO_CLOSE int fd =
+        open_beneath(directory->fd, request->name, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    TRY_SYSTEM(fd);
+    TRY_SYSTEM(fchmod(fd, mode & ALLPERMS));
+    return 0;
+}
+
 int serve_create(struct server *server, const struct request *request)
 {
     AUTO_FILE struct file directory = FILE_NONE;
@@ -122,6 +153,7 @@ int serve_create(struct server *server, const struct request *request)
         return ESTALE;
     TRY_SYSTEM(fd);
     close(fd);
+    TRY_ERRNO(give_to_maker(server, &directory, request, request->create.mode));
     TRY_ERRNO(answer_with_entry(server, &directory, request->name));
     struct fuse_open_out opened = {.open_flags = FOPEN_KEEP_CACHE};
     buffer_add(&server->reply, &opened, sizeof opened);
@@ -136,6 +168,7 @@ int serve_mknod(struct server *server, const struct request *request)
         return EPERM;
     TRY_ERRNO(open_parent(server, request->node, &directory));
     TRY_SYSTEM(mknodat(directory.fd, request->name, (mode & S_IFMT) | safe_mode(mode, false), 0));
+    TRY_ERRNO(give_to_maker(server, &directory, request, mode));
     return answer_with_entry(server, &directory, request->name);
 }
 
@@ -144,6 +177,7 @@ int serve_mkdir(struct server *server, const struct request *request)
     AUTO_FILE struct file directory = FILE_NONE;
     TRY_ERRNO(open_parent(server, request->node, &directory));
     TRY_SYSTEM(mkdirat(directory.fd, request->name, safe_mode(request->mkdir.mode, true)));
+    TRY_ERRNO(give_to_maker(server, &directory, request, S_IFDIR));
     return answer_with_entry(server, &directory, request->name);
 }
 
@@ -154,6 +188,7 @@ int serve_symlink(struct server *server, const struct request *request)
         return EINVAL;
     TRY_ERRNO(open_parent(server, request->node, &directory));
     TRY_SYSTEM(symlinkat((const char *)request->rest, directory.fd, request->name));
+    TRY_ERRNO(give_to_maker(server, &directory, request, S_IFLNK));
     return answer_with_entry(server, &directory, request->name);
 }
 

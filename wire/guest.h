@@ -129,6 +129,7 @@ enum guest_tag {
     TAG_LANGUAGE = 51,
     TAG_PORT = 52,
     TAG_ATTRIBUTE = 53,
+    TAG_PASSTHROUGH = 54,
     TAG_FIRST_UNKNOWN, /* a request with a tag from here on is refused... */
 
     TAG_FIRST_OPTIONAL = 0x8000, /* ...but from here on, an unknown one is skipped */
@@ -207,6 +208,7 @@ enum guest_report {
 #define GUEST_CA_FOLDER "/usr/local/share/ca-certificates"
 #define GUEST_CA_FILE GUEST_CA_FOLDER "/thaw-gateway.crt"
 #define GUEST_CA_BUNDLE "/etc/ssl/certs/ca-certificates.crt"
+#define GUEST_RED_HAT_BUNDLE "/etc/pki/tls/certs/ca-bundle.crt"
 
 /* An interrupted cell has this long to stop before its interpreter is killed. */
 #define GUEST_INTERRUPT_GRACE_MS 5000

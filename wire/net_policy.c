@@ -116,6 +116,7 @@ static int32_t parse_entry(struct net_policy *policy, const char *entry, thaw_er
     if (net_entry_value(entry, "secret"))
         return add_secret(policy, value, error);
     policy->observe |= net_entry_value(entry, "observe") != NULL;
+    policy->is_unfiltered |= net_entry_value(entry, "unfiltered") != NULL;
     return policy->secret_count ? describe_secret(policy, entry, error) : THAW_OK;
 }
 
@@ -155,6 +156,10 @@ int32_t net_policy_parse(const char *const *list, struct net_policy *policy, tha
     *policy = (struct net_policy){0};
     for (; list && *list; list++)
         TRY(parse_entry(policy, *list, error));
+    if (policy->is_unfiltered &&
+        (policy->allow.count || policy->deny.count || policy->observe || policy->resolver_port ||
+         policy->proxies[NET_PROXY_HTTPS].port || policy->proxies[NET_PROXY_HTTP].port))
+        return fail_invalid(error, "an unfiltered network has no rule, secret, resolver or proxy");
     for (size_t i = 0; i < policy->secret_count; i++) {
         const char *problem = secret_problem(&policy->secrets[i]);
         if (problem)
@@ -173,5 +178,6 @@ void net_policy_clear(struct net_policy *policy)
 
 bool net_policy_needs_gateway(const struct net_policy *policy)
 {
-    return policy->allow.count || policy->observe || policy->published_count;
+    return policy->allow.count || policy->observe || policy->is_unfiltered ||
+           policy->published_count;
 }

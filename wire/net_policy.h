@@ -3,6 +3,7 @@
  * repeat, and this is the one place that reads it:
  *
  *   allow=RULE   deny=RULE   observe=1   publish=[HOST_PORT:]PORT   resolver=ADDRESS[:PORT]
+ *   unfiltered=1
  *   secret=NAME, followed by its   host=RULE   header=NAME   whole=1   value=TEXT
  *   https_proxy=URL   http_proxy=URL   direct=HOSTS, as in $NO_PROXY
  */
@@ -46,6 +47,7 @@ struct net_policy {
     struct net_rules allow; /* the hosts of secrets too */
     struct net_rules deny;
     bool observe;
+    bool is_unfiltered;
     struct net_secret secrets[NET_SECRETS_MAX];
     size_t secret_count;
     struct net_published published[NET_PUBLISHED_MAX];

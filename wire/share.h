@@ -104,6 +104,7 @@ static inline uint64_t share_stamp_of(const struct stat *file, uint64_t inode)
 struct share_start {
     uint32_t is_writable;
     uint32_t required_jail;
+    uint32_t is_passthrough;
 };
 
 enum {

@@ -13,7 +13,8 @@
 #include "wire/gateway.h"
 #include "wire/net_policy.h"
 
-#define KNOWN_FLAGS (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD | THAW_NETWORK_OPTIONAL)
+#define KNOWN_FLAGS                                                                                \
+    (THAW_NETWORK_OBSERVE | THAW_NETWORK_TAP_FD | THAW_NETWORK_OPTIONAL | THAW_NETWORK_UNFILTERED)
 /* Leaves the gateway's message room for its header. */
 #define PLAN_BYTES_MAX (GATEWAY_MESSAGE_MAX - KIB)
 
@@ -202,6 +203,7 @@ int32_t plan_from_options(struct plan *plan, const thaw_network_options *options
     if (!add_all(plan, "allow", own.allow) || !add_all(plan, "deny", own.deny) ||
         !add_all(plan, "publish", own.publish) || !add(plan, "resolver", own.resolver) ||
         !add_number(plan, "observe", own.flags & THAW_NETWORK_OBSERVE, 1) ||
+        !add_number(plan, "unfiltered", own.flags & THAW_NETWORK_UNFILTERED, 1) ||
         !add_number(plan, "rate", own.bytes_per_second, own.bytes_per_second) ||
         !add_number(plan, "tap_fd", own.flags & THAW_NETWORK_TAP_FD, own.tap_fd) ||
         !add(plan, "tap", own.tap) || !add(plan, "address", own.address) ||

@@ -38,7 +38,10 @@ static int32_t ask_to_mount(struct guest *guest, const struct share *share, bool
                             deadline_t deadline, thaw_error *error)
 {
     static const uint64_t flags[] = {
-        [THAW_MOUNT_READ_WRITE] = GUEST_MOUNT_WRITABLE, [THAW_MOUNT_OVERLAY] = GUEST_MOUNT_OVERLAY};
+        [THAW_MOUNT_READ_WRITE] = GUEST_MOUNT_WRITABLE,
+        [THAW_MOUNT_OVERLAY] = GUEST_MOUNT_OVERLAY,
+        [THAW_MOUNT_PASSTHROUGH] = GUEST_MOUNT_WRITABLE,
+    };
     /* The clock of files' times, which lags behind the precise one. */
     struct timespec now;
     clock_gettime(CLOCK_REALTIME_COARSE, &now);
@@ -46,6 +49,8 @@ static int32_t ask_to_mount(struct guest *guest, const struct share *share, bool
     guest_begin(&request, GUEST_MOUNT);
     guest_put_text(&request, TAG_PATH, share->guest_path);
     guest_put_number(&request, TAG_FLAGS, flags[share->mode] | (is_file ? GUEST_MOUNT_FILE : 0));
+    if (share->mode == THAW_MOUNT_PASSTHROUGH)
+        guest_put_number(&request, TAG_PASSTHROUGH, true);
     guest_put_text(&request, TAG_USER, guest->defaults->user);
     guest_put_number(&request, TAG_TIME_NS, (uint64_t)share_time_ns(now.tv_sec, now.tv_nsec));
     return error_prefix(error, call(guest, &request, deadline, error), "cannot mount %s",
@@ -57,7 +62,7 @@ int32_t share_attach(const struct shares_owner *owner, struct share *share, dead
 {
     AUTO_CLOSE int root = -1;
     bool is_file;
-    bool is_writable = share->mode == THAW_MOUNT_READ_WRITE;
+    bool is_writable = mode_writes_to_host(share->mode);
     TRY(share_open_root(share->host_path, is_writable, &root, &is_file, error));
 
     AUTO_BUFFER struct buffer request = {0};
@@ -69,6 +74,7 @@ int32_t share_attach(const struct shares_owner *owner, struct share *share, dead
         .support = owner->store->support,
         .host_path = share->host_path,
         .is_writable = is_writable,
+        .is_passthrough = share->mode == THAW_MOUNT_PASSTHROUGH,
         .required_jail = owner->required_jail,
         .root = root,
         .stream = stream,

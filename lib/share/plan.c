@@ -88,8 +88,9 @@ static int32_t add_mount(struct share_plan *plan, const thaw_mount *given, thaw_
     thaw_mount mount;
     path_t host_path, guest_path;
     TRY(API_READ(&mount, given, error));
-    if (mount.mode > THAW_MOUNT_OVERLAY)
-        return fail_invalid(error, "a mount's mode is read-only, read-write or overlay");
+    if (mount.mode > THAW_MOUNT_PASSTHROUGH)
+        return fail_invalid(error,
+                            "a mount's mode is read-only, read-write, overlay or passthrough");
     if (!mount.host_path || !*mount.host_path || !mount.guest_path)
         return fail_invalid(error, "a mount needs a path on the host and one in the guest");
     TRY(share_tidy_guest_path(mount.guest_path, guest_path, error));
@@ -99,7 +100,12 @@ static int32_t add_mount(struct share_plan *plan, const thaw_mount *given, thaw_
         return fail_errno(error, "cannot share %s", mount.host_path);
     AUTO_CLOSE int root = -1;
     bool is_file;
-    TRY(share_open_root(host_path, mount.mode == THAW_MOUNT_READ_WRITE, &root, &is_file, error));
+    TRY(share_open_root(host_path, mode_writes_to_host(mount.mode), &root, &is_file, error));
+    if (mount.mode == THAW_MOUNT_PASSTHROUGH && is_file)
+        return fail_invalid(error, "a passthrough mount is for a folder, and %s is a file",
+                            host_path);
+    if (mount.mode == THAW_MOUNT_PASSTHROUGH && geteuid() != 0)
+        return fail(error, THAW_E_PERMISSION, "only root can make a passthrough mount");
     return share_plan_add(plan, mount.mode, host_path, guest_path, error);
 }
 

@@ -13,6 +13,11 @@ struct share {
     struct share_server *server; /* or NULL */
 };
 
+static inline bool mode_writes_to_host(uint32_t mode)
+{
+    return mode == THAW_MOUNT_READ_WRITE || mode == THAW_MOUNT_PASSTHROUGH;
+}
+
 struct share_plan {
     struct share *shares;
     size_t count;

@@ -70,7 +70,7 @@ static void *follow_file(void *argument)
 static int32_t greet(struct share_server *server, const struct share_server_setup *setup,
                      deadline_t deadline, thaw_error *error)
 {
-    struct share_start start = {setup->is_writable, setup->required_jail};
+    struct share_start start = {setup->is_writable, setup->required_jail, setup->is_passthrough};
     int fds[SHARE_START_FDS] = {[SHARE_ROOT_FD] = setup->root, [SHARE_STREAM_FD] = setup->stream};
     int control = server->helper.control;
     thaw_error answer;

@@ -11,6 +11,7 @@ struct share_server_setup {
     const char *support;
     const char *host_path;
     bool is_writable;
+    bool is_passthrough;
     uint32_t required_jail;
     int root; /* from share_open_root. Both stay the caller's. */
     int stream;

@@ -105,7 +105,7 @@ static int32_t check_spares_store(const thaw_store *store, const struct share *s
     path_t real;
     const char *store_path = realpath(store->path, real) ?: store->path;
     const char *path = share->host_path;
-    if (share->mode == THAW_MOUNT_READ_WRITE &&
+    if (mode_writes_to_host(share->mode) &&
         (strcmp(path, "/") == 0 || path_is_within(store_path, path) ||
          path_is_within(path, store_path)))
         return fail_invalid(error, "cannot share %s writably: the guest could change the store, %s",
@@ -116,7 +116,7 @@ static int32_t check_spares_store(const thaw_store *store, const struct share *s
 static void warn_of_hooks(const thaw_store *store, const struct share *share)
 {
     path_t git;
-    if (share->mode == THAW_MOUNT_READ_WRITE &&
+    if (mode_writes_to_host(share->mode) &&
         access(path_format(git, "%s/.git", share->host_path), F_OK) == 0)
         store_progress(store,
                        "the guest can write to %s, and Git on this host will run any hook that it "
@@ -226,6 +226,14 @@ int32_t shares_save(struct shares *shares, char ***state, struct settings *setti
     (void)deadline;
     LOCK(shares);
     char key[KEY_SIZE];
+    for (size_t i = 0; i < shares->plan.count; i++) {
+        const struct share *share = &shares->plan.shares[i];
+        if (share->mode == THAW_MOUNT_PASSTHROUGH)
+            return fail(
+                error, THAW_E_UNSUPPORTED,
+                "the sandbox cannot be saved or forked while it has the passthrough mount %s",
+                share->guest_path);
+    }
     strings_free(TAKE_POINTER(settings->mounts));
     strings_drop(*state, KEY_MOUNTED);
     bool is_whole = share_plan_store(&shares->plan, &settings->mounts);

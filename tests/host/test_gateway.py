@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from gateway_rig import MARKS, NAMES, OWN_ADDRESS, Gateway, RefusedError, fetch, read_all
+from gateway_rig import CONFIGURE, MARKS, NAMES, OWN_ADDRESS, Gateway, RefusedError, fetch, read_all
 
 from harness import SOAK
 from world import (
@@ -106,6 +106,18 @@ def test_closed_addresses_stay_closed(gateway, world, rule):
     for host in [*hosts, PRIVATE, METADATA, "host.thaw.internal", "198.18.0.4"]:
         assert "address, which opens only to a rule" in refused(gateway, host, 80), host
     assert world.arrivals == []
+
+
+def test_an_unfiltered_guest_reaches_private_addresses_and_its_own_name_server(gateway, world):
+    gateway.ask(CONFIGURE, ["unfiltered=1"])
+    reply = gateway.query("private.example.com", server=RESOLVER)
+    assert socket.inet_ntoa(reply[-4:]) == PRIVATE
+    assert gateway.get(PRIVATE, port=80).status == 200
+    with pytest.raises(RefusedError, match="an unfiltered network has no rule"):
+        gateway.ask(CONFIGURE, ["unfiltered=1", "deny=example.com"])
+    gateway.configure("allow=*")
+    refused(gateway, PRIVATE, 80)
+    assert world.arrivals == [PRIVATE]
 
 
 def test_an_address_rule_opens_a_closed_address(gateway, world):

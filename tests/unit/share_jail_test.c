@@ -41,7 +41,7 @@ static void set_up(void)
 /* The share is a folder beside the targets. */
 static void enter(const struct cell *cell)
 {
-    struct share_start start = {cell->is_writable, cell->required};
+    struct share_start start = {.is_writable = cell->is_writable, .required_jail = cell->required};
     become_user(cell->user);
     REQUIRE(chdir(targets.folder) == 0 && mkdir("shared", ACCESSPERMS) == 0);
     REQUIRE(symlink(targets.file, "shared/link") == 0 && mknod("shared/own", DEFFILEMODE, 0) == 0);

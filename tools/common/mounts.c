@@ -14,6 +14,7 @@ static const char *const mode_names[] = {
     [THAW_MOUNT_READ_ONLY] = "ro",
     [THAW_MOUNT_READ_WRITE] = "rw",
     [THAW_MOUNT_OVERLAY] = "overlay",
+    [THAW_MOUNT_PASSTHROUGH] = "passthrough", /* which only a program can ask for */
 };
 
 const char *mount_mode_name(uint32_t mode)
@@ -46,10 +47,10 @@ int32_t parse_mount(const char *text, thaw_mount **mount, thaw_error *error)
     if (count <= GUEST_PART || !*parts[HOST_PART] || !*parts[GUEST_PART])
         return fail_invalid(error, "write '%s' as " MOUNT_SYNTAX ", such as .:/src:rw", text);
     *made = (thaw_mount){sizeof *made, 0, parts[HOST_PART], parts[GUEST_PART]};
-    while (made->mode < COUNT_OF(mode_names) &&
+    while (made->mode <= THAW_MOUNT_OVERLAY &&
            strcasecmp(parts[MODE_PART], mode_names[made->mode]) != 0)
         made->mode++;
-    if (count > PARTS_MAX || made->mode == COUNT_OF(mode_names))
+    if (count > PARTS_MAX || made->mode > THAW_MOUNT_OVERLAY)
         return fail_invalid(error,
                             "in '%s', the mode must be ro, rw or overlay, and a colon within a "
                             "path is written \\:",

@@ -19,6 +19,8 @@ class MountMode(enum.IntEnum):
     """Writes go to the host, and no reset undoes them."""
     OVERLAY = 2
     """Writes stay in the sandbox, until `Sandbox.apply` takes them to the host."""
+    PASSTHROUGH = 3
+    """As READ_WRITE, with the files' own owners. It needs root, and rules out saves and forks."""
 
 
 _MODE_NAMES = {"ro": MountMode.READ_ONLY, "rw": MountMode.READ_WRITE, "overlay": MountMode.OVERLAY}
