@@ -140,3 +140,12 @@ void raise_descriptor_limit(void)
         setrlimit(RLIMIT_NOFILE, &limit);
     }
 }
+
+void occupy_standard_descriptors(void)
+{
+    int fd;
+    do
+        fd = open("/dev/null", O_RDWR);
+    while (fd >= 0 && fd <= STDERR_FILENO);
+    close(fd);
+}

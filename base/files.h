@@ -40,4 +40,7 @@ uint64_t random_id(void);
 /* A thousand sandboxes or clients need more descriptors than the usual soft limit. */
 void raise_descriptor_limit(void);
 
+/* Otherwise the first files that we open would be taken for stdin, stdout or stderr. */
+void occupy_standard_descriptors(void);
+
 #endif

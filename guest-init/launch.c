@@ -7,7 +7,6 @@
 #include "base/util.h"
 #include "guest-init/user.h"
 
-#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define DEFAULT_TERMINAL "xterm-256color"
 
 static noreturn void give_up(int report, int number, const char *what, const char *name,

@@ -6,6 +6,8 @@
 
 #include "wire/guest.h"
 
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 /* What the process writes to `report` if it fails. A successful exec just closes that. */
 struct launch_failure {
     int number; /* errno, of which ENOENT stands for a program that was not found */

@@ -10,6 +10,7 @@
 #include "guest-init/cgroup.h"
 #include "guest-init/file_job.h"
 #include "guest-init/machine.h"
+#include "guest-init/mark.h"
 #include "guest-init/mounts.h"
 #include "guest-init/network.h"
 #include "guest-init/python.h"
@@ -18,9 +19,7 @@
 
 #include <linux/vm_sockets.h>
 
-#define GUEST_MARK "thaw_guest"
 #define WORKER_PATH "/worker.py"
-#define COMMAND_LINE_MAX 4096
 #define LISTEN_BACKLOG 4096
 
 /* Anywhere else it would take over the machine, and vsock would lead to a stranger. */
@@ -31,9 +30,7 @@ static bool inside_a_guest(void)
         return false;
     mkdir("/proc", 0755);
     mount("proc", "/proc", "proc", 0, NULL);
-    char line[COMMAND_LINE_MAX] = "";
-    AUTO_CLOSE int fd = open("/proc/cmdline", O_RDONLY | O_CLOEXEC);
-    return fd >= 0 && read(fd, line, sizeof line - 1) > 0 && strstr(line, GUEST_MARK "=1");
+    return has_guest_mark();
 }
 
 static int listen_on(unsigned port)

@@ -14,21 +14,12 @@
 
 #define NIC "eth0"
 #define RESOLV_CONF "/etc/resolv.conf"
-#define RED_HAT_BUNDLE "/etc/pki/tls/certs/ca-bundle.crt"
 #define MARK "# The CA of this sandbox's gateway\n"
 #define PEM_END "-----END "
 /* The mark and one certificate. */
 #define TAIL_MAX 8192
 
 static bool has_gateway;
-
-static struct sockaddr socket_address(uint32_t address)
-{
-    struct sockaddr_in typed = {.sin_family = AF_INET, .sin_addr = {htonl(address)}};
-    struct sockaddr plain;
-    memcpy(&plain, &typed, sizeof plain);
-    return plain;
-}
 
 static uint32_t present_address(int control)
 {
@@ -134,8 +125,8 @@ static bool set_trust(const char *certificate)
         return unlink(GUEST_CA_FILE) < 0 || bundle_set_certificate(GUEST_CA_BUNDLE, NULL);
     for (size_t i = 0; i < COUNT_OF(folders); i++)
         mkdir(folders[i], 0755);
-    if (access(GUEST_CA_BUNDLE, F_OK) < 0 && access(RED_HAT_BUNDLE, F_OK) == 0 &&
-        symlink(RED_HAT_BUNDLE, GUEST_CA_BUNDLE) < 0)
+    if (access(GUEST_CA_BUNDLE, F_OK) < 0 && access(GUEST_RED_HAT_BUNDLE, F_OK) == 0 &&
+        symlink(GUEST_RED_HAT_BUNDLE, GUEST_CA_BUNDLE) < 0)
         return false;
     return set_file(GUEST_CA_FILE, certificate) &&
            bundle_set_certificate(GUEST_CA_BUNDLE, certificate);

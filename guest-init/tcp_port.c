@@ -1,6 +1,4 @@
 /* Joins a client to a TCP port of the guest's loopback, as the child of a file job. */
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <sys/socket.h>
@@ -8,26 +6,7 @@
 #include "base/splice.h"
 #include "base/util.h"
 #include "guest-init/file_job.h"
-
-static int connect_to(const void *address, socklen_t length)
-{
-    AUTO_CLOSE int fd = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM, 0);
-    if (fd < 0 || connect(fd, address, length) != 0)
-        return -1;
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return take_fd(&fd);
-}
-
-/* A server that listens on "localhost" may have either address. */
-static int connect_to_loopback(uint16_t port)
-{
-    struct sockaddr_in ipv4 = {
-        .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
-    struct sockaddr_in6 ipv6 = {
-        .sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
-    int fd = connect_to(&ipv4, sizeof ipv4);
-    return fd >= 0 ? fd : connect_to(&ipv6, sizeof ipv6);
-}
+#include "guest-init/tcp_connect.h"
 
 /* Takes that frame and no more, since plain bytes follow it. */
 static bool await_go_ahead(int client)
@@ -48,7 +27,7 @@ void tcp_port_serve(struct file_job *job)
     char name[sizeof "65535"];
     uint16_t port = (uint16_t)guest_number(&job->request, TAG_PORT);
     snprintf(name, sizeof name, "%u", port);
-    int server = connect_to_loopback(port);
+    int server = tcp_connect_to_loopback(port);
     if (server < 0)
         job_refuse(job, ENOENT, "connect to port", name, "nothing listens there");
     job_say(job, GUEST_OK);

@@ -104,24 +104,8 @@ const struct command attach_entry = {
     .run = attach,
 };
 
-static int32_t set_signal(const struct given_option *given, thaw_error *error)
-{
-    const char *text = given->text;
-    const char *bare = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
-    for (int number = 1; number < SIGRTMIN; number++) {
-        if (sigabbrev_np(number) && strcasecmp(bare, sigabbrev_np(number)) == 0) {
-            *(uint32_t *)given->target = (uint32_t)number;
-            return THAW_OK;
-        }
-    }
-    if (parse_count(text, 1, (uint32_t)SIGRTMAX, given->target, error) != THAW_OK)
-        return fail_invalid(error, "'%s' is not a signal, such as TERM, KILL or 9", text);
-    return THAW_OK;
-}
-
 static const struct flag signal_option[] = {
-    {"-s, --signal", "SIGNAL", "a name or a number (default TERM)",
-     AS_CUSTOM(set_signal, OWN(signal_number))},
+    {"-s, --signal", "SIGNAL", "a name or a number (default TERM)", AS_SIGNAL(OWN(signal_number))},
     {0},
 };
 

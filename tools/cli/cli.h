@@ -12,7 +12,6 @@ extern const struct command *const commands[];
 /* ---- help.c ---- */
 
 void print_overview(void);
-void print_help(const struct command *command);
 
 /* ---- fallback.c and lab.c. Each sets the exit status. ---- */
 

@@ -1,13 +1,9 @@
-/* The help. Bash completion and the man page are made from it, so its layout is theirs too. */
+/* The overview. Bash completion and the man page are made from it, so its layout is theirs too. */
 #include <stdio.h>
-#include <string.h>
 
 #include "tools/cli/cli.h"
 
-enum {
-    NAME_COLUMNS = 12,
-    OPTION_COLUMNS = 28
-};
+#define NAME_COLUMNS 12
 
 void print_overview(void)
 {
@@ -30,26 +26,4 @@ void print_overview(void)
          "Examples:\n"
          "  thaw run -- python3 -c 'print(6*7)'\n"
          "  thaw create box && thaw eval box 'x = 6' && thaw eval box 'x * 7'");
-}
-
-static void print_options(const struct flag *flag)
-{
-    for (; flag->names; flag++) {
-        const char *indent = flag->names[1] == '-' ? "    " : "";
-        int used = printf("  %s%s %s", indent, flag->names, flag->value ? flag->value : "");
-        if (used + 2 > OPTION_COLUMNS) {
-            putchar('\n');
-            used = 0;
-        }
-        printf("%*s%s\n", OPTION_COLUMNS - used, "", flag->help);
-    }
-}
-
-void print_help(const struct command *command)
-{
-    printf("usage: thaw %s%s%s\n\n%s\n\nOptions:\n", command->name, *command->usage ? " " : "",
-           command->usage, command->help);
-    for (size_t i = 0; i < MAX_OPTION_TABLES && command->options[i]; i++)
-        print_options(command->options[i]);
-    print_options(common_options);
 }

@@ -1,23 +1,13 @@
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/files.h"
 #include "tools/cli/cli.h"
 #include "tools/common/host.h"
 #include "tools/common/text.h"
-
-/* Otherwise the first files that we open would be taken for stdin, stdout or stderr. */
-static void occupy_standard_descriptors(void)
-{
-    int fd;
-    do
-        fd = open("/dev/null", O_RDWR);
-    while (fd >= 0 && fd <= STDERR_FILENO);
-    close(fd);
-}
 
 static bool is_help(const char *word)
 {
@@ -111,7 +101,7 @@ static int32_t dispatch(struct invocation *cli, char **argv, thaw_error *error)
             TRY(parse_arguments(cli, words + 1, &wants_help, error));
         if (!wants_help)
             return carry_out(cli, command, argv, error);
-        print_help(command);
+        print_help(cli);
     }
     return THAW_OK;
 }

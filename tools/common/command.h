@@ -78,6 +78,7 @@ struct lab_needs {
 
 /* The one command that this process carries out. */
 struct invocation {
+    const char *program; /* for messages; NULL stands for "thaw" */
     const struct command *command;
     const struct command *const *known; /* all commands, up to a NULL */
     struct word_list operands;
@@ -115,6 +116,16 @@ struct invocation {
     double started_ms;
     FILE *console_file;
 };
+
+static inline const char *program_name(const struct invocation *cli)
+{
+    return cli->program ?: "thaw";
+}
+
+/* ---- help.c ---- */
+
+void print_options(const struct flag *flag);
+void print_help(const struct invocation *cli);
 
 /* ---- report.c ---- */
 

@@ -90,9 +90,14 @@ json_t *json_text_load(const char *text, size_t length, json_error_t *problem)
     return value;
 }
 
+const char *big_number_digits(const json_t *value)
+{
+    return json_string_value(json_object_get(value, BIG_NUMBER_KEY));
+}
+
 bool is_big_number(const json_t *value)
 {
-    return json_object_size(value) == 1 && json_is_string(json_object_get(value, BIG_NUMBER_KEY));
+    return json_object_size(value) == 1 && big_number_digits(value);
 }
 
 void json_text_add_line(struct buffer *output, const json_t *value, size_t flags)

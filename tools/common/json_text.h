@@ -10,6 +10,7 @@
  */
 json_t *json_text_load(const char *text, size_t length, json_error_t *problem);
 bool is_big_number(const json_t *value);
+const char *big_number_digits(const json_t *value);
 
 /* Adds `value` and a newline to `output`, with big numbers as they came. `flags` are Jansson's. */
 void json_text_add_line(struct buffer *output, const json_t *value, size_t flags);

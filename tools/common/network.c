@@ -9,18 +9,17 @@
 #include "tools/common/network_rules.h"
 #include "tools/common/profile.h"
 
+#define SECRET_SYNTAX "NAME@HOST[=HEADER]"
 #define ANSWER_MS 10000
 /* What a named sandbox's stored rules need of the lab: a network, and these ports forwarded. */
 #define LAB_LABEL "thaw.lab-network"
 
-static int32_t add_secret(const struct given_option *given, thaw_error *error)
+int32_t choose_secret(struct network_choices *asked, const char *text, thaw_error *error)
 {
-    const char *text = given->text;
-    struct network_choices *asked = &given->cli->network;
     /* The text is not repeated, in case it holds the value. */
     if (!strchr(text, '@') || strcspn(text, "=") < strcspn(text, "@"))
-        return fail_invalid(error, "write %s, and put the value in the variable NAME",
-                            given->flag->value);
+        return fail_invalid(error,
+                            "write " SECRET_SYNTAX ", and put the value in the variable NAME");
     if (asked->secret_count == SECRETS_MAX)
         return fail_invalid(error, "a sandbox has at most %d", SECRETS_MAX);
     char *rest = allocated(strdup(text));
@@ -34,12 +33,17 @@ static int32_t add_secret(const struct given_option *given, thaw_error *error)
     return THAW_OK;
 }
 
+static int32_t add_secret(const struct given_option *given, thaw_error *error)
+{
+    return choose_secret(&given->cli->network, given->text, error);
+}
+
 const struct flag network_options[] = {
     {"--allow", "HOST[:PORT]", "reach a name, *.name, address or range (repeatable)",
      AS_CUSTOM(add_rules, SHARED(network.allowed))},
     {"--allow-file", "FILE", "the same, for each line of FILE (repeatable)",
      AS_CUSTOM(add_rules_from_file, SHARED(network.allowed))},
-    {"--secret", "NAME@HOST[=HEADER]", "send $NAME to HOST, unseen by the guest (repeatable)",
+    {"--secret", SECRET_SYNTAX, "send $NAME to HOST, unseen by the guest (repeatable)",
      .set = add_secret},
     {"--publish", "[HOST_PORT:]PORT", "lead a port of 127.0.0.1 into the guest (repeatable)",
      AS_LIST(SHARED(network.published))},

@@ -21,4 +21,7 @@ int32_t conclude_network(struct invocation *cli, thaw_error *error);
 /* Prints what was denied since the last call, and puts it into cli->result. */
 int32_t show_denials(struct invocation *cli, thaw_error *error);
 
+/* Adds the secret that "NAME@HOST[=HEADER]" describes. */
+int32_t choose_secret(struct network_choices *asked, const char *text, thaw_error *error);
+
 #endif

@@ -1,5 +1,6 @@
 /* Reads and checks the values of options. */
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -29,6 +30,25 @@ int32_t parse_count(const char *text, uint32_t min, uint32_t max, uint32_t *coun
 int32_t set_count(const struct given_option *given, thaw_error *error)
 {
     return parse_count(given->text, given->flag->min, given->flag->max, given->target, error);
+}
+
+int32_t parse_signal(const char *text, uint32_t *signal, thaw_error *error)
+{
+    const char *bare = strncasecmp(text, "SIG", 3) == 0 ? text + 3 : text;
+    for (int number = 1; number < SIGRTMIN; number++) {
+        if (sigabbrev_np(number) && strcasecmp(bare, sigabbrev_np(number)) == 0) {
+            *signal = (uint32_t)number;
+            return THAW_OK;
+        }
+    }
+    if (parse_count(text, 1, (uint32_t)SIGRTMAX, signal, error) != THAW_OK)
+        return fail_invalid(error, "'%s' is not a signal, such as TERM, KILL or 9", text);
+    return THAW_OK;
+}
+
+int32_t set_signal(const struct given_option *given, thaw_error *error)
+{
+    return parse_signal(given->text, given->target, error);
 }
 
 static int32_t parse_size(const char *text, uint64_t min, uint64_t max, uint64_t *bytes,

@@ -53,11 +53,12 @@ static int32_t refuse_unknown(struct invocation *cli, const char *name, size_t l
     const char *own = cli->command->name;
     for (size_t i = 0; cli->known[i] && name[1] == '-'; i++) {
         if (find_flag(cli->known[i], name, length))
-            return fail_invalid(error,
-                                "%.*s is an option of '%s', not of '%s'; see 'thaw %s --help'",
-                                (int)length, name, cli->known[i]->name, own, own);
+            return fail_invalid(error, "%.*s is an option of '%s', not of '%s'; see '%s %s --help'",
+                                (int)length, name, cli->known[i]->name, own, program_name(cli),
+                                own);
     }
-    return fail_invalid(error, "unknown option %.*s; see 'thaw %s --help'", (int)length, name, own);
+    return fail_invalid(error, "unknown option %.*s; see '%s%s%s --help'", (int)length, name,
+                        program_name(cli), *own ? " " : "", own);
 }
 
 /* `attached` is the value that came in the option's own word, if any. */
@@ -113,15 +114,15 @@ static int32_t check_operands(struct invocation *cli, thaw_error *error)
     const char *space = *command->usage ? " " : "";
     int count = (int)cli->operands.count;
     if (command->max_operands != UNLIMITED && count > command->max_operands)
-        return fail_invalid(error, "unexpected argument '%s'; usage: thaw %s%s%s",
-                            cli->operands.words[command->max_operands], command->name, space,
-                            command->usage);
+        return fail_invalid(error, "unexpected argument '%s'; usage: %s %s%s%s",
+                            cli->operands.words[command->max_operands], program_name(cli),
+                            command->name, space, command->usage);
     if (count < command->min_operands)
-        return fail_invalid(error, "too few arguments; usage: thaw %s %s", command->name,
-                            command->usage);
+        return fail_invalid(error, "too few arguments; usage: %s %s %s", program_name(cli),
+                            command->name, command->usage);
     if (command->takes_command && (!cli->guest_argv || !cli->guest_argv[0]))
-        return fail_invalid(error, "no command to run; usage: thaw %s %s", command->name,
-                            command->usage);
+        return fail_invalid(error, "no command to run; usage: %s%s%s %s", program_name(cli),
+                            *command->name ? " " : "", command->name, command->usage);
     return THAW_OK;
 }
 

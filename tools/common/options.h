@@ -28,7 +28,7 @@ struct given_option {
 
 typedef int32_t flag_setter(const struct given_option *given, thaw_error *error);
 flag_setter set_switch, set_bit, set_text, set_either, set_input_file, add_word, set_duration,
-    set_rate, set_count, set_size, add_variable;
+    set_rate, set_count, set_size, set_signal, add_variable;
 
 /* A table of these ends with {0}. */
 struct flag {
@@ -61,6 +61,7 @@ struct flag {
 #define AS_LIST(place) .set = add_word, FLAG_OF_TYPE(struct word_list, place)
 #define AS_DURATION(place) .set = set_duration, FLAG_OF_TYPE(uint64_t, place)
 #define AS_RATE(place) .set = set_rate, FLAG_OF_TYPE(uint64_t, place), .min = 1
+#define AS_SIGNAL(place) .set = set_signal, FLAG_OF_TYPE(uint32_t, place)
 #define AS_COUNT(place, low, high)                                                                 \
     .set = set_count, FLAG_OF_TYPE(uint32_t, place), .min = (low), .max = (high)
 #define AS_SIZE(place, low, high)                                                                  \
@@ -69,6 +70,7 @@ struct flag {
 int32_t check_input_file(const char *path, thaw_error *error);
 int32_t parse_count(const char *text, uint32_t min, uint32_t max, uint32_t *count,
                     thaw_error *error);
+int32_t parse_signal(const char *text, uint32_t *signal, thaw_error *error);
 
 /* Fills `cli` from the words after the command's name. Stops early if they ask for help. */
 int32_t parse_arguments(struct invocation *cli, char **words, bool *wants_help, thaw_error *error);
