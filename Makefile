@@ -53,7 +53,7 @@ PACKAGE_CFLAGS = $(eval PACKAGE_CFLAGS := \
 
 # Each of these becomes an archive, without its main.c, so a program takes only what it uses.
 CORE_FOLDERS := lib gateway share guest-init vmm devices snapshot wire base
-FOLDERS := tools/cli tools/mcp tools/server tools/common dev/bench dev/lab image holder $(CORE_FOLDERS)
+FOLDERS := tools/cli tools/mcp tools/server tools/runtime tools/common dev/bench dev/lab image holder $(CORE_FOLDERS)
 OTHER_ARCH := $(filter-out $(ARCH),x86_64 aarch64)
 # A subfolder that has a main.c is a program of its own.
 subfolders = $(1) $(filter-out $(addprefix %/,$(OTHER_ARCH) __pycache__) \

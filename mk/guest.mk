@@ -16,10 +16,11 @@ $(GUEST_OBJ)/uapi:
 	$(call show,LN) mkdir -p $@ && ln -s $(LINUX_INCLUDE)/linux $(LINUX_INCLUDE)/asm-generic \
 		$(firstword $(wildcard $(LINUX_INCLUDE)/$(ARCH)-linux-gnu/asm) $(LINUX_INCLUDE)/asm) $@
 
+GUEST_LINK = $(call show,LINK) $(CC) $(filter-out -pthread,$(COMMON_LDFLAGS)) -o $@ -static-pie \
+	-nostdlib $(MUSL_LIB)/rcrt1.o $(MUSL_LIB)/crti.o $(inputs) $(MUSL_LIB)/libc.a -lgcc $(MUSL_LIB)/crtn.o
 $(GUEST_OBJ)/init.debug: $(GUEST_OBJ)/guest-init/main.o $(GUEST_OBJ)/guest-init.a \
 		$(patsubst %.c,$(GUEST_OBJ)/%.o,base/buffer.c base/splice.c $(wildcard wire/guest*.c))
-	$(call show,LINK) $(CC) $(filter-out -pthread,$(COMMON_LDFLAGS)) -o $@ -static-pie -nostdlib \
-		$(MUSL_LIB)/rcrt1.o $(MUSL_LIB)/crti.o $(inputs) $(MUSL_LIB)/libc.a -lgcc $(MUSL_LIB)/crtn.o
+	$(GUEST_LINK)
 $(GUEST_OBJ)/init: $(GUEST_OBJ)/init.debug
 	$(call show,STRIP) $(OBJCOPY) --strip-all $< $@
 

@@ -46,7 +46,7 @@ $(TEST_NAMES): %: $(BUILD)/%
 
 # Running them. A fragment adds what a tier needs with a line such as `e2e-needs: FILE`.
 
-TIERS := unit kvm fuzz host compat e2e old-kernel parallel
+TIERS := unit kvm fuzz host compat e2e old-kernel parallel engines
 RUN_TESTS = @THAW_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
 .PHONY: test soak fuzz e2e $(TIERS:%=test-%) $(TIERS:%=%-needs)
 unit-needs: $(UNIT_TESTS)
@@ -56,7 +56,7 @@ host-needs compat-needs e2e-needs old-kernel-needs parallel-needs: all $(PYTHON_
 old-kernel-needs: $(KVM_TESTS)
 $(UNIT_TESTS): | $$(if $$(shell grep -l bzImage tests/unit/$$(@F).c),$(KERNELS))
 
-test soak: $(TIERS:%=%-needs)
+test soak: $(filter-out engines-needs,$(TIERS:%=%-needs))
 	$(RUN_TESTS)
 soak: export THAW_SOAK := 1
 $(TIERS:%=test-%): test-%: %-needs

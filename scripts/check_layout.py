@@ -49,6 +49,7 @@ MAY_USE: dict[str, tuple[str, ...]] = {
     "tools/mcp/": COMMON,
     "tools/server/": COMMON,
     "tools/cli/": COMMON,
+    "tools/runtime/": ("wire/container.h", *COMMON),
     "examples/": ("include/",),
     "dev/": ("",),
     "tests/": ("",),

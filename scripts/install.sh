@@ -13,6 +13,7 @@ root=$destdir$prefix
 # Where each file goes, and where it comes from. The support folder is added whole.
 declare -A files=(
     [bin/thaw]=$build/bin/thaw
+    [bin/thaw-runtime]=$build/bin/thaw-runtime
     [include/thaw.h]=include/thaw.h
     [lib/libthaw.a]=$build/lib/libthaw.a
     [lib/libthaw.so.1]=$build/lib/libthaw.so.1

@@ -17,7 +17,7 @@ library_dependencies() (
 umask 022
 rm -rf "$work"
 scripts/install.sh install "$1" /usr "$root"
-mapfile -t programs < <(cd "$root" && ls usr/bin/thaw usr/lib/libthaw.so.1 usr/lib/thaw/thaw-*)
+mapfile -t programs < <(cd "$root" && ls usr/bin/thaw* usr/lib/libthaw.so.1 usr/lib/thaw/thaw-*)
 "${CROSS_COMPILE:-}strip" --strip-unneeded "${programs[@]/#/$root/}"
 gzip -9n "$root/usr/share/man/man1/thaw.1"
 cat >"$root/usr/share/doc/thaw/copyright" <<END
@@ -44,8 +44,8 @@ Installed-Size: $(du -sk "$root/usr" | cut -f1)
 Depends: $depends
 Suggests: skopeo
 Description: KVM microVM sandboxes that start from a snapshot
- The thaw command, the C library with its header, a guest kernel and a
- root file system with Python.
+ The thaw command, an OCI runtime, the C library with its header, a guest
+ kernel and a root file system with Python.
 END
 dpkg-deb --build --root-owner-group -Zzstd "$root" "$4"
 rm -rf "$work"

@@ -126,6 +126,12 @@ def parallel_jobs() -> list[Job]:
     return [pytest_job("tests/parallel", prefix, PARALLEL_E2E)]
 
 
+def engine_jobs() -> list[Job]:
+    """Always in a lab, which has no network card and whose files the tests may cover."""
+    files = sorted(Path("tests/engines").glob("test_*.py"))
+    return [pytest_job(str(file), in_lab(ROOT), [str(file)]) for file in files]
+
+
 def fuzz_job(program: Path) -> Job:
     """Brief and repeatable, from the seeds alone; or long, with a corpus that is kept."""
     name = program.name.removesuffix("_fuzz")
@@ -252,7 +258,7 @@ TIERS = {
     "unit": unit_jobs,
     "fuzz": fuzz_jobs,
 }
-SOAK_TIERS = {"parallel": parallel_jobs}
+SOAK_TIERS = {"parallel": parallel_jobs, "engines": engine_jobs}
 CROSS_TIERS = {"arm64": arm64_jobs, "arm64-short": short_arm64_jobs}
 
 

@@ -14,6 +14,7 @@ GATEWAY = SUPPORT / "thaw-gateway"
 HOLDER = SUPPORT / "thaw-holder"
 SHARE = SUPPORT / "thaw-share"
 SERVER = SUPPORT / "thaw-server"
+RUNTIME = BUILD / "bin/thaw-runtime"
 GUEST_INIT = BUILD / "guest/init"
 
 
@@ -25,7 +26,7 @@ def output(*command):
     return subprocess.check_output(command, text=True)
 
 
-@each(THAW, LIBRARY, MONITOR, GATEWAY, HOLDER, SHARE, SERVER, GUEST_INIT)
+@each(THAW, LIBRARY, MONITOR, GATEWAY, HOLDER, SHARE, SERVER, RUNTIME, GUEST_INIT)
 def test_position_independent_with_full_relro_and_no_writable_code(file):
     elf = output("readelf", "--wide", "--file-header", "--segments", "--dynamic", file)
     assert re.search(r"Type:\s+DYN", elf)
