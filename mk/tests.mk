@@ -46,7 +46,7 @@ $(TEST_NAMES): %: $(BUILD)/%
 
 # Running them. A fragment adds what a tier needs with a line such as `e2e-needs: FILE`.
 
-TIERS := unit kvm fuzz host compat e2e old-kernel parallel engines
+TIERS := unit kvm fuzz host compat e2e fleet old-kernel parallel engines
 RUN_TESTS = @THAW_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
 .PHONY: test soak fuzz e2e $(TIERS:%=test-%) $(TIERS:%=%-needs)
 unit-needs: $(UNIT_TESTS)

@@ -40,6 +40,7 @@ OLD_KERNEL = "6.1"
 KVM_TESTS_FOR_EACH_KERNEL = ["host_kernel_test"]
 OLD_KERNEL_E2E = ["tests/e2e/test_hosts.py"]
 PARALLEL_E2E = ["tests/parallel"]
+FLEET_E2E = "tests/fleet/test_linux.py"
 
 
 @cache
@@ -178,6 +179,22 @@ def host_jobs() -> list[Job]:
     return jobs
 
 
+def fleet_jobs() -> list[Job]:
+    """A Ray cluster takes minutes to start in the lab, so only the soak starts one there."""
+    python = [PYTEST[0], "tests/with_ray.py", *PYTEST[1:], "--tap", "--quiet"]
+    # On the wall clock, Ray's processes would not start within its own fixed limits.
+    ray_lab = in_lab(os.getuid(), "--memory", "8G", "--clock", "instructions")
+    jobs = []
+    if not is_brief():
+        prefix = ray_lab if host_kvm() == "none" else []
+        arguments = ["tests/fleet", f"--ignore={FLEET_E2E}"]
+        jobs.append(Job("tests/fleet", [*prefix, *python, *arguments]))
+    if SOAK:
+        lab = [] if host_kvm() == "hardware" else ray_lab
+        jobs.append(Job(FLEET_E2E, [*lab, *python, FLEET_E2E]))
+    return jobs
+
+
 def compat_jobs() -> list[Job]:
     """The first release's store holds x86-64 guests."""
     return (
@@ -252,6 +269,7 @@ def arm64_jobs() -> list[Job]:
 TIERS = {
     "e2e": e2e_jobs,
     "host": host_jobs,
+    "fleet": fleet_jobs,
     "compat": compat_jobs,
     "old-kernel": old_kernel_jobs,
     "kvm": kvm_jobs,

@@ -23,6 +23,22 @@ def state_file(body: bytes) -> bytes:
     return b"THAWSNAP" + struct.pack("<4I", 1, ELF_MACHINE, len(body), zlib.crc32(body)) + body
 
 
+def with_unknown_record(state: bytes) -> bytes:
+    """A snapshot's state file, with one more record at the end of its machine."""
+    body = state[STATE_HEADER_BYTES:]
+
+    def number(offset):
+        return struct.unpack_from("<I", body, offset)[0]
+
+    at = struct.calcsize("<2Q2I")
+    for _ in range(number(at - 4)):
+        at += struct.calcsize("<Q2I") * (1 + number(at + 12))
+        at += 4 + 8 * number(at)
+    end = at + 4 + number(at)
+    machine = body[at + 4 : end] + counted(b"new") + struct.pack("<I", 0)
+    return state_file(body[:at] + counted(machine) + body[end:])
+
+
 def run(kind: int, first: int, count: int, rest: bytes = b"") -> bytes:
     return struct.pack("<3I", kind, first, count) + rest
 
