@@ -7,7 +7,8 @@ import time
 from engine_kit import IMAGE, Engine, root_archive
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
-RUNTIMES = ["crun", "runsc", "thaw"]
+# On Linux 6.12, this runsc takes Podman's network namespace for the host's, and refuses it.
+RUNTIMES = ["crun", "runsc --runtime-flag network=none", "thaw"]
 
 
 def milliseconds(podman, runtime):
