@@ -6,6 +6,8 @@
 #include "image/root.h"
 #include "image/unpack.h"
 
+#define WARM_LABEL "thaw.warm"
+
 static int32_t apply_layer(const struct layout *layout, struct tree *tree, const json_t *descriptor,
                            const char *digest, thaw_error *error)
 {
@@ -46,7 +48,7 @@ static int32_t report_setting(struct job *job, enum image_report_type type, cons
     if (strlen(text) >= IMAGE_TEXT_SIZE)
         return fail(error, THAW_E_LIMIT, "its setting '%.40s...' is longer than %llu KiB", text,
                     IMAGE_TEXT_SIZE / KIB);
-    if (*text)
+    if (*text || type == IMAGE_WARM)
         job->report(type, text);
     return THAW_OK;
 }
@@ -77,6 +79,27 @@ static int32_t check_setting(const json_t *value, const char *name, json_type ty
     return THAW_OK;
 }
 
+/* As a Dockerfile's CMD: a JSON array of strings is an argv, and other text is for the shell. */
+static int32_t report_warm_command(struct job *job, const json_t *labels, thaw_error *error)
+{
+    const char *text = text_at(labels, WARM_LABEL);
+    TRY(check_setting(json_object_get(labels, WARM_LABEL), "label " WARM_LABEL, JSON_STRING,
+                      error));
+    json_auto_t *words = json_loads(text, 0, NULL);
+    if (*text && !json_is_array(words)) {
+        json_decref(words);
+        words = json_pack("[sss]", "/bin/sh", "-c", text);
+    }
+    for (size_t i = 0; i < json_array_size(words); i++) {
+        const char *word = json_string_value(json_array_get(words, i));
+        if (!word)
+            return fail_invalid(error, "the array in its label %s may hold only strings",
+                                WARM_LABEL);
+        TRY(report_setting(job, IMAGE_WARM, word, error));
+    }
+    return THAW_OK;
+}
+
 static int32_t apply_settings(struct job *job, struct tree *tree, const json_t *settings,
                               thaw_error *error)
 {
@@ -96,6 +119,7 @@ static int32_t apply_settings(struct job *job, struct tree *tree, const json_t *
     const char *workdir = text_at(settings, "WorkingDir");
     TRY(report_setting(job, IMAGE_USER, text_at(settings, "User"), error));
     TRY(report_setting(job, IMAGE_WORKDIR, workdir, error));
+    TRY(report_warm_command(job, json_object_get(settings, "Labels"), error));
     return make_workdir(tree, workdir, error);
 }
 

@@ -1116,6 +1116,12 @@ typedef struct thaw_image_options {
     const char *dockerfile;
     const char *const *build_args; /* "NAME=value" */
     const char *build_target;      /* a stage's name; default the last */
+
+    /*
+     * Runs when a template is made, so that clones find its files cached and its pages prefetched.
+     * It replaces the source's label "thaw.warm".
+     */
+    const char *const *warm;
 } thaw_image_options;
 
 /*

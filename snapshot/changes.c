@@ -1,23 +1,64 @@
 #include "snapshot/changes.h"
 
 #include <string.h>
+#include <sys/socket.h>
 
 #include "base/io.h"
 
-static int32_t put_on_socket(struct sink *sink, const void *data, size_t length, thaw_error *error)
+/* Most runs are a page or two, which cost less to copy than a system call and a wake-up do. */
+#define BATCH_SIZE (64 * KIB)
+
+static int32_t send_now(const struct socket_stream *stream, const void *data, size_t length,
+                        thaw_error *error)
 {
-    const struct socket_stream *stream = CONTAINER_OF(sink, struct socket_stream, sink);
     if (!io_send_all(stream->fd, data, length, stream->deadline))
         return fail_errno(error, "cannot send the sandbox's state");
     return THAW_OK;
 }
 
+int32_t socket_stream_flush(struct socket_stream *stream, thaw_error *error)
+{
+    TRY(send_now(stream, stream->batch.data, stream->batch.length, error));
+    buffer_consume(&stream->batch, stream->batch.length);
+    return THAW_OK;
+}
+
+static int32_t put_on_socket(struct sink *sink, const void *data, size_t length, thaw_error *error)
+{
+    struct socket_stream *stream = CONTAINER_OF(sink, struct socket_stream, sink);
+    if (stream->batch.length + length > BATCH_SIZE)
+        TRY(socket_stream_flush(stream, error));
+    if (length >= BATCH_SIZE)
+        return send_now(stream, data, length, error);
+    buffer_add(&stream->batch, data, length);
+    return stream->batch.failed ? fail_no_memory(error) : THAW_OK;
+}
+
+/* Fills the empty batch with what has come so far. A failure is left for the next read to find. */
+static void read_ahead(struct socket_stream *stream)
+{
+    uint8_t *room = buffer_reserve(&stream->batch, BATCH_SIZE);
+    ssize_t count = room ? recv(stream->fd, room, BATCH_SIZE, MSG_DONTWAIT) : 0;
+    stream->batch.length += (size_t)MAX(count, 0);
+}
+
 static int32_t get_from_socket(struct source *source, void *data, size_t length, thaw_error *error)
 {
-    const struct socket_stream *stream = CONTAINER_OF(source, struct socket_stream, source);
-    if (!io_receive_all(stream->fd, data, length, stream->deadline))
+    struct socket_stream *stream = CONTAINER_OF(source, struct socket_stream, source);
+    if (stream->batch.length == 0 && length < BATCH_SIZE)
+        read_ahead(stream);
+    size_t batched = MIN(length, stream->batch.length);
+    if (batched > 0)
+        memcpy(data, stream->batch.data, batched);
+    buffer_consume(&stream->batch, batched);
+    if (!io_receive_all(stream->fd, (uint8_t *)data + batched, length - batched, stream->deadline))
         return fail_errno(error, "cannot receive the sandbox's state");
     return THAW_OK;
+}
+
+void socket_stream_free(struct socket_stream *stream)
+{
+    buffer_free(&stream->batch);
 }
 
 struct socket_stream socket_stream(int fd, deadline_t deadline)

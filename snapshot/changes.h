@@ -5,6 +5,7 @@
 #ifndef SNAPSHOT_CHANGES_H
 #define SNAPSHOT_CHANGES_H
 
+#include "base/buffer.h"
 #include "base/clock.h"
 #include "snapshot/bitmap.h"
 #include "snapshot/volume.h"
@@ -31,15 +32,21 @@ struct source {
     int32_t (*get)(struct source *source, void *data, size_t length, thaw_error *error);
 };
 
-/* Both ends of the stream between a monitor and its caller. */
+/* Either end of the stream between a monitor and its caller. Short pieces travel in batches. */
 struct socket_stream {
     struct sink sink;
     struct source source;
     int fd;
     deadline_t deadline;
+    struct buffer batch;
 };
 
 struct socket_stream socket_stream(int fd, deadline_t deadline);
+int32_t socket_stream_flush(struct socket_stream *stream, thaw_error *error);
+
+/* Leaves the socket open. */
+void socket_stream_free(struct socket_stream *stream);
+#define AUTO_SOCKET_STREAM __attribute__((cleanup(socket_stream_free)))
 
 /* Copies go through a buffer of this many blocks. */
 #define COPY_BLOCKS 64U

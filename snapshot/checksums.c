@@ -5,6 +5,7 @@
 
 #include "base/io.h"
 #include "snapshot/changes.h"
+#include "snapshot/crc.h"
 
 struct checksum *checksums_items(const struct checksums *checksums)
 {
@@ -23,7 +24,7 @@ uint32_t checksums_table_blocks(uint64_t count)
 
 uint32_t block_crc(const uint8_t *block)
 {
-    return (uint32_t)crc32(0, block, VOLUME_BLOCK);
+    return crc_of(block, VOLUME_BLOCK);
 }
 
 /* Of the whole blocks, and starting from the count, so that no byte of the file is left out. */

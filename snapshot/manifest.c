@@ -1,10 +1,10 @@
 #include "snapshot/manifest.h"
 
 #include <string.h>
-#include <zlib.h>
 
 #include "base/io.h"
 #include "base/string_list.h"
+#include "snapshot/crc.h"
 
 #define MAGIC "THAWSNAP"
 
@@ -63,7 +63,7 @@ int32_t manifest_encode(const struct manifest *manifest, struct buffer *file, th
                     METADATA_ENTRIES_MAX, MANIFEST_SIZE_MAX / MIB);
     memcpy(header.magic, MAGIC, sizeof header.magic);
     header.body_length = (uint32_t)(file->length - sizeof header);
-    header.body_crc = (uint32_t)crc32(0, file->data + sizeof header, header.body_length);
+    header.body_crc = crc_of(file->data + sizeof header, header.body_length);
     memcpy(file->data, &header, sizeof header);
     return THAW_OK;
 }
@@ -191,7 +191,7 @@ int32_t manifest_decode(struct manifest *manifest, const uint8_t *data, size_t l
     if (body.length < header.body_length)
         return fail(error, THAW_E_CORRUPT, "the state file is truncated");
     if (body.length > header.body_length ||
-        crc32(0, body.data, header.body_length) != header.body_crc)
+        crc_of(body.data, header.body_length) != header.body_crc)
         return fail(error, THAW_E_CORRUPT, "the state file is damaged: its checksum is wrong");
     if (!decode_body(&body, manifest))
         return fail(error, THAW_E_CORRUPT, "the state file describes an impossible machine");

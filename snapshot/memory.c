@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "snapshot/patches.h"
 #include "snapshot/private_pages.h"
 
 /* Overwritten pages stay private, and cost time at every later reset, so there is a cap. */
@@ -36,6 +37,7 @@ int32_t memory_open(struct memory *memory, uint64_t size, const struct memory_la
     memory->host = room + MEMORY_UNIT - (uintptr_t)room % MEMORY_UNIT;
     if (!map_at(memory->host, size, -1, 0) ||
         !bitmap_open(&memory->private_blocks, (uint32_t)(size / VOLUME_BLOCK)) ||
+        !bitmap_open(&memory->guessed_blocks, (uint32_t)(size / VOLUME_BLOCK)) ||
         !bitmap_open(&memory->released_units, (uint32_t)(size / MEMORY_UNIT)) ||
         !bitmap_open(&memory->copied_units, (uint32_t)(size / MEMORY_UNIT)))
         return fail_errno(error, "cannot map the guest's memory");
@@ -47,8 +49,10 @@ void memory_close(struct memory *memory)
     if (memory->room)
         munmap(memory->room, memory->size + 2 * MEMORY_UNIT);
     bitmap_close(&memory->private_blocks);
+    bitmap_close(&memory->guessed_blocks);
     bitmap_close(&memory->released_units);
     bitmap_close(&memory->copied_units);
+    extents_free(&memory->mapped);
     close_fd(&memory->pagemap);
 }
 
@@ -127,6 +131,13 @@ bool memory_copy_unit(struct memory *memory, uint32_t unit)
     return true;
 }
 
+bool memory_unit_is_new(const struct memory *memory, uint32_t unit)
+{
+    const struct extent *extent = extents_find(&memory->base->map, unit * UNIT_BLOCKS);
+    return (extent->layer == LAYER_NONE && extent->end >= (unit + 1) * UNIT_BLOCKS) ||
+           bitmap_has(&memory->released_units, unit);
+}
+
 int32_t memory_find_private_blocks(struct memory *memory, thaw_error *error)
 {
     struct bitmap *found = &memory->private_blocks;
@@ -170,14 +181,26 @@ static bool page_equals_its_layer(const struct memory *memory, uint32_t first)
            page_equals_base(memory, first);
 }
 
-/* All of a copied unit is private, so only its content tells what has changed. */
-static void compare_copied_units(struct memory *memory)
+/* In a released unit, a page that is not sent would count as zeros. */
+static bool was_copied_ahead(const struct memory *memory, uint32_t block)
 {
-    uint32_t end = memory->copied_units.used * UNIT_BLOCKS;
-    for (uint32_t block = 0; block < end; block += blocks_in_page()) {
-        if (bitmap_has(&memory->copied_units, block / UNIT_BLOCKS))
+    return bitmap_has(&memory->copied_units, block / UNIT_BLOCKS) ||
+           (bitmap_has(&memory->guessed_blocks, block) && !is_released(memory, block));
+}
+
+/* Only its content tells whether a page that the monitor has made private was changed. */
+static void compare_pages_copied_ahead(struct memory *memory)
+{
+    const struct bitmap *private = &memory->private_blocks;
+    for (uint32_t block = 0; block < private->used;) {
+        if (!bitmap_has(private, block)) {
+            block = bitmap_run_end(private, block, private->used);
+            continue;
+        }
+        if (was_copied_ahead(memory, block))
             bitmap_assign(&memory->private_blocks, block, block + blocks_in_page(),
                           !page_equals_base(memory, block));
+        block += blocks_in_page();
     }
 }
 
@@ -201,7 +224,7 @@ static int32_t put_private_run(const struct memory *memory, uint32_t first, uint
 int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error *error)
 {
     TRY(memory_find_private_blocks(memory, error));
-    compare_copied_units(memory);
+    compare_pages_copied_ahead(memory);
     uint32_t blocks = memory->private_blocks.size;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = bitmap_run_end(&memory->private_blocks, block, blocks);
@@ -213,26 +236,27 @@ int32_t memory_put_changes(struct memory *memory, struct sink *sink, thaw_error 
 }
 
 /* The layer that is mapped at `block`, or NULL for zeros. Lowers `end` to where that changes. */
-static const struct layer *layer_at(const struct volume *volume, uint32_t block, uint32_t *end)
+static const struct layer *layer_at(const struct volume *volume, const struct extents *map,
+                                    uint32_t block, uint32_t *end)
 {
     if (!volume)
         return NULL;
-    const struct extent *extent = extents_find(&volume->map, block);
+    const struct extent *extent = extents_find(map, block);
     *end = MIN(*end, extent->end);
     return extent->layer == LAYER_NONE ? NULL : &volume->layers[extent->layer];
 }
 
 /* Maps only what differs, since the guest faults again on every page of a new mapping. */
-static int32_t remap(struct memory *memory, const struct volume *base, thaw_error *error)
+static int32_t remap(struct memory *memory, const struct volume *base, const struct extents *plan,
+                     thaw_error *error)
 {
     uint32_t blocks = volume_blocks(base);
-    bool has_mapped = false;
     /* Filling a hole is quicker than splitting a mapping. Nothing else maps memory meanwhile. */
     bool is_hole = !memory->base && munmap(memory->host, memory->size) == 0;
     for (uint32_t block = 0, end; block < blocks; block = end) {
         end = blocks;
-        const struct layer *wanted = layer_at(base, block, &end);
-        const struct layer *mapped = layer_at(memory->base, block, &end);
+        const struct layer *wanted = layer_at(base, plan, block, &end);
+        const struct layer *mapped = layer_at(memory->base, &memory->mapped, block, &end);
         end = unit_run_end(&memory->released_units, block, end);
         end = unit_run_end(&memory->copied_units, block, end);
         if (is_released(memory, block))
@@ -248,11 +272,12 @@ static int32_t remap(struct memory *memory, const struct volume *base, thaw_erro
         if (!map_at(memory->host + offset, (end - block) * VOLUME_BLOCK, wanted ? wanted->fd : -1,
                     offset))
             return fail_errno(error, "cannot map the snapshot's memory");
-        has_mapped = true;
+        /* It means nothing to a short part of a file. */
+        if (!wanted || end - block >= UNIT_BLOCKS)
+            advise(memory, offset, (end - block) * VOLUME_BLOCK);
     }
-    if (has_mapped || !memory->base)
-        advise(memory, 0, memory->size);
     memory->base = base;
+    bitmap_clear(&memory->guessed_blocks);
     bitmap_clear(&memory->released_units);
     bitmap_clear(&memory->copied_units);
     return THAW_OK;
@@ -282,6 +307,19 @@ int32_t memory_rebase(struct memory *memory, const struct volume *base, enum reb
                       thaw_error *error)
 {
     bool was_used = memory->base != NULL;
-    TRY(remap(memory, base, error));
-    return was_used ? undo_private_blocks(memory, way, error) : THAW_OK;
+    struct extents plan = {0};
+    /* Patches come only with the first, so undoing a change never has to put one back. */
+    if (was_used)
+        extents_append_from(&plan, volume_blocks(base), &base->map);
+    else
+        patches_plan(base, &memory->guessed_blocks, &plan);
+    int32_t status = plan.failed ? fail_no_memory(error) : remap(memory, base, &plan, error);
+    extents_free(&memory->mapped);
+    memory->mapped = plan;
+    TRY(status);
+    if (was_used)
+        return undo_private_blocks(memory, way, error);
+    if (!patches_apply(base, &plan, memory->host))
+        return fail_errno(error, "cannot read the snapshot's memory");
+    return THAW_OK;
 }

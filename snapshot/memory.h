@@ -19,9 +19,12 @@ struct memory {
     uint64_t size;
     struct memory_layout layout;
     const struct volume *base; /* NULL until the first rebase */
+    struct extents mapped;     /* its layers as they are mapped, which a patch may hide */
     int pagemap;
     bool has_huge_pages;
     struct bitmap private_blocks;
+    /* Made private since the rebase, in case they are written. Before the first: about to be. */
+    struct bitmap guessed_blocks;
     struct bitmap released_units; /* of MEMORY_UNIT: given back by the guest since the rebase */
     struct bitmap copied_units;   /* likewise: replaced by a private huge page */
 };
@@ -41,6 +44,9 @@ void memory_release(struct memory *memory, const void *start, size_t length);
 
 /* For memory that is in no layer. They are off from the first rebase on, unless this asks. */
 void memory_use_huge_pages(struct memory *memory, bool is_wanted);
+
+/* Whether no layer is mapped in it. */
+bool memory_unit_is_new(const struct memory *memory, uint32_t unit);
 
 /* Brings `private_blocks` up to date. */
 int32_t memory_find_private_blocks(struct memory *memory, thaw_error *error);

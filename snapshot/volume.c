@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
+#include <sys/uio.h>
 
 #include "base/io.h"
 
@@ -123,6 +124,13 @@ bool volume_read_flat(const struct volume *volume, void *data, size_t length, ui
     struct iovec part = {.iov_base = data, .iov_len = length};
     struct spans into = {.parts = &part, .count = 1, .length = length};
     return volume_read(volume, &into, length, offset);
+}
+
+bool layer_is_cached(const struct layer *layer, uint32_t block)
+{
+    struct iovec byte = {&(char){0}, 1};
+    return preadv2(layer->fd, &byte, 1, (off_t)(block * VOLUME_BLOCK), RWF_NOWAIT) >= 0 ||
+           errno != EAGAIN;
 }
 
 uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t end)

@@ -53,6 +53,9 @@ int32_t volume_grow(struct volume *volume, uint64_t size, thaw_error *error);
 bool volume_read(const struct volume *volume, struct spans *into, size_t length, uint64_t offset);
 bool volume_read_flat(const struct volume *volume, void *data, size_t length, uint64_t offset);
 
+/* False only if a read of the block would have to wait for the host's disk. */
+bool layer_is_cached(const struct layer *layer, uint32_t block);
+
 /* The first block from `block` on that may hold anything but zeros, or `end`. */
 uint32_t volume_next_data(const struct volume *volume, uint32_t block, uint32_t end);
 uint32_t layer_next_data(const struct layer *layer, uint32_t block, uint32_t end);

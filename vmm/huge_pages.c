@@ -48,10 +48,7 @@ static uint32_t written_blocks(const struct memory *memory, uint32_t unit)
 /* New memory has its huge pages anyway, and a unit that is all private has nothing to gain. */
 static bool can_gain(const struct memory *memory, uint32_t unit)
 {
-    const struct extent *extent = extents_find(&memory->base->map, unit * UNIT_BLOCKS);
-    bool is_new = extent->layer == LAYER_NONE && extent->end >= (unit + 1) * UNIT_BLOCKS;
-    return !is_new && !bitmap_has(&memory->released_units, unit) &&
-           !bitmap_has(&memory->copied_units, unit) &&
+    return !memory_unit_is_new(memory, unit) && !bitmap_has(&memory->copied_units, unit) &&
            written_blocks(memory, unit) <= UNIT_BLOCKS - DENSE_BLOCKS;
 }
 
@@ -105,6 +102,16 @@ static bool copy_dense_units(struct vm *vm)
     if (is_held)
         hold_writers(vm, false);
     return goes_on;
+}
+
+void huge_pages_copy_units(struct vm *vm, const uint32_t *units, size_t count)
+{
+    hold_writers(vm, true);
+    for (size_t i = 0; i < count; i++) {
+        if (can_gain(&vm->memory, units[i]) && !memory_copy_unit(&vm->memory, units[i]))
+            break;
+    }
+    hold_writers(vm, false);
 }
 
 /* Returns how long to rest at the least. */

@@ -23,4 +23,7 @@ void huge_pages_expect_work(struct huge_pages *pages);
 /* From the main thread, while the guest runs. Says when it wants to be called again. */
 deadline_t huge_pages_look(struct huge_pages *pages, struct vm *vm);
 
+/* Likewise from there, for units that the guest is expected to rewrite. */
+void huge_pages_copy_units(struct vm *vm, const uint32_t *units, size_t count);
+
 #endif

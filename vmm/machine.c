@@ -71,7 +71,7 @@ int32_t machine_create(struct machine *machine, const struct create_request *req
     power_off_open(&machine->power_off, vm, loop);
     machine->disk_account.rate.bytes_per_second = request->disk_bytes_per_second;
     machine->recorded_set = request->recorded_set;
-    machine->recorder = request->recorded_set ? working_set_open_recorder() : -1;
+    machine->recorder = request->recorded_set || request->learns ? working_set_open_recorder() : -1;
     if (request->disk_count > 0) {
         if (!loop_open(&machine->disk_loop))
             return fail_errno(error, "cannot make the disks' loop");
@@ -112,7 +112,11 @@ deadline_t machine_tend_memory(struct machine *machine)
     /* Huge pages would hide which pages a recording touches. */
     if (!machine->vm.is_running || machine->recorded_set)
         return DEADLINE_NEVER;
-    return huge_pages_look(&machine->huge_pages, &machine->vm);
+    struct huge_pages *pages = &machine->huge_pages;
+    deadline_t next_look = huge_pages_look(pages, &machine->vm);
+    learned_profile_follow(&machine->learned, &machine->vm,
+                           pages->faults_at_look - pages->faults_at_rebase);
+    return next_look;
 }
 
 void machine_expect_stream(struct machine *machine, uint32_t flags)
@@ -126,6 +130,7 @@ void machine_expect_stream(struct machine *machine, uint32_t flags)
         return;
     vcpus_pause(vm);
     working_set_fault_in(vm, *set, machine->loaded_sets[WORKING_SET_START]);
+    machine->applied_sets[set - machine->loaded_sets] = *set;
     *set = (struct decoder){0};
     huge_pages_restart(&machine->huge_pages);
     vcpus_resume(vm);
@@ -163,6 +168,9 @@ static int32_t lay_over(struct machine *machine, const struct manifest *base, co
 {
     struct vm *vm = &machine->vm;
     const struct volume *memory = &base->volumes[MEMORY_VOLUME];
+    if (!machine->base)
+        working_set_mark_written(working_set_peek(WORKING_SET_START, base),
+                                 &vm->memory.guessed_blocks);
     TRY(memory_rebase(&vm->memory, memory, way, error));
     for (uint32_t i = 0; i < disk_count_of(machine); i++) {
         const struct volume *volume = &base->volumes[FIRST_DISK_VOLUME + i];
@@ -186,11 +194,14 @@ static int32_t rebase(struct machine *machine, const int *fds, size_t fd_count, 
     int32_t status = read_base(machine, base, fds, fd_count, &used, error);
     if (status == THAW_OK)
         status = lay_over(machine, base, fds + used, way, error);
-    if (machine->base)
+    if (machine->base) {
         manifest_close(machine->base);
+        learned_profile_close(&machine->learned);
+    }
     free(machine->base);
     machine->base = base;
     memset(machine->loaded_sets, 0, sizeof machine->loaded_sets);
+    memset(machine->applied_sets, 0, sizeof machine->applied_sets);
     return status;
 }
 
@@ -210,6 +221,7 @@ static void load_working_sets(struct machine *machine, struct decoder *decoder)
         if (!machine->vm.has_run)
             machine->loaded_sets[set] = runs;
     }
+    machine->applied_sets[WORKING_SET_START] = machine->loaded_sets[WORKING_SET_START];
     working_set_fault_in(&machine->vm, machine->loaded_sets[WORKING_SET_START],
                          (struct decoder){0});
 }
@@ -222,6 +234,8 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
                error));
     /* A clone that touches one new page should not pay for 2 MiB. A busy one gets them later. */
     memory_use_huge_pages(&vm->memory, false);
+    if (!vm->has_run && !machine->recorded_set)
+        machine->sees_reads = working_set_watch_reads(&vm->memory, machine->recorder);
 
     struct decoder decoder = {.data = machine->base->machine,
                               .length = machine->base->machine_length};
@@ -230,6 +244,7 @@ int32_t machine_load(struct machine *machine, const int *fds, size_t fd_count, b
     for (uint32_t i = 0; i < vm->device_count; i++)
         TRY(device_load(vm->devices[i], &decoder, error));
     load_working_sets(machine, &decoder);
+    learned_profile_start(&machine->learned, vm);
     if (decoder.length > 0)
         return fail(error, THAW_E_INCOMPATIBLE, "the snapshot's machine needs a newer thaw");
     if (machine->recorded_set)
@@ -253,14 +268,24 @@ static int32_t send_state(const struct buffer *state, struct sink *sink, thaw_er
     return sink->put(sink, state->data, length, error);
 }
 
-static int32_t send_all(struct machine *machine, const struct buffer *state, struct sink *sink,
+/* Sends nothing else on `stream`. */
+static void send_alone(const struct buffer *record, int stream)
+{
+    AUTO_SOCKET_STREAM struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
+    if (!record->failed && send_state(record, &socket.sink, NULL) == THAW_OK)
+        socket_stream_flush(&socket, NULL);
+}
+
+static int32_t send_all(struct machine *machine, const struct buffer *state, int stream,
                         thaw_error *error)
 {
+    AUTO_SOCKET_STREAM struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
+    struct sink *sink = &socket.sink;
     TRY(send_state(state, sink, error));
     TRY(memory_put_changes(&machine->vm.memory, sink, error));
     for (uint32_t i = 0; i < disk_count_of(machine); i++)
         TRY(disk_put_changes(&machine->disks[i], sink, error));
-    return THAW_OK;
+    return socket_stream_flush(&socket, error);
 }
 
 int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
@@ -274,24 +299,27 @@ int32_t machine_save(struct machine *machine, int stream, thaw_error *error)
     buffer_add(&state, machine->working_sets.data, machine->working_sets.length);
     if (status == THAW_OK && state.failed)
         status = fail_no_memory(error);
-    if (status == THAW_OK) {
-        struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
-        send_all(machine, &state, &socket.sink, NULL);
-    }
+    if (status == THAW_OK)
+        send_all(machine, &state, stream, NULL);
     buffer_free(&state);
     return status;
 }
 
 int32_t machine_send_working_set(struct machine *machine, int stream, thaw_error *error)
 {
-    struct buffer record = {0};
-    struct socket_stream socket = socket_stream(stream, DEADLINE_NEVER);
+    AUTO_BUFFER struct buffer record = {0};
     if (machine->recorded_set)
         working_set_save_recorded(&machine->vm, machine->recorded_set, &record);
-    if (!record.failed)
-        send_state(&record, &socket.sink, NULL);
-    buffer_free(&record);
+    send_alone(&record, stream);
     return record.failed ? fail_no_memory(error) : THAW_OK;
+}
+
+void machine_send_profile(struct machine *machine, int stream)
+{
+    AUTO_BUFFER struct buffer file = {0};
+    learned_profile_record(&machine->learned, &machine->vm, machine->applied_sets,
+                           machine->sees_reads, &file);
+    send_alone(&file, stream);
 }
 
 void machine_count(struct machine *machine, struct monitor_facts *facts)

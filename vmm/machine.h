@@ -5,6 +5,7 @@
 #include "devices/block.h"
 #include "vmm/arch.h"
 #include "vmm/huge_pages.h"
+#include "vmm/learned_profile.h"
 #include "vmm/power_off.h"
 
 enum {
@@ -27,8 +28,11 @@ struct machine {
     struct buffer working_sets; /* the records that later snapshots inherit */
     /* In `base`. Each but the first is emptied when it is faulted in. */
     struct decoder loaded_sets[WORKING_SET_COUNT];
+    struct decoder applied_sets[WORKING_SET_COUNT];
+    struct learned_profile learned;
     enum working_set recorded_set;
-    int recorder; /* for working_set_start_recording */
+    int recorder; /* for working_set_watch_reads */
+    bool sees_reads;
 };
 
 /* Takes `kvm` and `pagemap`. Starts no thread, and reads nothing that a guest wrote. */
@@ -44,6 +48,9 @@ deadline_t machine_tend_memory(struct machine *machine);
 /* Before a new stream with these STREAM_ flags. In a clone, faults in what its request will need.
  */
 void machine_expect_stream(struct machine *machine, uint32_t flags);
+
+/* As REQUEST_RECORD_PROFILE. The guest goes on meanwhile. */
+void machine_send_profile(struct machine *machine, int stream);
 
 /* The rest need it paused. These two take the descriptors that REQUEST_REBASE describes. */
 int32_t machine_rebase(struct machine *machine, const int *fds, size_t fd_count, thaw_error *error);

@@ -100,6 +100,14 @@ static int32_t obey(struct monitor *monitor, struct message *message, thaw_error
     case REQUEST_SAVE:
     case REQUEST_WORKING_SET:
         return save(machine, message, error);
+    case REQUEST_USE_PROFILE:
+        learned_profile_load(&machine->learned, &machine->vm.memory, message->fds[0]);
+        close_fd(&message->fds[0]);
+        return THAW_OK;
+    case REQUEST_RECORD_PROFILE:
+        machine_send_profile(machine, message->fds[0]);
+        close_fd(&message->fds[0]);
+        return THAW_OK;
     case REQUEST_CONNECT:
         machine_expect_stream(machine, request->stream.flags);
         vsock_connect(devices[VSOCK_SLOT], request->stream.port, request->stream.flags,

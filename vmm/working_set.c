@@ -5,12 +5,9 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 
 #include "snapshot/private_pages.h"
 
-/* Bounds what a snapshot can make a start do. A typical set has a tenth of this. */
-#define BLOCKS_MAX 16384U
 /* Half of the mappings that Linux allows a process by default. */
 #define PIECES_MAX 32768U
 #define FEATURE_WP_ASYNC (1U << 15)
@@ -22,12 +19,6 @@ static const char *const record_names[] = {
     [WORKING_SET_START] = "working_set",
     [WORKING_SET_CELL] = "cell_working_set",
     [WORKING_SET_PYTHON] = "python_working_set",
-};
-
-struct run {
-    uint32_t first;
-    uint32_t count;
-    uint32_t is_written;
 };
 
 struct pre_fault {
@@ -42,7 +33,7 @@ int working_set_open_recorder(void)
 }
 
 /* Nothing gets protected. Registering is enough. */
-static bool register_recorder(const struct memory *memory, int recorder)
+bool working_set_watch_reads(const struct memory *memory, int recorder)
 {
     struct uffdio_register request = {
         .range = {.start = (uintptr_t)memory->host, .len = memory->size},
@@ -77,7 +68,7 @@ static void split_mappings(const struct memory *memory)
 /* Linux maps the neighbours of a page that is read, and they would count as touched. */
 void working_set_start_recording(const struct vm *vm, int recorder)
 {
-    if (!register_recorder(&vm->memory, recorder))
+    if (!working_set_watch_reads(&vm->memory, recorder))
         split_mappings(&vm->memory);
 }
 
@@ -90,6 +81,22 @@ static void put_record(enum working_set set, struct buffer *encoder, struct buff
     buffer_free(runs);
 }
 
+void working_set_encode_runs(const struct bitmap *touched, const struct bitmap *written,
+                             struct buffer *runs)
+{
+    uint32_t budget = WORKING_SET_BLOCKS_MAX;
+    for (uint32_t block = 0, end; budget > 0 && block < written->size; block = end) {
+        bool is_written = bitmap_has(written, block);
+        end = is_written ? written->size : bitmap_run_end(touched, block, written->size);
+        end = bitmap_run_end(written, block, end);
+        if (!is_written && !bitmap_has(touched, block))
+            continue;
+        struct run run = {block, MIN(end - block, budget), is_written};
+        buffer_add(runs, &run, sizeof run);
+        budget -= run.count;
+    }
+}
+
 void working_set_save_recorded(const struct vm *vm, enum working_set set, struct buffer *encoder)
 {
     const struct memory *memory = &vm->memory;
@@ -100,12 +107,8 @@ void working_set_save_recorded(const struct vm *vm, enum working_set set, struct
     bool is_known = bitmap_open(&touched, blocks) && bitmap_open(&written, blocks) &&
                     mapped_pages_find(memory->pagemap, memory->host, memory->size, &touched) &&
                     private_pages_find(memory->pagemap, memory->host, memory->size, &written);
-    for (uint32_t block = 0, end; is_known && block < blocks; block = end) {
-        end = bitmap_run_end(&written, block, bitmap_run_end(&touched, block, blocks));
-        struct run run = {block, end - block, bitmap_has(&written, block)};
-        if (bitmap_has(&touched, block))
-            buffer_add(&runs, &run, sizeof run);
-    }
+    if (is_known)
+        working_set_encode_runs(&touched, &written, &runs);
     bitmap_close(&touched);
     bitmap_close(&written);
     put_record(set, encoder, &runs);
@@ -123,12 +126,36 @@ struct decoder working_set_load(enum working_set set, struct decoder *decoder)
     return runs;
 }
 
-static bool next_run(struct decoder *runs, struct run *run)
+bool working_set_next_run(struct decoder *runs, uint64_t blocks, struct run *run)
 {
     run->first = decode_u32(runs);
     run->count = decode_u32(runs);
     run->is_written = decode_u32(runs);
-    return !runs->failed;
+    return !runs->failed && run->count > 0 && range_fits(run->first, run->count, blocks);
+}
+
+struct decoder working_set_peek(enum working_set set, const struct manifest *snapshot)
+{
+    AUTO_BUFFER struct buffer name = {0};
+    encode_bytes(&name, record_names[set], strlen(record_names[set]));
+    const uint8_t *found =
+        name.failed || !snapshot->machine
+            ? NULL
+            : memmem(snapshot->machine, snapshot->machine_length, name.data, name.length);
+    if (!found)
+        return (struct decoder){0};
+    size_t rest = snapshot->machine_length - (size_t)(found - snapshot->machine);
+    return working_set_load(set, &(struct decoder){.data = found, .length = rest});
+}
+
+void working_set_mark_written(struct decoder runs, struct bitmap *blocks)
+{
+    uint32_t budget = WORKING_SET_BLOCKS_MAX;
+    for (struct run run; working_set_next_run(&runs, blocks->size, &run) && run.count <= budget;
+         budget -= run.count) {
+        if (run.is_written)
+            bitmap_assign(blocks, run.first, run.first + run.count, true);
+    }
 }
 
 void working_set_save_inherited(enum working_set set, struct decoder runs, struct buffer *encoder)
@@ -168,8 +195,7 @@ static uint64_t end_of(const struct run *run)
 static bool take_run(struct walk *walk)
 {
     struct run *run = &walk->rest;
-    if (!next_run(&walk->runs, run) || run->count == 0 || run->count > walk->budget ||
-        end_of(run) > walk->memory_blocks)
+    if (!working_set_next_run(&walk->runs, walk->memory_blocks, run) || run->count > walk->budget)
         return false;
     walk->budget -= run->count;
     return true;
@@ -180,7 +206,7 @@ static bool next_piece(struct walk *walk, struct run *piece)
     struct run *rest = &walk->rest, *earlier = &walk->earlier;
     while (rest->count > 0 || take_run(walk)) {
         while (end_of(earlier) <= rest->first) {
-            if (!next_run(&walk->earlier_runs, earlier))
+            if (!working_set_next_run(&walk->earlier_runs, walk->memory_blocks, earlier))
                 *earlier = (struct run){.first = UINT32_MAX};
         }
         bool overlaps = earlier->first <= rest->first;
@@ -198,11 +224,7 @@ static bool next_piece(struct walk *walk, struct run *piece)
 static bool is_cached(const struct volume *volume, uint32_t block)
 {
     uint32_t layer = extents_find(&volume->map, block)->layer;
-    struct iovec byte = {&(char){0}, 1};
-    return layer == LAYER_NONE ||
-           preadv2(volume->layers[layer].fd, &byte, 1, (off_t)(block * VOLUME_BLOCK), RWF_NOWAIT) >=
-               0 ||
-           errno != EAGAIN;
+    return layer == LAYER_NONE || layer_is_cached(&volume->layers[layer], block);
 }
 
 /* Has the host read all of it at once, where each fault would wait for a read of its own. */
@@ -226,7 +248,7 @@ void working_set_fault_in(const struct vm *vm, struct decoder runs, struct decod
     const struct memory *memory = &vm->memory;
     struct walk walk = {.runs = runs,
                         .earlier_runs = earlier_runs,
-                        .budget = BLOCKS_MAX,
+                        .budget = WORKING_SET_BLOCKS_MAX,
                         .memory_blocks = memory->size / VOLUME_BLOCK};
     bool can_map_for_guest = true, has_read_ahead = !memory->base;
     struct run piece;

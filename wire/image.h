@@ -40,6 +40,7 @@ enum image_report_type {
     IMAGE_ENV,
     IMAGE_WORKDIR,
     IMAGE_USER,
+    IMAGE_WARM, /* the next word of that command */
     IMAGE_ENDED,
 };
 

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raise it with every change, so that a library and a monitor from two builds say so. */
-#define MONITOR_WIRE_VERSION 5
+#define MONITOR_WIRE_VERSION 6
 
 /* Where a helper process finds its control socket. */
 #define HELPER_CONTROL_FD 3
@@ -38,6 +38,9 @@ enum monitor_request_type {
     /* Sends on the given stream, behind its length, what to append to the loaded machine state. */
     REQUEST_WORKING_SET,
     REQUEST_REPORT, /* brings the report's counters up to date */
+    /* Before the first load. Descriptor: the snapshot's learned profile. */
+    REQUEST_USE_PROFILE,
+    REQUEST_RECORD_PROFILE, /* sends the next one on the given stream, behind its length */
 };
 
 enum {
@@ -59,6 +62,8 @@ enum working_set {
     WORKING_SET_COUNT
 };
 
+#define LEARNED_PROFILE_SIZE_MAX (256U << 10)
+
 #define STREAM_GREETING 0x06
 #define LISTENERS_MAX 64
 /* The host's ends of its own connections have ports from here on. */
@@ -75,6 +80,7 @@ struct create_request {
     uint64_t largest_disk_bytes;
     uint64_t disk_bytes_per_second;
     uint32_t recorded_set; /* an enum working_set */
+    uint32_t learns;       /* it will get a REQUEST_RECORD_PROFILE */
 };
 
 struct monitor_request {

@@ -134,6 +134,13 @@ int32_t warm_options(struct bench *bench, const struct workload *workload, uint6
 int32_t deep_options(struct bench *bench, const struct workload *workload,
                      thaw_sandbox_options *options, thaw_error *error);
 
+/* The same for an image that names the workload's warm command. */
+int32_t warmed_options(struct bench *bench, const struct workload *workload,
+                       thaw_sandbox_options *options, thaw_error *error);
+
+/* Removes the learned profile of a stored name. */
+void forget_profile(struct bench *bench, const char *name);
+
 /* Asks, and checks the answer. `earlier` is how many the guest has given in its history. */
 int32_t ask(struct bench *bench, const struct workload *workload, thaw_sandbox *sandbox,
             uint32_t earlier, thaw_error *error);
@@ -167,7 +174,7 @@ typedef int32_t sampler(struct bench *bench, const struct row *row, thaw_error *
 
 /* starts.c */
 sampler sample_cold, sample_warm, sample_warm_4g, sample_warm_large, sample_warm_deep,
-    sample_uncached, sample_pool, sample_fork, sample_reset;
+    sample_first_clone, sample_warmed, sample_uncached, sample_pool, sample_fork, sample_reset;
 /* running.c */
 sampler sample_booted, sample_third_time, sample_saved;
 /* yardsticks.c */
@@ -181,6 +188,6 @@ sampler sample_burst, sample_clones, sample_idle;
 /* exec.c */
 sampler sample_exec_suspended, sample_exec_started;
 /* turns.c */
-sampler sample_turns_booted, sample_turns_resumed, sample_turns_live;
+sampler sample_turns_booted, sample_turns_resumed, sample_turns_unlearned, sample_turns_live;
 
 #endif

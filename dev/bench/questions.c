@@ -22,6 +22,9 @@
 #define RUN_PYTEST                                                                                 \
     "cd $(mktemp -d); printf 'def test_%s(): assert sorted([2, 1]) == [1, 2]\\n' $(seq 20) "       \
     ">test_sort.py; pytest -q | grep -o '20 passed'"
+#define COMMIT(file)                                                                               \
+    "cd $(mktemp -d); git init -q; touch " file "; git add .; "                                    \
+    "git -c user.name=a -c user.email=a@b commit -qm first; git ls-files"
 #define INSTALL_WHEEL                                                                              \
     "cd $(mktemp -d); pip install -q --no-index --no-compile --target . "                          \
     "/usr/share/python-wheels/setuptools-*.whl; ls -d setuptools"
@@ -38,9 +41,11 @@ const struct workload workloads[WORKLOAD_COUNT] = {
     [ASK_FILL] = {.cell = "len(b'x' * (200 << 20)) >> 20", .answer = "200"},
     [ASK_PANDAS] = {.argv =
                         SHELL("python3 -c 'import pandas; print(pandas.Series([6, 7]).prod())'"),
+                    .warm = SHELL("python3 -c 'import pandas'"),
                     .answer = "42\n"},
     [ASK_PYTEST] = {.argv = SHELL(RUN_PYTEST), .answer = "20 passed\n"},
     [ASK_PIP] = {.argv = SHELL(INSTALL_WHEEL), .answer = "setuptools\n"},
+    [ASK_GIT] = {.argv = SHELL(COMMIT("work")), .warm = SHELL(COMMIT("other")), .answer = "work\n"},
     [ASK_TURNS] = {.cell = "turn = globals().get('turn', 0) + 1; turn"},
     [VSOCK_IN] = {.script = "exec dd of=/dev/null bs=1M 2>&1", .reads_input = true},
     [VSOCK_OUT] = {.script = "exec dd if=/dev/zero status=none " WHOLE, .prints_data = true},

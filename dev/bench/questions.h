@@ -24,7 +24,8 @@ struct workload {
     const char *const *argv;
     const char *cell;
     const char *answer;
-    const char *first_cell; /* runs before the snapshot that it starts from, or NULL */
+    const char *first_cell;  /* runs before the snapshot that it starts from, or NULL */
+    const char *const *warm; /* like work, for an image to name */
 
     /* Or a transfer: bash moves $0 bytes, and reports them as dd does. */
     const char *script;
@@ -43,6 +44,7 @@ enum {
     ASK_PANDAS,
     ASK_PYTEST,
     ASK_PIP,
+    ASK_GIT,
     ASK_TURNS,
     VSOCK_IN,
     VSOCK_OUT,

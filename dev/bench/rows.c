@@ -65,17 +65,22 @@ const struct row all_rows[] = {
     {"numpy/idle", sample_idle, &workloads[ASK_NUMPY], 1, ROW_QUICK | ROW_LONG},
 
     REAL_WORK("dicts", ASK_DICTS),
+    {"dicts/first-clone", sample_first_clone, &workloads[ASK_DICTS], 3},
     {"dicts/third-time", sample_third_time, &workloads[ASK_DICTS], 3},
     REAL_WORK("fill", ASK_FILL),
     REAL_WORK("pandas", ASK_PANDAS),
+    {"pandas/warmed", sample_warmed, &workloads[ASK_PANDAS], 3},
     REAL_WORK("pytest", ASK_PYTEST),
     REAL_WORK("pip", ASK_PIP),
+    {"git/warm", sample_warm, &workloads[ASK_GIT], 3},
+    {"git/warmed", sample_warmed, &workloads[ASK_GIT], 3},
 
     {"exec/suspended", sample_exec_suspended, &workloads[ASK_TRUE], 10},
     {"exec/started", sample_exec_started, &workloads[ASK_TRUE], 10},
 
     {"turns/booted", sample_turns_booted, NULL, 1, ROW_LONG | ROW_COLD},
     {"turns/resumed", sample_turns_resumed, NULL, 3, ROW_LONG},
+    {"turns/unlearned", sample_turns_unlearned, NULL, 3, ROW_LONG},
     {"turns/firecracker", sample_peer, &workloads[ASK_TURNS], 3, ROW_LONG, FIRECRACKER},
     {"turns/live", sample_turns_live, NULL, 3, ROW_LONG},
 

@@ -102,6 +102,21 @@ int32_t sample_warm_deep(struct bench *bench, const struct row *row, thaw_error 
     return time_start(bench, row, &options, GROWTH, error);
 }
 
+int32_t sample_first_clone(struct bench *bench, const struct row *row, thaw_error *error)
+{
+    thaw_sandbox_options options;
+    TRY(warm_options(bench, row->workload, 0, &options, error));
+    forget_profile(bench, options.from);
+    return time_start(bench, row, &options, 1, error);
+}
+
+int32_t sample_warmed(struct bench *bench, const struct row *row, thaw_error *error)
+{
+    thaw_sandbox_options options;
+    TRY(warmed_options(bench, row->workload, &options, error));
+    return time_start(bench, row, &options, 1, error);
+}
+
 static int evict_file(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     (void)status, (void)place;
@@ -170,6 +185,10 @@ int32_t sample_fork(struct bench *bench, const struct row *row, thaw_error *erro
     TRY(ask(bench, row->workload, copy, 2, error));
     double ms = clock_now_ms() - began;
     record_time(bench, row, ms, NEW_MONITOR, counts_of_sandbox(copy));
+    thaw_usage usage = {.size = sizeof usage};
+    TRY(thaw_sandbox_usage(parent, &usage, error));
+    record(bench, row, "held", "ms", (double)usage.last_pause_ns / NS_PER_MS);
+    record(bench, row, "written", "KiB", (double)usage.last_save_bytes / KIB);
     return THAW_OK;
 }
 

@@ -1,6 +1,7 @@
 /* Each row's question, and the snapshots from which thaw's own rows start. */
 #include <inttypes.h>
 
+#include "base/files.h"
 #include "dev/bench/bench.h"
 #include "tools/common/probe.h"
 
@@ -88,6 +89,23 @@ int32_t warm_options(struct bench *bench, const struct workload *workload, uint6
     TRY(thaw_sandbox_create(bench->store, &cold, &sandbox, error));
     TRY(ask(bench, workload, sandbox, 0, error));
     return thaw_sandbox_snapshot(sandbox, name, PATIENCE_MS, error);
+}
+
+int32_t warmed_options(struct bench *bench, const struct workload *workload,
+                       thaw_sandbox_options *options, thaw_error *error)
+{
+    static char name[THAW_NAME_MAX + 1];
+    thaw_image_options image = {.size = sizeof image, .warm = workload->warm};
+    snprintf(name, sizeof name, "warmed-%td", workload - workloads);
+    *options = (thaw_sandbox_options){.size = sizeof *options, .from = name};
+    return is_stored(bench, name) ? THAW_OK
+                                  : thaw_image_add(bench->store, name, "python", &image, error);
+}
+
+void forget_profile(struct bench *bench, const char *name)
+{
+    path_t path;
+    unlink(path_format(path, "%s/names/%s/profile", thaw_store_path(bench->store), name));
 }
 
 /* Each of the probe's layers is shorter than the last, so that none is hidden. */

@@ -35,7 +35,8 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
     TRY(launch_read_options(
         &defaults, &(thaw_sandbox_options){.size = sizeof defaults, .env = options->env}, error));
     TRY(launch_read_options(machine, options->setup_sandbox, error));
-    if (is_empty(options->setup) || is_empty(options->start) || is_empty(options->ready))
+    if (is_empty(options->setup) || is_empty(options->start) || is_empty(options->ready) ||
+        is_empty(options->warm))
         return fail_invalid(error, "a command may not be empty");
     if (!options->start && (options->ready || options->ready_port || options->ready_timeout_ms))
         return fail_invalid(error, "there is no start command to be ready");
@@ -114,7 +115,10 @@ static bool apply_options(struct settings *settings, const thaw_image_options *o
         strings_free(start->ready);
         *start = (struct start_command){NULL, NULL, options->ready_port, options->ready_timeout_ms};
     }
+    if (options->warm)
+        strings_free(TAKE_POINTER(settings->warm));
     return settings_apply_defaults(settings, &given) &&
+           strings_add_all(&settings->warm, options->warm) &&
            strings_add_all(&start->argv, options->start) &&
            strings_add_all(&start->ready, options->ready);
 }

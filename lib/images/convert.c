@@ -13,6 +13,7 @@
 #include "lib/images/source.h"
 
 #define EXIT_WAIT_MS MS_PER_SECOND
+#define WARM_WORDS_MAX 256
 
 struct conversion {
     struct image_import *import;
@@ -105,6 +106,13 @@ static int32_t keep_setting(struct settings *settings, const struct image_report
     return settings_apply_defaults(settings, &given) ? THAW_OK : fail_no_memory(error);
 }
 
+static int32_t keep_warm_word(struct settings *settings, const char *word, thaw_error *error)
+{
+    if (strings_count(CONST_STRINGS(settings->warm)) == WARM_WORDS_MAX)
+        return fail(error, THAW_E_LIMIT, "its warm command has more than %d words", WARM_WORDS_MAX);
+    return strings_add(&settings->warm, word) ? THAW_OK : fail_no_memory(error);
+}
+
 static int32_t explain_end(struct conversion *conversion, thaw_error *error)
 {
     siginfo_t how;
@@ -147,6 +155,8 @@ static int32_t serve(struct conversion *conversion, thaw_error *error)
             store_progress(conversion->import->store, "%s", text_make_one_line(report->text));
         else if (report->type == IMAGE_OPEN)
             TRY(lend_file(conversion, report->text, error));
+        else if (report->type == IMAGE_WARM)
+            TRY(keep_warm_word(&conversion->import->settings, report->text, error));
         else
             TRY(keep_setting(&conversion->import->settings, report, error));
     }

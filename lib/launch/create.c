@@ -5,6 +5,7 @@
 #include "lib/host/host.h"
 #include "lib/launch/template.h"
 #include "lib/store/damage.h"
+#include "lib/store/learned_profile.h"
 
 static bool was_state_refused(int32_t status)
 {
@@ -71,6 +72,7 @@ int32_t launch_new(struct launch *launch, thaw_sandbox **sandbox, thaw_error *er
     TRY(launch_choose_shape(options, source, &shape, error));
     if (!source->manifest.machine)
         return start_from_image(launch, source, &shape, sandbox, error);
+    profile_locate_by_name(source, store, launch->name, RENEW_WHEN_OLD);
     snapshot_share(&store->in_use, &source);
     return restore_named(launch, source, sandbox, error);
 }
@@ -105,6 +107,7 @@ int32_t launch_named(struct launch *launch, struct entry *entry, thaw_sandbox **
     thaw_sandbox *started;
     bool is_cold = launch->options->flags & THAW_SANDBOX_COLD;
     TRY((is_cold ? entry_open_disks : entry_open)(entry, launch->name, &state, error));
+    profile_locate_by_name(state, launch->store, launch->name, RENEW_EACH_TURN);
     TRY(launch_load_settings(launch, state, ON_OPEN, error));
     TRY(is_cold ? launch_reboot(launch, state, &started, error)
                 : restore_named(launch, state, &started, error));

@@ -1,4 +1,4 @@
-/* The commands that prepare an image: its build and setup, and its start after every boot. */
+/* The commands that prepare an image: its build, setup and warm-up, and its start. */
 #ifndef LIB_LAUNCH_IMAGE_COMMANDS_H
 #define LIB_LAUNCH_IMAGE_COMMANDS_H
 

@@ -4,8 +4,11 @@
 
 #include "lib/store/store.h"
 
-/* Runs a trivial command and cell in clones. It changes `template`, so nobody else may have it. */
-int32_t record_prefetch_profile(thaw_store *store, struct snapshot *template, deadline_t deadline,
-                                thaw_error *error);
+/*
+ * Runs a trivial command and cell in clones, and the image's warm command, whose profile goes into
+ * `folder`. It changes `template`, so nobody else may have it.
+ */
+int32_t record_prefetch_profile(thaw_store *store, struct snapshot *template, const char *folder,
+                                deadline_t deadline, thaw_error *error);
 
 #endif

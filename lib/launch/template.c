@@ -1,5 +1,7 @@
 #include "lib/launch/template.h"
 
+#include "base/string_list.h"
+#include "lib/launch/image_commands.h"
 #include "lib/launch/prefetch_profile.h"
 #include "lib/store/cache.h"
 
@@ -9,11 +11,14 @@ static int32_t warm_and_capture(thaw_sandbox *sandbox, const struct cached *cach
 {
     TRY(launch_hand_over(sandbox, &(thaw_sandbox_options){0}, AGENT_WAKE_CLONE, cached->deadline,
                          error));
+    const char *const *warm = CONST_STRINGS(sandbox->settings.warm);
+    if (warm)
+        TRY(image_run_step(sandbox, "warm", warm, cached->deadline, error));
     TRY(agent_warm_up(&sandbox->guest, cached->deadline, error));
     return sandbox_capture(sandbox, ON_SNAPSHOT, layers, cached->deadline, made, error);
 }
 
-static int32_t make_template(const struct cached *cached, struct layer_directory *layers,
+static int32_t make_template(const struct cached *cached, struct staging *staging,
                              struct snapshot **made, thaw_error *error)
 {
     const struct shape *shape = cached->shape;
@@ -29,10 +34,10 @@ static int32_t make_template(const struct cached *cached, struct layer_directory
                                         .deadline = cached->deadline};
     TRY(launch_load_settings(&launch, cached->image, ON_START, error));
     TRY(launch_boot(&launch, cached->image, &sandbox, error));
-    int32_t status = warm_and_capture(sandbox, cached, layers, made, error);
+    int32_t status = warm_and_capture(sandbox, cached, &staging->layers.base, made, error);
     thaw_sandbox_destroy(sandbox);
     TRY(status);
-    return record_prefetch_profile(cached->store, *made, cached->deadline, error);
+    return record_prefetch_profile(cached->store, *made, staging->path, cached->deadline, error);
 }
 
 int32_t template_get(const struct launch *launch, const struct snapshot *image,

@@ -8,6 +8,7 @@
 #include "base/string_list.h"
 #include "lib/host/close_on_fork.h"
 #include "lib/host/host.h"
+#include "lib/store/learned_profile.h"
 
 /* ---- What the layers below know of it ---- */
 
@@ -72,6 +73,7 @@ static void release(struct guest *guest)
     monitor_close(&sandbox->monitor);
     snapshot_release(sandbox->base);
     snapshot_release(sandbox->origin);
+    snapshot_release(sandbox->learns_for);
     settings_clear(&sandbox->settings);
     thaw_store_close(sandbox->store);
     free(sandbox);
@@ -87,22 +89,26 @@ static const struct guest_operations local_operations = {
 
 /* ---- Its life ---- */
 
-static int32_t start_monitor(thaw_sandbox *sandbox, const struct manifest *manifest,
+static int32_t start_monitor(thaw_sandbox *sandbox, struct snapshot *base,
                              const struct settings *settings, enum working_set recorded_set,
                              thaw_error *error)
 {
+    const struct manifest *manifest = &base->manifest;
     struct create_request create = {
         .cpus = manifest->cpus,
         .memory_bytes = manifest->volumes[MEMORY_VOLUME].size,
         .disk_count = manifest->volume_count - FIRST_DISK_VOLUME,
         .required_jail = (uint32_t)settings->required_jail,
         .recorded_set = recorded_set,
+        .learns = sandbox_begin_learning(sandbox, base),
         .disk_bytes_per_second = settings->disk_bytes_per_second,
     };
     for (uint32_t i = FIRST_DISK_VOLUME; i < manifest->volume_count; i++)
         create.largest_disk_bytes = MAX(create.largest_disk_bytes, manifest->volumes[i].size);
-    return monitor_start(&sandbox->monitor, sandbox->store->support, &create, settings->cpu_percent,
-                         error);
+    TRY(monitor_start(&sandbox->monitor, sandbox->store->support, &create, settings->cpu_percent,
+                      error));
+    sandbox_send_profile(sandbox, base);
+    return THAW_OK;
 }
 
 static int32_t open_scratch(const thaw_store *store, const struct volume *volume, int *fd,
@@ -174,7 +180,7 @@ int32_t sandbox_new(thaw_store *store, struct snapshot *base, const struct setti
         .wake_stream = STREAM_PAIR_NONE,
         .lists = PTHREAD_MUTEX_INITIALIZER,
     };
-    int32_t status = start_monitor(made, manifest, settings, recorded_set, error);
+    int32_t status = start_monitor(made, base, settings, recorded_set, error);
     if (status == THAW_OK)
         status =
             sandbox_send_base(made, manifest->machine ? REQUEST_LOAD : REQUEST_REBASE, base, error);
@@ -214,7 +220,7 @@ static int32_t start_new_monitor(thaw_sandbox *sandbox, struct snapshot *state, 
                                  thaw_error *error)
 {
     struct monitor old = sandbox->monitor;
-    int32_t status = start_monitor(sandbox, &state->manifest, &sandbox->settings, 0, error);
+    int32_t status = start_monitor(sandbox, state, &sandbox->settings, 0, error);
     if (status != THAW_OK) {
         monitor_close(&sandbox->monitor);
         sandbox->monitor = old;
@@ -234,6 +240,7 @@ static int32_t resume_last_save(thaw_sandbox *sandbox, bool has_lost_state, dead
 {
     AUTO_RELEASE struct snapshot *state = NULL;
     TRY(entry_open(&sandbox->entry, sandbox->name, &state, error));
+    profile_locate_by_name(state, sandbox->store, sandbox->name, RENEW_EACH_TURN);
     TRY(start_new_monitor(sandbox, state, deadline, error));
     TRY(audit_follow_new_monitor(sandbox->guest.audit, thaw_sandbox_fd(sandbox), error));
     TRY(sandbox_connect_audit(sandbox, error));
@@ -279,6 +286,7 @@ int32_t sandbox_start_timers(thaw_sandbox *sandbox, thaw_error *error)
 
 int32_t sandbox_wake(thaw_sandbox *sandbox, enum agent_wake wake, thaw_error *error)
 {
+    sandbox->has_woken = true;
     return sandbox->guest.has_own_agent ? THAW_OK : agent_wake(&sandbox->guest, wake, error);
 }
 
@@ -397,6 +405,7 @@ void thaw_sandbox_kill(thaw_sandbox *sandbox)
         return;
     if (!sandbox->is_paused && !sandbox->monitor.was_killed)
         audit_settle(sandbox->guest.audit);
+    sandbox_finish_learning(sandbox);
     monitor_kill(&sandbox->monitor);
     network_stop(sandbox->network);
     shares_stop(sandbox->shares);

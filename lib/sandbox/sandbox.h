@@ -36,6 +36,8 @@ struct thaw_sandbox {
     char name[THAW_NAME_MAX + 1];
     struct stream_pair wake_stream; /* see sandbox_reserve_wake */
     atomic_bool is_paused;
+    atomic_bool has_woken;
+    struct snapshot *_Atomic learns_for; /* the base whose next profile it will give, or NULL */
     _Atomic int64_t held_until_ns; /* the end of the last operation or pause; during one, never */
     _Atomic uint64_t last_save_bytes;
     _Atomic uint64_t last_pause_ns;
@@ -121,6 +123,13 @@ int32_t sandbox_reset_to(thaw_sandbox *sandbox, struct snapshot *target, deadlin
 int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
                         struct manifest *next, struct layer_directory *layers, deadline_t deadline,
                         thaw_error *error);
+
+/* learning.c. These come just before and just after a monitor is started for `base`. */
+bool sandbox_begin_learning(thaw_sandbox *sandbox, struct snapshot *base);
+void sandbox_send_profile(thaw_sandbox *sandbox, const struct snapshot *base);
+
+/* Stores the profile, if it learns one. For just before its memory is saved, reset or lost. */
+void sandbox_finish_learning(thaw_sandbox *sandbox);
 
 /* mounts.c. As shares_replace_all and shares_replace_dead_servers. */
 int32_t sandbox_replace_mounts(thaw_sandbox *sandbox, const thaw_mount *const *mounts,

@@ -105,7 +105,7 @@ int32_t sandbox_receive(thaw_sandbox *sandbox, enum monitor_request_type type,
     int fd;
     TRY(monitor_send_stream(&sandbox->monitor, &(struct monitor_request){.type = type}, NULL, &fd,
                             error));
-    struct socket_stream stream = socket_stream(fd, deadline);
+    AUTO_SOCKET_STREAM struct socket_stream stream = socket_stream(fd, deadline);
     int32_t status = receive_state(next, &sandbox->base->manifest, &stream.source, layers, error);
     close(fd);
     if (status == THAW_E_SYSTEM)
@@ -122,6 +122,7 @@ int32_t sandbox_capture(thaw_sandbox *sandbox, enum transition way, struct layer
     TRY(check_is_self_contained(sandbox, error));
     TRY(freeze(sandbox, way != ON_RUNNING_FORK, deadline, error));
     TRY(gather_metadata(sandbox, way, &made->manifest.metadata, deadline, error));
+    sandbox_finish_learning(sandbox);
     TRY(sandbox_receive(sandbox, REQUEST_SAVE, &made->manifest, layers, deadline, error));
     TRY(snapshot_seal(made, error));
     sandbox->last_save_bytes = layers->written_bytes;
@@ -284,6 +285,7 @@ static int32_t roll_back(thaw_sandbox *sandbox, struct snapshot *target, deadlin
             error, "a reset needs a snapshot with the sandbox's own vCPUs, memory and disks");
     if (!sandbox->is_paused)
         audit_settle(sandbox->guest.audit);
+    sandbox_finish_learning(sandbox);
     TRY(sandbox_reserve_wake(sandbox, error));
     TRY(sandbox_send_base(sandbox, REQUEST_LOAD, target, error));
 

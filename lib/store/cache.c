@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "lib/host/lock.h"
+#include "lib/store/learned_profile.h"
 #include "lib/store/stamp.h"
 
 static bool open_usable(const struct cached *cached, const char *path, struct snapshot **snapshot)
@@ -13,6 +14,7 @@ static bool open_usable(const struct cached *cached, const char *path, struct sn
     if (directory < 0 || snapshot_open(directory, STATE_FILE, &found, NULL) != THAW_OK ||
         (cached->stale && cached->stale->manifest.id == found->manifest.id))
         return false;
+    profile_locate(found, path, RENEW_NEVER);
     *snapshot = TAKE_POINTER(found);
     return true;
 }
@@ -43,8 +45,9 @@ int32_t cache_find_or_make(const struct cached *cached, struct snapshot **snapsh
     AUTO_RELEASE struct snapshot *made = NULL;
     TRY(store_discard(cached->store, path, error));
     TRY(staging_open(cached->store, &staging, error));
-    TRY(cached->make(cached, &staging.layers.base, &made, error));
+    TRY(cached->make(cached, &staging, &made, error));
     TRY(staging_move(&staging, made, path, error));
+    profile_locate(made, path, RENEW_NEVER);
     *snapshot = TAKE_POINTER(made);
     return THAW_OK;
 }
@@ -72,7 +75,7 @@ int32_t image_from_file(int fd, const char *const *metadata, struct layer_direct
     return image_from_volume(&root, metadata, layers, image, error);
 }
 
-static int32_t make_default_image(const struct cached *cached, struct layer_directory *layers,
+static int32_t make_default_image(const struct cached *cached, struct staging *staging,
                                   struct snapshot **made, thaw_error *error)
 {
     path_t path;
@@ -80,7 +83,7 @@ static int32_t make_default_image(const struct cached *cached, struct layer_dire
     int fd = open(default_image_file(cached->store, path), O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return fail_errno(error, "cannot open %s", path);
-    return image_from_file(fd, NULL, layers, made, error);
+    return image_from_file(fd, NULL, &staging->layers.base, made, error);
 }
 
 int32_t default_image_get(thaw_store *store, deadline_t deadline, struct snapshot **image,

@@ -17,8 +17,8 @@ struct cached {
     path_t variant;
     const struct snapshot *stale; /* is made anew if that is what is found; may be NULL */
     deadline_t deadline;
-    int32_t (*make)(const struct cached *cached, struct layer_directory *layers,
-                    struct snapshot **made, thaw_error *error);
+    int32_t (*make)(const struct cached *cached, struct staging *staging, struct snapshot **made,
+                    thaw_error *error);
     const struct snapshot *image; /* these two are a template's */
     const struct shape *shape;
 };

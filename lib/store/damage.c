@@ -36,7 +36,8 @@ void damage_remember_refusal(const thaw_store *store, const char *name, uint64_t
 {
     path_t path;
     char text[REFUSAL_SIZE];
-    store_write_hint(refusal_path(path, store, name), refusal_text(text, state_id));
+    refusal_text(text, state_id);
+    store_write_hint(refusal_path(path, store, name), text, strlen(text));
 }
 
 void damage_forget_refusal(const thaw_store *store, const char *name, uint64_t state_id)

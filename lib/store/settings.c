@@ -28,6 +28,7 @@ const struct setting setting_table[] = {
     {"start.ready.", SETTING_WORDS, AT(start.ready), AS_IMAGE, 0},
     {"start.port", SETTING_NUMBER, AT(start.ready_port), AS_IMAGE, 0},
     {"start.timeout-ms", SETTING_NUMBER, AT(start.ready_timeout_ms), AS_IMAGE, 0},
+    {"warm.argv.", SETTING_WORDS, AT(warm), AS_IMAGE, 0},
     {"label.", SETTING_PAIRS, AT(labels), AS_LABEL, 0},
     {GRANT "max-output-bytes", SETTING_NUMBER, AT(defaults.max_output_bytes), AS_GRANT,
      THAW_LIMIT_MAX_OUTPUT},

@@ -41,6 +41,7 @@ extern const char *const mount_mode_names[];
 struct settings {
     struct command_defaults defaults;
     struct start_command start;
+    char **warm; /* the argv of what an image runs before each template is taken */
     char **labels;
     uint64_t disk_bytes_per_second;
     uint64_t lifetime_ms;

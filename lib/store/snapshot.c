@@ -56,6 +56,7 @@ void snapshot_release(struct snapshot *snapshot)
         return;
     manifest_close(&snapshot->manifest);
     close_fd(&snapshot->state);
+    free(snapshot->folder);
     free(snapshot);
 }
 

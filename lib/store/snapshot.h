@@ -15,10 +15,19 @@
 /* Beside its settings, a manifest's metadata describes its guest. So does lib/network/. */
 #define KEY_OWN_AGENT "own-agent"
 
+enum profile_renewal {
+    RENEW_NEVER,     /* a template serves all kinds of work */
+    RENEW_IN_MAKING, /* one that is not yet stored */
+    RENEW_WHEN_OLD,  /* a user's snapshot */
+    RENEW_EACH_TURN, /* a named sandbox */
+};
+
 struct snapshot {
     atomic_uint references;
     struct manifest manifest;
-    int state; /* the encoded manifest, read-only */
+    int state;    /* the encoded manifest, read-only */
+    char *folder; /* of its learned profile, or NULL */
+    enum profile_renewal profile_renewal;
     struct shared_snapshots *shared_in;
     struct snapshot *next_shared;
 };

@@ -108,7 +108,8 @@ int32_t stamp_inputs(const thaw_store *store, const char *name, const char *kind
     for (size_t i = 0; inputs[i]; i++)
         TRY(add_contents(inputs[i], stamp, error));
     TRY(make_directories(folder, error));
-    store_write_hint(path, path_format(text, "%08x %08x %s", version, *stamp, store->support));
+    path_format(text, "%08x %08x %s", version, *stamp, store->support);
+    store_write_hint(path, text, strlen(text));
     discard_outdated(store, folder, kind, *stamp);
     return THAW_OK;
 }

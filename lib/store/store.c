@@ -146,11 +146,11 @@ int32_t store_check_new_name(const thaw_store *store, const char *name, thaw_err
     return THAW_OK;
 }
 
-void store_write_hint(const char *path, const char *text)
+void store_write_hint(const char *path, const void *data, size_t length)
 {
     path_t draft;
     path_format(draft, "%s.%" PRIx64, path, random_id());
     AUTO_CLOSE int fd = open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
-    if (fd >= 0 && (!io_write_at(fd, text, strlen(text), 0) || rename(draft, path) != 0))
+    if (fd >= 0 && (!io_write_at(fd, data, length, 0) || rename(draft, path) != 0))
         unlink(draft);
 }

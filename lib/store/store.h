@@ -1,7 +1,7 @@
 /*
  * The store's folder:
  *
- *     names/NAME/         state and layers; a named sandbox has also "origin" and "lock",
+ *     names/NAME/         state, layers and profile; a named sandbox has also "origin" and "lock",
  *                         and while it is started the two files of holder_link.h
  *     templates/NAME/     what was made from the image NAME, and can be made again
  *     staging/            work under way, each piece beside a lock that its maker holds
@@ -114,7 +114,7 @@ int32_t store_load_disks(thaw_store *store, const char *name, deadline_t deadlin
                          struct snapshot **snapshot, thaw_error *error);
 
 /* Replaces a small file whose loss does no harm, so a failure goes unreported. */
-void store_write_hint(const char *path, const char *text);
+void store_write_hint(const char *path, const void *data, size_t length);
 
 /* A directory that appears under its final name whole or not at all. */
 struct staging {

@@ -40,6 +40,12 @@ def test_its_saves_forks_and_resets_are_exact():
         assert value(box, CHECKSUM) == before
         assert value(box, f"{REWRITE}; {CHECKSUM}") == after
 
+    # The first clone has left its profile, by which this one copies memory ahead.
+    with thaw.Sandbox("busy-before") as box:
+        assert value(box, f"{REWRITE}; {CHECKSUM}") == after
+        with box.fork()[0] as fork:
+            assert value(fork, CHECKSUM) == after
+
     with thaw.Sandbox("busy-after") as box:
         assert value(box, CHECKSUM) == after
     for name in "busy-before", "busy-after":

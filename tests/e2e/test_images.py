@@ -176,6 +176,24 @@ def test_a_start_that_fails_makes_no_template(cli, tiny, thaw_home, verb, cause)
     assert list((thaw_home / "templates" / verb).glob("*/state")) == []
 
 
+def test_the_warm_command_runs_once_for_a_template_and_leaves_a_profile(tiny, thaw_home):
+    with thaw.Store() as store:
+        serve, fetch = ["inspect", "serve"], ["inspect", "fetch"]
+        store.add_image("warmed", tiny, start=serve, ready_port=8080, warm=fetch)
+    for _ in range(2):
+        with thaw.Sandbox("warmed", memory="128M") as clone:
+            assert clone.run(fetch).stdout == "call 2 to user 1500\n"
+    assert len(list((thaw_home / "templates/warmed").glob("*/profile"))) == 1
+
+
+@pytest.mark.soak
+def test_a_warm_command_that_fails_makes_no_template(cli, tiny, thaw_home):
+    cli("image", "add", "unwarmed", tiny, "--warm", '["inspect", "fail"]', status=0)
+    result = cli("run", "--from", "unwarmed", *SMALL, "inspect", status=125)
+    assert "the warm command failed with status 3: no such verb: fail" in result.stderr
+    assert list((thaw_home / "templates/unwarmed").glob("*/state")) == []
+
+
 def test_a_setup_that_fails_leaves_nothing(cli, layout, tmp_path):
     home = {"THAW_HOME": tmp_path}
     result = cli("image", "add", "bad", layout, "--setup", "true", *SMALL, env=home, status=125)

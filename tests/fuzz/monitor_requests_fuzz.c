@@ -75,6 +75,16 @@ static void add_damaged_state(struct message *message, struct script *script)
 #endif
 }
 
+static void add_profile(struct message *message, struct script *script)
+{
+    AUTO_BUFFER struct buffer file = {0};
+    struct script lists = script_part(script, NEXT(uint8_t, script));
+    buffer_add_text(&file, "THAWHINT");
+    encode_u32(&file, 1);
+    buffer_add(&file, lists.data, lists.length);
+    add_fd(message, file_holding(file.data, file.length));
+}
+
 static void add_fds(struct message *message, struct script *script)
 {
     int pair[2];
@@ -89,7 +99,11 @@ static void add_fds(struct message *message, struct script *script)
         add_fd(message, file_holding(kernel.data, kernel.length));
         add_fd(message, file_holding(kernel.data, kernel.length));
         break;
+    case REQUEST_USE_PROFILE:
+        add_profile(message, script);
+        break;
     case REQUEST_SAVE:
+    case REQUEST_RECORD_PROFILE:
     case REQUEST_WORKING_SET:
     case REQUEST_CONNECT:
     case REQUEST_ACCEPT:

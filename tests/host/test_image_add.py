@@ -30,11 +30,47 @@ def test_settings_come_from_the_image_then_from_flags(home, layout):
     assert "User is not a string" in home.refuse(layout)
 
 
+def warm_command(disk):
+    words = re.findall(rb"warm\.argv\.\d+=([ -~]*)", disk.state)
+    return [word.decode() for word in words]
+
+
+@pytest.mark.parametrize(
+    ("label", "words"),
+    [
+        ("pytest --version", ["/bin/sh", "-c", "pytest --version"]),
+        ("[ -e /app ] && /app", ["/bin/sh", "-c", "[ -e /app ] && /app"]),
+        ('["/app", "", "a b"]', ["/app", "", "a b"]),
+        ("", []),
+    ],
+)
+def test_a_label_names_the_warm_command(home, layout, label, words):
+    layout.change_config(config={"Labels": {"thaw.warm": label, "other": "x"}})
+    assert warm_command(home.add(layout)) == words
+    assert warm_command(home.add("image0")) == words
+    assert warm_command(home.add("image0", "--warm", '["own"]')) == ["own"]
+
+
+@pytest.mark.parametrize(
+    ("label", "cause"),
+    [
+        (7, "label thaw.warm is not a string"),
+        ('["a", 1]', "label thaw.warm may hold only strings"),
+        (str(["a"] * 257).replace("'", '"'), "more than 256 words"),
+    ],
+    ids=["number", "mixed", "long"],
+)
+def test_a_bad_warm_label(home, layout, label, cause):
+    layout.change_config(config={"Labels": {"thaw.warm": label}})
+    assert cause in home.refuse(layout)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--ready-port", "80"], "no start command"),
         (["--start", "[]"], "empty"),
+        (["--warm", "[]"], "empty"),
         (["--start", '["a", 1]'], "only strings"),
         (["--setup", "a", "--setup", "b"], "give it once"),
         (["--memory", "1G"], "only for --setup"),

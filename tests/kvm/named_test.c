@@ -81,8 +81,8 @@ START_TEST(many_turns_keep_few_layers_and_little_dead_data)
     thaw_sandbox *sandbox = open_named("box");
     ck_assert_uint_eq(probe_ask(sandbox, PROBE_READ, 0, COUNT_OF(model)).value, expected);
     thaw_sandbox_destroy(sandbox);
-    /* Beside the layers: state, origin, lock, and the origin's layer. */
-    ck_assert_uint_le(count_entries(in_store("names/box")), VOLUME_LAYERS_MAX + 4);
+    /* Beside the layers: state, origin, lock, profile, and the origin's layer. */
+    ck_assert_uint_le(count_entries(in_store("names/box")), VOLUME_LAYERS_MAX + 5);
     ck_assert_uint_le(entry_of("box").stored_bytes, 2 * COUNT_OF(model) * PROBE_PAGE_SIZE);
 }
 END_TEST
@@ -267,7 +267,7 @@ START_TEST(a_kill_at_any_moment_leaves_the_last_completed_state)
     }
     assert_ok(thaw_store_snapshot(store, "box", "last", 0, &error));
     ck_assert_uint_eq(count_entries(in_store("staging")), 0);
-    ck_assert_uint_le(count_entries(in_store("names/box")), VOLUME_LAYERS_MAX + 4);
+    ck_assert_uint_le(count_entries(in_store("names/box")), VOLUME_LAYERS_MAX + 5);
 }
 END_TEST
 
@@ -295,6 +295,7 @@ START_TEST(a_full_disk_loses_neither_the_saved_state_nor_the_running_one)
 {
     mount_small_store();
     create_box();
+    thaw_sandbox_destroy(open_named("box")); /* which leaves a profile */
     size_t files_before = count_entries(in_store("names/box"));
     AUTO_CLOSE int filler = open(in_store("filler"), O_CREAT | O_WRONLY | O_CLOEXEC, S_IRWXU);
     ck_assert_int_eq(fallocate(filler, 0, 0, 12 * MIB), 0);

@@ -25,6 +25,7 @@ static const struct sample {
     {"start.ready.", "0=one", "0=two", IMAGE},
     {"start.port", "=1", "=2", IMAGE},
     {"start.timeout-ms", "=1", "=2", IMAGE},
+    {"warm.argv.", "0=one", "0=two", IMAGE},
     {"label.", "a=1", "a=2",
      "resume snapshot stored-snapshot stored-fork reset:own stored-reset:own export "},
     {"setting.max-output-bytes", "=1", "=2", GRANT_WAYS},

@@ -109,4 +109,5 @@ static inline void destroy_machine(struct machine *machine)
     close(machine->vm.fd);
     close(machine->disk_loop.epoll);
     buffer_free(&machine->working_sets);
+    learned_profile_close(&machine->learned);
 }

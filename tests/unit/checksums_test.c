@@ -2,8 +2,10 @@
 #include "snapshot/checksums.h"
 
 #include <fcntl.h>
+#include <zlib.h>
 
 #include "base/io.h"
+#include "snapshot/crc.h"
 #include "snapshot/export.h"
 #include "tests/support/suite.h"
 #include "tests/support/volumes.h"
@@ -130,11 +132,22 @@ START_TEST(damage_in_a_block_that_was_overwritten_stops_no_export)
 }
 END_TEST
 
+START_TEST(the_crc_is_zlibs_at_any_length_and_alignment)
+{
+    static uint8_t data[2 * VOLUME_BLOCK];
+    for (size_t i = 0; i < sizeof data; i++)
+        data[i] = (uint8_t)random();
+    for (size_t length = 0; length <= VOLUME_BLOCK; length++)
+        REQUIRE(crc_of(data + length % 17, length) == crc32_z(0, data + length % 17, length));
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("checksums");
     TCase *tests = tcase_create("checksums");
     tcase_add_checked_fixture(tests, set_up, tear_down);
+    tcase_add_test(tests, the_crc_is_zlibs_at_any_length_and_alignment);
     tcase_add_test(tests, a_sound_layer_stays_sound_through_a_merge);
     tcase_add_test(tests, every_flipped_bit_of_the_trailer_is_found);
     tcase_add_loop_test(tests, a_flipped_bit_is_found_and_no_copy_hides_it, 0, COUNT_OF(places));

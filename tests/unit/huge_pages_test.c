@@ -101,6 +101,54 @@ START_TEST(a_pass_is_followed_ever_further_ahead_but_not_into_new_memory)
 }
 END_TEST
 
+/* Records what has been done, and starts over with that as the profile. */
+static void learn_and_start_again(struct learned_profile *profile)
+{
+    AUTO_BUFFER struct buffer file = {0};
+    learned_profile_record(profile, &vm, (struct decoder[WORKING_SET_COUNT]){0}, false, &file);
+    AUTO_CLOSE int fd = file_holding(file.data, file.length);
+    REQUIRE_OK(memory_rebase(&vm.memory, &base, REBASE_DROP, error));
+    learned_profile_load(profile, &vm.memory, fd);
+    learned_profile_start(profile, &vm);
+}
+
+START_TEST(learned_units_are_copied_once_the_guest_has_come_to_two_of_them)
+{
+    struct learned_profile profile = {0};
+    huge_pages_copy_units(&vm, (uint32_t[]){2, 4, 6, 20}, 4);
+    learn_and_start_again(&profile);
+    huge_pages_copy_units(&vm, (uint32_t[]){1, 2}, 2);
+    learned_profile_follow(&profile, &vm, 1);
+    assert_copied(".xx.....................");
+    huge_pages_copy_units(&vm, (uint32_t[]){6}, 1);
+    learned_profile_follow(&profile, &vm, 2);
+    assert_copied(".xx.x.x.............x...");
+    learned_profile_close(&profile);
+}
+END_TEST
+
+static bool is_private(uint32_t unit)
+{
+    REQUIRE_OK(memory_find_private_blocks(&vm.memory, error));
+    return bitmap_has(&vm.memory.private_blocks, unit * UNIT_BLOCKS);
+}
+
+START_TEST(a_large_profile_waits_until_the_guest_writes_to_its_pages)
+{
+    struct learned_profile profile = {0};
+    for (uint32_t unit = 0; unit < 16; unit++)
+        write_pages(unit, 64);
+    learn_and_start_again(&profile);
+    write_pages(20, 90);
+    learned_profile_follow(&profile, &vm, 90);
+    ck_assert(!is_private(15));
+    write_pages(0, 64);
+    learned_profile_follow(&profile, &vm, 154);
+    ck_assert(is_private(15) && vm.is_running);
+    learned_profile_close(&profile);
+}
+END_TEST
+
 Suite *test_suite(void)
 {
     Suite *suite = suite_create("huge pages");
@@ -109,6 +157,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_small_guest_keeps_small_pages);
     tcase_add_test(tests, scattered_writes_copy_nothing);
     tcase_add_test(tests, a_pass_is_followed_ever_further_ahead_but_not_into_new_memory);
+    tcase_add_test(tests, learned_units_are_copied_once_the_guest_has_come_to_two_of_them);
+    tcase_add_test(tests, a_large_profile_waits_until_the_guest_writes_to_its_pages);
     suite_add_tcase(suite, tests);
     return suite;
 }

@@ -42,11 +42,16 @@ static void rebase(struct volume next, enum rebase_way way)
         memset(touched, false, sizeof touched);
 }
 
-static void set_up(void)
+static void open_memory(void)
 {
     struct memory_layout layout = {.low_size = SIZE / 2, .high_address = 4 * GIB};
-    struct volume blank = {0};
     REQUIRE_OK(memory_open(&memory, SIZE, &layout, open("/proc/self/pagemap", O_RDONLY), error));
+}
+
+static void set_up(void)
+{
+    struct volume blank = {0};
+    open_memory();
     REQUIRE_OK(volume_grow(&origin, SIZE, error));
     REQUIRE_OK(volume_copy(&blank, &origin, error));
     rebase(blank, REBASE_DROP);
@@ -68,6 +73,32 @@ static void note_touch(uint64_t offset, size_t length)
         touched[at / VOLUME_BLOCK] = true;
 }
 
+/* As a new monitor does, which expects every page to be written. Says whether it patched any. */
+static bool restore(struct volume next)
+{
+    memory_close(&memory);
+    volume_close(&bases[0]);
+    volume_close(&bases[1]);
+    open_memory();
+    bitmap_assign(&memory.guessed_blocks, 0, BLOCKS, true);
+    rebase(next, REBASE_DROP);
+    REQUIRE_OK(memory_find_private_blocks(&memory, error));
+    for (uint32_t block = 0; block < BLOCKS; block++)
+        touched[block] = bitmap_has(&memory.private_blocks, block);
+    return memory.mapped.count < memory.base->map.count;
+}
+
+/* As a learned profile does, in any part of the memory. */
+static void copy_ahead(uint64_t offset, size_t length)
+{
+    uint64_t page = (uint64_t)getpagesize();
+    for (uint64_t at = round_down(offset, page); at < offset + length; at += page) {
+        bitmap_assign(&memory.guessed_blocks, (uint32_t)(at / VOLUME_BLOCK),
+                      (uint32_t)((at + page) / VOLUME_BLOCK), true);
+        *(volatile uint8_t *)&memory.host[at] = model[at];
+    }
+}
+
 static void change(void)
 {
     uint32_t kind = random_below(24);
@@ -80,6 +111,8 @@ static void change(void)
         memset(model + first, 0, MAX(first, end) - first);
         return;
     }
+    if (kind == 22)
+        copy_ahead(offset / 2, length);
     if (kind == 23) {
         /* What was released differs from the base wherever that is not zeros. */
         if (bitmap_has(&memory.released_units, (uint32_t)(offset / MEMORY_UNIT)))
@@ -126,6 +159,8 @@ START_TEST(memory_equals_its_model)
             volume_close(&origin);
             origin = commit(&history);
             memcpy(origin_model, model, SIZE);
+        } else if (action < 9) {
+            restore(commit(&history));
         } else {
             rebase(commit(&history), REBASE_DROP);
         }
@@ -147,6 +182,49 @@ static void rebase_on_letters(void)
     commit_tape(&full, &changes);
     rebase(full, REBASE_DROP);
 }
+
+/* The first way back has the page in the layer beneath, and the second in the patch's own. */
+START_TEST(a_patched_page_is_saved_and_rolled_back_as_any_other)
+{
+    struct history history = {.extents_max = MEMORY_EXTENTS_MAX};
+    size_t page = (size_t)getpagesize();
+    struct volume ways_back[2] = {0}, next = {0};
+    rebase_on_letters();
+    REQUIRE_OK(volume_copy(&ways_back[0], memory.base, error));
+    memset(model, 'a', SIZE);
+    model[page] = model[3 * page] = memory.host[page] = memory.host[3 * page] = 'b';
+    note_touch(0, 4 * page);
+    ways_back[1] = commit(&history);
+    REQUIRE_OK(volume_copy(&next, &ways_back[1], error));
+    ck_assert(restore(next) || page > 8 * VOLUME_BLOCK);
+    ck_assert(memcmp(memory.host, model, SIZE) == 0);
+
+    model[page] = memory.host[page] = 'c';
+    note_touch(page, page);
+    next = commit(&history);
+    volume_close(&next);
+    rebase(ways_back[_i % 2], _i / 2 ? REBASE_OVERWRITE : REBASE_DROP);
+    volume_close(&ways_back[!(_i % 2)]);
+    model[page] = model[3 * page] = _i % 2 ? 'b' : 'a';
+    ck_assert(memcmp(memory.host, model, SIZE) == 0);
+}
+END_TEST
+
+START_TEST(a_guessed_page_that_comes_back_after_a_release_is_saved)
+{
+    struct history history = {.extents_max = MEMORY_EXTENTS_MAX};
+    size_t page = (size_t)getpagesize();
+    rebase_on_letters();
+    memset(model, 'a', SIZE);
+    copy_ahead(0, page);
+    memory_release(&memory, memory.host, MEMORY_UNIT);
+    memset(model + page, 0, MEMORY_UNIT - page);
+    memset(memory.host, 'a', page);
+    note_touch(0, MEMORY_UNIT);
+    rebase(commit(&history), REBASE_DROP);
+    ck_assert(memcmp(memory.host, model, SIZE) == 0);
+}
+END_TEST
 
 /* Counts the mappings of the guest's memory, and those among them that have the flag. */
 static size_t count_mappings(const char *flag, size_t *flagged)
@@ -236,6 +314,8 @@ Suite *test_suite(void)
     tcase_add_loop_test(tests, memory_equals_its_model, 0, soaking() ? 16 : 4);
     tcase_add_loop_test(tests, exactly_the_written_pages_are_found, 0, 2);
     tcase_add_loop_test(tests, the_choice_of_huge_pages_outlasts_a_release_and_a_rebase, 0, 2);
+    tcase_add_loop_test(tests, a_patched_page_is_saved_and_rolled_back_as_any_other, 0, 4);
+    tcase_add_test(tests, a_guessed_page_that_comes_back_after_a_release_is_saved);
     tcase_add_test(tests, a_page_that_was_copied_but_not_changed_is_not_saved);
     tcase_add_test(tests, an_address_range_must_lie_whole_in_one_part_of_memory);
     suite_add_tcase(suite, tests);

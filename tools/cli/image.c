@@ -53,6 +53,8 @@ static const struct flag image_options[] = {
      AS_COUNT(OWN(image.ready_port), 1, UINT16_MAX)},
     {"--ready-timeout", "TIME", "how long the start may take (default 1m)",
      AS_DURATION(OWN(image.ready_timeout_ms))},
+    {"--warm", "CMD", "run this before each template is taken, so that such work is quick",
+     AS_CUSTOM(set_command, OWN(image.warm))},
     {"--max-size", "SIZE", "the most that SOURCE may unpack to (default 32G)",
      AS_SIZE(OWN(image.max_bytes), 1, 512 * GIB)},
     {"--timeout", "TIME", "give up after this long (default no limit)",
@@ -149,6 +151,7 @@ const struct command image_add_entry = {
         "Examples:\n"
         "  thaw image add node node:22-slim\n"
         "  thaw image add data python --preset data\n"
+        "  thaw image add tests python --warm 'pytest --version'\n"
         "  docker save app | thaw image add app -\n"
         "  thaw image add app --dockerfile Dockerfile . --allow '*'\n"
         "  thaw image add web python --start 'python3 -m http.server 80' --ready-port 80",

@@ -57,7 +57,7 @@ static const char *const sanitizer_calls[] = {
 static const unsigned common_ioctls[] = {
     KVM_RUN, KVM_GET_MP_STATE, KVM_SET_MP_STATE, KVM_GET_VCPU_EVENTS,
     KVM_SET_VCPU_EVENTS, _IO(KVMIO, KVM_PRE_FAULT_NUMBER),
-    /* Only a monitor that records a working set has a descriptor for this. */
+    /* Only a monitor that records a working set or a profile has a descriptor for this. */
     UFFDIO_REGISTER, 0,
 };
 

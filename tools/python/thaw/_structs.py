@@ -354,4 +354,5 @@ class ImageOptions(Sized):
         ("dockerfile", c_char_p),
         ("build_args", Strings),
         ("build_target", c_char_p),
+        ("warm", Strings),
     )

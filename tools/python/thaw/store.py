@@ -242,6 +242,7 @@ class Store(Resource):
         ready: Command | None = None,
         ready_port: int | None = None,
         ready_timeout: Duration | None = None,
+        warm: Command | None = None,
         dockerfile: StrPath | None = None,
         build_args: Mapping[str, str] | None = None,
         target: str | None = None,
@@ -268,6 +269,7 @@ class Store(Resource):
             dockerfile=text(dockerfile),
             build_args=_values.environment(build_args),
             build_target=text(target),
+            warm=None if warm is None else to_argv(warm),
         )
         self._handle.wait("image_add", text(name), text(source), ctypes.byref(native))
 
