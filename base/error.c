@@ -4,6 +4,23 @@
 #include <stdio.h>
 #include <string.h>
 
+/* Callers allocate thaw_error, so it cannot grow. Its errno takes the last bytes of `message`. */
+#define TEXT_SIZE (THAW_MESSAGE_MAX - sizeof(int32_t))
+
+void error_keep_errno(thaw_error *error, int32_t number)
+{
+    if (error)
+        memcpy(error->message + TEXT_SIZE, &number, sizeof number);
+}
+
+int32_t error_kept_errno(const thaw_error *error)
+{
+    int32_t number = 0;
+    if (error)
+        memcpy(&number, error->message + TEXT_SIZE, sizeof number);
+    return number;
+}
+
 static void replace_newlines(char *text, char replacement)
 {
     while ((text = strchr(text, '\n')))
@@ -15,7 +32,7 @@ void error_append(thaw_error *error, const char *text)
     if (!error)
         return;
     size_t used = strlen(error->message);
-    size_t length = strnlen(text, sizeof error->message - used - 1);
+    size_t length = strnlen(text, TEXT_SIZE - used - 1);
     memcpy(error->message + used, text, length);
     error->message[used + length] = '\0';
 }
@@ -25,7 +42,8 @@ void error_format(thaw_error *error, int32_t code, const char *format, va_list a
     if (!error)
         return;
     error->code = code;
-    vsnprintf(error->message, sizeof error->message, format, arguments);
+    vsnprintf(error->message, TEXT_SIZE, format, arguments);
+    error_keep_errno(error, 0);
     /* An argument that was typed with a newline must not make two lines of one. */
     replace_newlines(error->message, ' ');
 }
@@ -50,6 +68,7 @@ int32_t error_set_errno(thaw_error *error, int32_t code, const char *format, ...
     va_end(arguments);
     error_append(error, ": ");
     error_append(error, strerrordesc_np(number) ?: "Unknown error");
+    error_keep_errno(error, number);
     errno = number;
     return code;
 }
@@ -65,6 +84,7 @@ int32_t error_prefix(thaw_error *error, int32_t code, const char *format, ...)
     va_end(arguments);
     error_append(error, ": ");
     error_append(error, cause.message);
+    error_keep_errno(error, error_kept_errno(&cause));
     return code;
 }
 

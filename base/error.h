@@ -42,6 +42,10 @@ __attribute__((format(printf, 3, 4))) int32_t error_prefix(thaw_error *error, in
 
 int32_t error_code_for_errno(int number);
 
+/* What thaw_error_errno gives. A new message clears it, and fail_errno and fail_system set it. */
+void error_keep_errno(thaw_error *error, int32_t number);
+int32_t error_kept_errno(const thaw_error *error);
+
 /* Makes untrusted text safe for a terminal: all but printable ASCII and newlines becomes '?'. */
 void text_make_printable(char *text);
 /* The same for newlines too. Returns `text`. */

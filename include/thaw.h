@@ -78,6 +78,9 @@ typedef struct thaw_error {
 /* A stable word for a code, such as "not_found". */
 const char *thaw_error_name(int32_t code);
 
+/* The errno behind a failure, such as the guest's EISDIR for a file call; 0 if it has none. */
+int32_t thaw_error_errno(const thaw_error *error);
+
 /* ---- The library and the host ---- */
 
 const char *thaw_version(void);
@@ -783,6 +786,9 @@ int32_t thaw_eval_forget(thaw_sandbox *sandbox, const char *context, int64_t tim
                          thaw_error *error);
 
 /* ---- Files in the guest. Relative paths start at the sandbox's workdir. ---- */
+
+/* That directory, as the image or the options named it. The text lasts as long as `sandbox`. */
+const char *thaw_sandbox_workdir(thaw_sandbox *sandbox);
 
 enum {
     THAW_FILE_PARENTS = 1 << 0,   /* make missing parent directories */

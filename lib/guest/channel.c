@@ -12,6 +12,7 @@
 /* A Unix socket takes a frame of this size whole or not at all. */
 #define WRITE_CHUNK (32 * KIB)
 #define GUEST_MESSAGE_MAX 1024
+#define ERRNO_MAX 4095
 
 static int32_t explain_break(struct channel *channel, thaw_error *error)
 {
@@ -97,7 +98,10 @@ static int32_t pass_on_error(const struct guest_frame *frame, thaw_error *error)
     char message[GUEST_MESSAGE_MAX];
     snprintf(message, sizeof message, "%s", guest_text(frame, TAG_MESSAGE) ?: "the guest failed");
     text_make_one_line(message);
-    return fail(error, code_for_guest_errno(guest_number(frame, TAG_ERRNO)), "%s", message);
+    uint64_t number = guest_number(frame, TAG_ERRNO);
+    int32_t status = fail(error, code_for_guest_errno(number), "%s", message);
+    error_keep_errno(error, number <= ERRNO_MAX ? (int32_t)number : 0);
+    return status;
 }
 
 int32_t channel_read(struct channel *channel, deadline_t deadline, struct guest_frame *frame,

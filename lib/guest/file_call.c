@@ -51,6 +51,13 @@ int32_t file_call_start(struct file_call *call, struct guest *guest,
     return channel_open(&call->channel, guest, FOR_CALL, &request, file_call_deadline(call), error);
 }
 
+const char *thaw_sandbox_workdir(thaw_sandbox *sandbox)
+{
+    const struct guest *guest = guest_of(sandbox);
+    const char *workdir = guest ? guest->defaults->workdir : NULL;
+    return workdir && *workdir ? workdir : "/";
+}
+
 static int32_t read_info(const struct guest_frame *entry, thaw_file_info *info, thaw_error *error)
 {
     *info = (thaw_file_info){

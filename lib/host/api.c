@@ -54,6 +54,11 @@ void thaw_free(void *memory)
     free(memory);
 }
 
+int32_t thaw_error_errno(const thaw_error *error)
+{
+    return error_kept_errno(error);
+}
+
 const char *thaw_error_name(int32_t code)
 {
     static const char *const names[] = {

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import itertools
 import os
 import resource
@@ -102,6 +103,36 @@ def test_files(box, tmp_path):
     assert not files.exists("files")
     files.copy_in(tmp_path / "files", "back")
     assert files.read_text("back/note") == "one two"
+
+
+def test_a_failed_file_call_has_the_guests_errno(box):
+    calls = {
+        errno.EISDIR: lambda: box.files.read_bytes("/etc"),
+        errno.ENOTDIR: lambda: box.files.write("/etc/passwd/below", "", parents=True),
+        errno.ENOENT: lambda: box.files.stat("/missing"),
+        errno.EEXIST: lambda: box.files.mkdir("/etc/passwd", exist_ok=True),
+        None: lambda: box.files.stat(""),
+    }
+    for number, call in calls.items():
+        with pytest.raises(thaw.Error) as failure:
+            call()
+        assert failure.value.errno == number
+
+
+def test_links_are_followed_on_request(box):
+    files = box.files
+    files.mkdir("links/real/deep", parents=True)
+    box.run("cd links; ln -s real/deep near; ln -s /srv/links/near far; ln -s loop loop")
+    files.mkdir("links/far", exist_ok=True)
+    assert not files.stat("links/far").is_dir
+    assert files.stat("links/far", follow_symlinks=True).is_dir
+    assert files.using(user="user").realpath() == "/srv"
+    assert files.realpath("links/far/../missing/./x") == "/srv/links/real/missing/x"
+    assert files.realpath("//etc/passwd/below") == "/etc/passwd/below"
+    for follow in files.realpath, lambda path: files.stat(path, follow_symlinks=True):
+        with pytest.raises(thaw.InvalidError) as failure:
+            follow("links/loop")
+        assert failure.value.errno == errno.ELOOP
 
 
 def test_vsock_in_both_directions(box):

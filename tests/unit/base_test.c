@@ -70,6 +70,19 @@ START_TEST(an_argument_cannot_add_a_line_to_an_error)
     error_append(&error, "\nmore");
     error_prefix(&error, error.code, "first");
     ck_assert_str_eq(error.message, "first: cannot read a b: No such file or directory\nmore");
+    ck_assert_int_eq(error_kept_errno(&error), ENOENT);
+}
+END_TEST
+
+START_TEST(the_longest_message_leaves_its_errno_whole_and_the_next_one_clears_it)
+{
+    thaw_error error;
+    errno = EISDIR;
+    fail_errno(&error, "%*s", THAW_MESSAGE_MAX, "");
+    error_append(&error, "more");
+    ck_assert_int_eq(error_kept_errno(&error), EISDIR);
+    fail_invalid(&error, "no system call");
+    ck_assert_int_eq(error_kept_errno(&error), 0);
 }
 END_TEST
 
@@ -110,6 +123,7 @@ Suite *test_suite(void)
     tcase_add_test(tests, a_failure_of_a_buffer_sticks);
     tcase_add_test(tests, utf8_is_read_strictly);
     tcase_add_test(tests, an_argument_cannot_add_a_line_to_an_error);
+    tcase_add_test(tests, the_longest_message_leaves_its_errno_whole_and_the_next_one_clears_it);
     tcase_add_test(tests, a_program_gets_its_descriptors_even_where_they_swap_places);
     suite_add_tcase(suite, tests);
     return suite;

@@ -117,6 +117,7 @@ FALLIBLE: dict[str, tuple[Any, ...]] = {
 # The result and the arguments of the others.
 INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "error_name": (ctypes.c_char_p, i32),
+    "error_errno": (i32, ptr),
     "version": (ctypes.c_char_p,),
     "free": (None, ptr),
     "store_close": (None, ptr),
@@ -124,6 +125,7 @@ INFALLIBLE: dict[str, tuple[Any, ...]] = {
     "sandbox_destroy": (None, ptr),
     "sandbox_kill": (None, ptr),
     "sandbox_is_joined": (u32, ptr),
+    "sandbox_workdir": (ctypes.c_char_p, ptr),
     "sandbox_fd": (i32, ptr),
     "listener_fd": (i32, ptr),
     "listener_close": (None, ptr),
@@ -175,7 +177,13 @@ def call(name: str, *arguments: object) -> None:
     error = _structs.Error()
     code = function(name)(*arguments, byref(error))
     if code:
-        raise errors.BY_CODE.get(code, errors.Error)(error.message.decode(errors="replace"))
+        raise _exception(code, error)
+
+
+def _exception(code: int, error: _structs.Error) -> errors.Error:
+    exception = errors.BY_CODE.get(code, errors.Error)(error.message.decode(errors="replace"))
+    exception.errno = function("error_errno")(byref(error)) or None
+    return exception
 
 
 def take_bytes(memory: ptr, length: int = -1) -> bytes:

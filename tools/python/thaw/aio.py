@@ -168,6 +168,7 @@ class Files(_Wrapper[files.Files]):
     read_text = _threaded(files.Files.read_text)
     write = _threaded(files.Files.write)
     stat = _threaded(files.Files.stat)
+    realpath = _threaded(files.Files.realpath)
     exists = _threaded(files.Files.exists)
     list = _threaded(files.Files.list)
     mkdir = _threaded(files.Files.mkdir)

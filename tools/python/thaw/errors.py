@@ -12,6 +12,8 @@ class Error(Exception):
     """The base of everything that thaw raises. `code` is the THAW_E_ number."""
 
     code: ClassVar[int] = 0
+    errno: int | None = None
+    """Of the system call that failed, on the host or in the guest, if one did."""
 
 
 class InvalidError(Error, ValueError):

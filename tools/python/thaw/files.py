@@ -5,6 +5,9 @@ from __future__ import annotations
 import builtins
 import ctypes
 import enum
+import errno
+import os
+import posixpath
 import stat
 import threading
 from dataclasses import dataclass
@@ -13,10 +16,11 @@ from typing import Any
 from . import _native, _structs, _values
 from ._handle import Handle, Resource, Stream, write_all
 from ._values import GUEST_TIMEOUT, Duration, Size, StrPath, from_text, text
-from .errors import LimitError, NotFoundError
+from .errors import ExistsError, InvalidError, LimitError, NotFoundError
 
 _PARENTS, _APPEND, _RECURSIVE = 1, 2, 4
 _READ_BYTES = 256 << 10
+_MAX_LINKS = 40  # As many as Linux follows in one path.
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class FileInfo:
     def is_dir(self) -> bool:
         return stat.S_ISDIR(self.mode)
 
+    @property
+    def is_file(self) -> bool:
+        """Whether it is a regular file."""
+        return stat.S_ISREG(self.mode)
+
 
 def _describe(info: _structs.FileInfo) -> FileInfo:
     return FileInfo(
@@ -49,6 +58,12 @@ def _describe(info: _structs.FileInfo) -> FileInfo:
         modified_ns=info.modified_ns,
         link_target=None if info.link_target is None else from_text(info.link_target),
     )
+
+
+def _too_many_links(path: StrPath) -> InvalidError:
+    error = InvalidError(f"cannot follow {path}: {os.strerror(errno.ELOOP)}")
+    error.errno = errno.ELOOP
+    return error
 
 
 class Change(enum.IntEnum):
@@ -169,9 +184,33 @@ class Files:
         with self.create(path, mode=mode, parents=parents, append=append) as writer:
             writer.write(content)
 
-    def stat(self, path: StrPath) -> FileInfo:
-        """Describes `path` itself, without following a last link."""
-        return self._visit("file_stat", path)[0]
+    def stat(self, path: StrPath, *, follow_symlinks: bool = False) -> FileInfo:
+        """Describes `path` itself; or, with `follow_symlinks`, what a last link leads to."""
+        step = os.fspath(path)
+        for _ in range(_MAX_LINKS + 1):
+            info = self._visit("file_stat", step)[0]
+            if info.link_target is None or not follow_symlinks:
+                return info
+            step = posixpath.join(posixpath.dirname(step), info.link_target)
+        raise _too_many_links(path)
+
+    def realpath(self, path: StrPath = ".") -> str:
+        """The absolute path with no links, "." or "..". Names that do not exist stay."""
+        workdir = from_text(self._sandbox.get("sandbox_workdir"))
+        pending = posixpath.join(workdir, path).split("/")
+        resolved, links = "/", 0
+        while pending:
+            step = posixpath.normpath(posixpath.join(resolved, pending.pop(0)))
+            target = None if step == resolved else self._link_target(step)
+            if target is None:
+                resolved = step
+                continue
+            links += 1
+            if links > _MAX_LINKS:
+                raise _too_many_links(path)
+            resolved = "/" if posixpath.isabs(target) else resolved
+            pending[:0] = target.split("/")
+        return resolved
 
     def exists(self, path: StrPath) -> bool:
         try:
@@ -184,8 +223,14 @@ class Files:
         """Sorted by name."""
         return sorted(self._visit("file_list", path), key=lambda info: info.name)
 
-    def mkdir(self, path: StrPath, *, mode: int = 0o755, parents: bool = False) -> None:
-        self._sandbox.wait("file_mkdir", text(path), self._options(_PARENTS * parents, mode))
+    def mkdir(
+        self, path: StrPath, *, mode: int = 0o755, parents: bool = False, exist_ok: bool = False
+    ) -> None:
+        try:
+            self._sandbox.wait("file_mkdir", text(path), self._options(_PARENTS * parents, mode))
+        except ExistsError:
+            if not (exist_ok and self.stat(path, follow_symlinks=True).is_dir):
+                raise
 
     def move(self, source: StrPath, destination: StrPath, *, parents: bool = False) -> None:
         options = self._options(_PARENTS * parents)
@@ -221,6 +266,14 @@ class Files:
             timeout_ms=_values.time_limit(self._timeout),
         )
         return ctypes.pointer(options)
+
+    def _link_target(self, path: str) -> str | None:
+        try:
+            return self.stat(path).link_target
+        except (NotFoundError, InvalidError) as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR):
+                raise
+        return None
 
     def _visit(self, function: str, path: StrPath) -> builtins.list[FileInfo]:
         visit, found = _native.collector(_structs.FileInfo, _describe)
