@@ -54,9 +54,10 @@ def test_commands_run_as_e2b_runs_them(box):
         box.commands.run("true", cwd="/missing")
 
 
-def test_a_timeout_kills_the_command(box):
+@pytest.mark.parametrize("timeout", [1, 0.001], ids=["running", "starting"])
+def test_a_timeout_kills_the_command(box, timeout):
     with pytest.raises(e2b.TimeoutException):
-        box.commands.run("sleep 1000", timeout=1)
+        box.commands.run("sleep 1000", timeout=timeout)
     eventually(lambda: box.commands.list() == [])
 
 

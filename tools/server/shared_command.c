@@ -5,6 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "tools/common/text.h"
+
 /* A listener that lags this far behind another is dropped, so that it holds up nobody. */
 #define BACKLOG_MAX (16 * MIB)
 
@@ -107,6 +109,21 @@ static int32_t add_share(struct request *request, struct shared_command *command
     return THAW_OK;
 }
 
+static int32_t fail_at_timeout(thaw_error *error)
+{
+    return fail(error, THAW_E_TIMEOUT, "the command was killed at its timeout");
+}
+
+static int32_t fail_to_start(const thaw_process_event *ended, thaw_error *error)
+{
+    if (ended->end == THAW_END_TIMEOUT)
+        return fail_at_timeout(error);
+    if (ended->length == 0)
+        return fail(error, THAW_E_SYSTEM, "the command ended before it had started: %s",
+                    command_end_name(ended->end));
+    return fail_invalid(error, "cannot start the command: %.*s", (int)ended->length, ended->data);
+}
+
 int32_t share_new_command(struct request *request, const thaw_exec_options *options,
                           thaw_error *error)
 {
@@ -115,8 +132,7 @@ int32_t share_new_command(struct request *request, const thaw_exec_options *opti
     TRY(thaw_process_start(request->sandbox, options, &process, error));
     int32_t status = thaw_process_read(process, GUEST_TIMEOUT_MS, &event, error);
     if (status == THAW_OK && event.type != THAW_PROCESS_STARTED)
-        status =
-            fail_invalid(error, "cannot start the command: %.*s", (int)event.length, event.data);
+        status = fail_to_start(&event, error);
     if (status != THAW_OK) {
         thaw_process_close(process);
         return status;
@@ -206,7 +222,7 @@ static int32_t read_frame(struct shared_command *command, struct buffer *frame, 
     TRY(status);
     const char *stream = event.type == THAW_PROCESS_STDERR ? "stderr" : "stdout";
     if (event.end == THAW_END_TIMEOUT)
-        return fail(error, THAW_E_TIMEOUT, "the command was killed at its timeout");
+        return fail_at_timeout(error);
     if (event.type == THAW_PROCESS_ENDED)
         add_frame(frame, FRAME_MESSAGE, wrap("end", describe_end(&event)));
     else if (event.type != THAW_PROCESS_STARTED)
