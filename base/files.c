@@ -112,6 +112,11 @@ static bool is_open_as(int fd, const struct stat *file)
            opened.st_ino == file->st_ino;
 }
 
+uint64_t allocated_bytes(const struct stat *status)
+{
+    return (uint64_t)status->st_blocks * S_BLKSIZE;
+}
+
 bool is_same_file(int fd, const char *path)
 {
     struct stat named;

@@ -3,6 +3,7 @@
 #define BASE_FILES_H
 
 #include <limits.h>
+#include <sys/stat.h>
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -30,6 +31,9 @@ char *read_field(const char *path, const char *key);
 
 /* The same as a number, or -1. */
 double read_number(const char *path, const char *key);
+
+/* The room that a file takes on its disk, which its holes do not. */
+uint64_t allocated_bytes(const struct stat *status);
 
 /* Whether `path` still names the open file. */
 bool is_same_file(int fd, const char *path);

@@ -343,15 +343,29 @@ static void dismiss_client(struct command *command)
     detach(command);
 }
 
-void command_attach(struct client *client, const struct guest_frame *request)
+static struct command *find_in_background(struct client *client, const struct guest_frame *request)
 {
     struct command *command = find(client, request, false);
+    if (!command || command->backlog.keep)
+        return command;
+    client_refuse(client, EINVAL, "only a background command can be attached to");
+    return NULL;
+}
+
+void command_peek(struct client *client, const struct guest_frame *request)
+{
+    const struct command *command = find_in_background(client, request);
     if (!command)
         return;
-    if (!command->backlog.keep) {
-        client_refuse(client, EINVAL, "only a background command can be attached to");
+    buffer_add(&client->output, command->backlog.frames.data, command->backlog.frames.length);
+    client_succeed(client);
+}
+
+void command_attach(struct client *client, const struct guest_frame *request)
+{
+    struct command *command = find_in_background(client, request);
+    if (!command)
         return;
-    }
     dismiss_client(command);
     if (command->stage == ENDED && command->backlog.frames.length == 0) {
         client_refuse(client, ESRCH, "that command has ended");

@@ -6,6 +6,7 @@
 
 request_handler command_start;
 request_handler command_attach;
+request_handler command_peek;
 request_handler command_signal;
 request_handler command_resize;
 request_handler commands_list;

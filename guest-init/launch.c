@@ -8,6 +8,7 @@
 #include "guest-init/user.h"
 
 #define DEFAULT_TERMINAL "xterm-256color"
+#define DEFAULT_LOCALE "C.UTF-8"
 
 static noreturn void give_up(int report, int number, const char *what, const char *name,
                              const char *why)
@@ -22,7 +23,7 @@ static bool set_environment(const struct guest_frame *request, const struct user
     environ = (char **)guest_texts(request, TAG_ENV);
     bool terminal = guest_number(request, TAG_FLAGS) & GUEST_EXEC_PTY;
     return environ && setenv("PATH", DEFAULT_PATH, false) == 0 &&
-           setenv("HOME", user->home, false) == 0 &&
+           setenv("HOME", user->home, false) == 0 && setenv("LANG", DEFAULT_LOCALE, false) == 0 &&
            (!user->name || setenv("USER", user->name, false) == 0) &&
            (!terminal || setenv("TERM", DEFAULT_TERMINAL, false) == 0);
 }

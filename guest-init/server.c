@@ -27,6 +27,7 @@ static const struct {
     {GUEST_MOVE, file_job_start},         {GUEST_REMOVE, file_job_start},
     {GUEST_WATCH, file_job_start},        {GUEST_COPY_IN, file_job_start},
     {GUEST_COPY_OUT, file_job_start},     {GUEST_CHANGES, file_job_start},
+    {GUEST_PEEK, command_peek},
 };
 
 static struct server_options machine;

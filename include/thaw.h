@@ -192,15 +192,48 @@ int32_t thaw_store_stat(thaw_store *store, const char *name, thaw_entry *entry, 
 int32_t thaw_store_label(thaw_store *store, const char *name, const char *key, char **value,
                          thaw_error *error);
 
+/* One thing that is stored with a name. Its value is `words`, or else `text`, or else `number`. */
+typedef struct thaw_setting {
+    uint32_t size;
+    const char *name; /* such as "workdir", "mounts" or "lifetime_ms" */
+    const char *const *words;
+    const char *text;
+    uint64_t number;
+} thaw_setting;
+
+/* `setting` is good only during the call. */
+typedef void (*thaw_setting_fn)(void *context, const thaw_setting *setting);
+
+/* Calls `visit` for each setting that `name` has. A started sandbox is saved first. */
+int32_t thaw_store_settings(thaw_store *store, const char *name, thaw_setting_fn visit,
+                            void *context, int64_t timeout_ms, thaw_error *error);
+
+/* Room on the host's disk. A file that several names share counts once. */
+typedef struct thaw_space {
+    uint32_t size;
+    uint32_t templates;
+    uint64_t used_bytes;     /* its templates included */
+    uint64_t own_bytes;      /* what removing it would free */
+    uint64_t prunable_bytes; /* what thaw_store_prune would free of that */
+} thaw_space;
+
+/* Measures `name`, or with NULL the whole store. */
+int32_t thaw_store_space(thaw_store *store, const char *name, thaw_space *space, thaw_error *error);
+
+/* Removes all templates, which the next start makes again, and what dead processes left behind. */
+int32_t thaw_store_prune(thaw_store *store, thaw_error *error);
+
 /*
  * These work on stored state and start no VM. Each waits up to `timeout_ms` for a named sandbox
  * that someone has open. One that is started is saved first, or reset as it runs; it cannot be
- * removed, rebooted or locked, which fails with THAW_E_UNSUPPORTED.
+ * removed, renamed, rebooted or locked, which fails with THAW_E_UNSUPPORTED.
  */
 
 /* Whatever was made from `name`, stored or running, is unharmed. */
 int32_t thaw_store_remove(thaw_store *store, const char *name, int64_t timeout_ms,
                           thaw_error *error);
+int32_t thaw_store_rename(thaw_store *store, const char *name, const char *new_name,
+                          int64_t timeout_ms, thaw_error *error);
 int32_t thaw_store_snapshot(thaw_store *store, const char *sandbox, const char *name,
                             int64_t timeout_ms, thaw_error *error);
 /* As a running fork does, the copy leaves published ports and a TAP device to the original. */
@@ -697,6 +730,15 @@ typedef void (*thaw_process_fn)(void *context, const thaw_process_info *info);
 int32_t thaw_process_list(thaw_sandbox *sandbox, thaw_process_fn visit, void *context,
                           int64_t timeout_ms, thaw_error *error);
 
+typedef void (*thaw_output_fn)(void *context, const thaw_process_event *output);
+
+/*
+ * Calls `visit` for each piece of the output that a background command has kept, and leaves that
+ * for the next attach. It does not wait for more.
+ */
+int32_t thaw_process_peek(thaw_sandbox *sandbox, uint32_t pid, thaw_output_fn visit, void *context,
+                          int64_t timeout_ms, thaw_error *error);
+
 typedef struct thaw_run_result {
     uint32_t size;
     uint32_t end; /* end, status and signal are as in thaw_process_event */
@@ -1091,6 +1133,11 @@ int32_t thaw_audit_flush(thaw_sandbox *sandbox, int64_t timeout_ms, thaw_error *
 /* ---- Images ---- */
 
 /* Each command is an argv, as in thaw_exec_options. */
+enum {
+    /* The new image takes the place of an image of that name, in one step once it is whole. */
+    THAW_IMAGE_REPLACE = 1 << 0,
+};
+
 typedef struct thaw_image_options {
     uint32_t size;
     uint64_t max_bytes;  /* of all layers unpacked, each name counting 4 KiB; default 32 GiB */
@@ -1128,6 +1175,8 @@ typedef struct thaw_image_options {
      * It replaces the source's label "thaw.warm".
      */
     const char *const *warm;
+
+    uint64_t flags; /* THAW_IMAGE_ */
 } thaw_image_options;
 
 /*

@@ -72,6 +72,7 @@ enum guest_type {
     GUEST_UNMOUNT = 88,
     GUEST_CHANGES = 89,
     GUEST_CONNECT = 90,
+    GUEST_PEEK = 91,
 };
 
 /* A number is 8 bytes, and a text ends with its NUL. A list repeats its field. */

@@ -5,6 +5,8 @@
 #include "lib/guest/channel.h"
 
 #define LISTED_MAX 65536
+/* Several times what a guest that works keeps. */
+#define PEEKED_MAX (4 * MIB)
 
 int32_t thaw_process_signal(thaw_sandbox *sandbox, uint32_t pid, int32_t signal, int64_t timeout_ms,
                             thaw_error *error)
@@ -70,6 +72,35 @@ int32_t thaw_process_list(thaw_sandbox *sandbox, thaw_process_fn visit, void *co
         TRY(visit_entry(&frame, visit, context, error));
         if (deadline_left_ms(deadline) == 0)
             return fail(error, THAW_E_TIMEOUT, "the guest did not finish its list in time");
+    }
+    return channel_nonsense(error);
+}
+
+int32_t thaw_process_peek(thaw_sandbox *sandbox, uint32_t pid, thaw_output_fn visit, void *context,
+                          int64_t timeout_ms, thaw_error *error)
+{
+    deadline_t deadline = deadline_after_ms(timeout_ms);
+    AUTO_BUFFER struct buffer request = {0};
+    AUTO_CHANNEL struct channel channel;
+    guest_begin(&request, GUEST_PEEK);
+    guest_put_number(&request, TAG_PID, pid);
+    TRY(channel_open(&channel, guest_of(sandbox), FOR_CALL, &request, deadline, error));
+    for (uint64_t total = 0; total < PEEKED_MAX;) {
+        struct guest_frame frame;
+        TRY(channel_read_answer(&channel, deadline, &frame, error));
+        if (frame.type == GUEST_OK || frame.type == GUEST_ENDED)
+            return THAW_OK;
+        if (frame.type != GUEST_STDOUT && frame.type != GUEST_STDERR)
+            break;
+        thaw_process_event output = {
+            .size = sizeof output,
+            .type = frame.type == GUEST_STDOUT ? THAW_PROCESS_STDOUT : THAW_PROCESS_STDERR,
+            .data = frame.data,
+            .length = frame.length,
+            .pid = pid,
+        };
+        visit(context, &output);
+        total += GUEST_HEADER_SIZE + frame.length;
     }
     return channel_nonsense(error);
 }

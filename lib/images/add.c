@@ -35,6 +35,8 @@ static int32_t read_options(struct addition *addition, const thaw_image_options 
     TRY(launch_read_options(
         &defaults, &(thaw_sandbox_options){.size = sizeof defaults, .env = options->env}, error));
     TRY(launch_read_options(machine, options->setup_sandbox, error));
+    if (options->flags & ~(uint64_t)THAW_IMAGE_REPLACE)
+        return fail_invalid(error, "unknown THAW_IMAGE_ flags");
     if (is_empty(options->setup) || is_empty(options->start) || is_empty(options->ready) ||
         is_empty(options->warm))
         return fail_invalid(error, "a command may not be empty");
@@ -164,6 +166,23 @@ static int32_t set_up(struct addition *addition, struct layer_directory *layers,
     return status;
 }
 
+/* A sandbox or a snapshot holds somebody's work, and so is never replaced. */
+static int32_t check_name(const struct addition *addition, thaw_store *store, const char *name,
+                          bool *is_taken, thaw_error *error)
+{
+    thaw_entry entry = {.size = sizeof entry};
+    int32_t status = store_check_new_name(store, name, error);
+    *is_taken = status == THAW_E_EXISTS;
+    if (!*is_taken || !(addition->options.flags & THAW_IMAGE_REPLACE))
+        return status;
+    if (strcmp(name, DEFAULT_IMAGE) == 0)
+        return fail(error, status, "'%s' is the default image, which cannot be replaced", name);
+    TRY(thaw_store_stat(store, name, &entry, error));
+    if (entry.kind != THAW_KIND_IMAGE)
+        return fail(error, status, "'%s' is not an image, and only an image is replaced", name);
+    return THAW_OK;
+}
+
 static int32_t add(struct addition *addition, const char *name, const char *source,
                    thaw_error *error)
 {
@@ -184,15 +203,19 @@ static int32_t add(struct addition *addition, const char *name, const char *sour
     AUTO_CLOSE_STAGING struct staging staging = STAGING_NONE;
     TRY(staging_open(store, &staging, error));
     TRY(keep_root_of(addition, addition->image, &staging.layers.base, error));
-    return staging_publish(store, &staging, addition->image, name, NULL, error);
+    bool is_taken;
+    TRY(check_name(addition, store, name, &is_taken, error));
+    return is_taken ? staging_replace(store, &staging, addition->image, name, error)
+                    : staging_publish(store, &staging, addition->image, name, NULL, error);
 }
 
 int32_t thaw_image_add(thaw_store *store, const char *name, const char *source,
                        const thaw_image_options *options, thaw_error *error)
 {
     struct addition addition = {0};
+    bool is_taken;
     TRY(read_options(&addition, options, error));
-    TRY(store_check_new_name(store, name, error));
+    TRY(check_name(&addition, store, name, &is_taken, error));
     if (addition.options.setup)
         TRY(host_check_runs_linux(store->kvm_kind, error));
     addition.import = (struct image_import){

@@ -49,7 +49,7 @@ int32_t template_get(const struct launch *launch, const struct snapshot *image,
     path_t initrd;
     struct cached cached = {.store = store,
                             .name = launch->name,
-                            .kind = "warm",
+                            .kind = TEMPLATE_KIND,
                             .inputs = {path_format(kernel, "%s/" KERNEL_FILE, store->support),
                                        path_format(initrd, "%s/" INITRD_FILE, store->support)},
                             .stale = stale,

@@ -5,6 +5,7 @@
 #include "lib/store/store.h"
 
 #define CACHE_INPUTS_MAX 2
+#define TEMPLATE_KIND "warm"
 
 struct shape;
 

@@ -1,4 +1,5 @@
 /* Changes to stored state that need no VM. Most only link layers and write a state file. */
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -24,6 +25,27 @@ int32_t thaw_store_remove(thaw_store *store, const char *name, int64_t timeout_m
         TRY(entry_take(store, name, deadline_after_ms(timeout_ms), &entry, error));
     TRY(store_discard(store, path_format(path, "%s/templates/%s", store->path, name), error));
     return store_discard(store, path_format(path, "%s/names/%s", store->path, name), error);
+}
+
+int32_t thaw_store_rename(thaw_store *store, const char *name, const char *new_name,
+                          int64_t timeout_ms, thaw_error *error)
+{
+    path_t from;
+    path_t to;
+    AUTO_CLOSE_ENTRY struct entry entry = ENTRY_NONE;
+    if (name && strcmp(name, DEFAULT_IMAGE) == 0)
+        return fail_invalid(error, "'%s' is the default image, and keeps its name", name);
+    TRY(store_check_new_name(store, new_name, error));
+    TRY(entry_take(store, name, deadline_after_ms(timeout_ms), &entry, error));
+    /* A directory that has anything in it is never replaced. */
+    if (rename(path_format(from, "%s/names/%s", store->path, name),
+               path_format(to, "%s/names/%s", store->path, new_name)) != 0)
+        return fail_errno(error, "cannot rename '%s' to '%s'", name, new_name);
+    TRY(store_sync_folder(path_format(to, "%s/names", store->path), error));
+    /* Templates that cannot follow are made again. */
+    rename(path_format(from, "%s/templates/%s", store->path, name),
+           path_format(to, "%s/templates/%s", store->path, new_name));
+    return store_discard(store, from, error);
 }
 
 static int32_t copy_sandbox(thaw_store *store, const char *sandbox, const char *name, bool is_fork,

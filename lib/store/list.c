@@ -10,8 +10,6 @@
 #include "lib/store/cache.h"
 #include "lib/store/damage.h"
 
-#define STAT_BLOCK_SIZE 512
-
 static uint64_t stored_bytes(int directory)
 {
     uint64_t total = 0;
@@ -19,7 +17,7 @@ static uint64_t stored_bytes(int directory)
     char **files = list_directory(directory, ".");
     for (size_t i = 0; files && files[i]; i++) {
         if (fstatat(directory, files[i], &status, AT_SYMLINK_NOFOLLOW) == 0)
-            total += (uint64_t)status.st_blocks * STAT_BLOCK_SIZE;
+            total += allocated_bytes(&status);
     }
     strings_free(files);
     return total;
@@ -36,7 +34,7 @@ static void describe_default(const thaw_store *store, thaw_entry *described)
         return;
     }
     described->disk_bytes = (uint64_t)status.st_size;
-    described->stored_bytes = (uint64_t)status.st_blocks * STAT_BLOCK_SIZE;
+    described->stored_bytes = allocated_bytes(&status);
     described->saved_at = status.st_mtime;
 }
 

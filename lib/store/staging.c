@@ -20,10 +20,11 @@ static void remove_staged(const char *path)
     unlink(path_format(lock, "%s" LOCK_SUFFIX, path));
 }
 
-static void collect_leftovers(const char *folder)
+void staging_collect_leftovers(const thaw_store *store)
 {
+    path_t folder;
     path_t path;
-    char **names = list_directory(AT_FDCWD, folder);
+    char **names = list_directory(AT_FDCWD, path_format(folder, "%s/staging", store->path));
     for (size_t i = 0; names && names[i]; i++) {
         char *suffix = strstr(names[i], LOCK_SUFFIX);
         if (!suffix)
@@ -50,7 +51,7 @@ int32_t staging_open(const thaw_store *store, struct staging *staging, thaw_erro
     path_t lock;
     *staging = STAGING_NONE;
     TRY(make_directories(path_format(folder, "%s/staging", store->path), error));
-    collect_leftovers(folder);
+    staging_collect_leftovers(store);
     /* Another collector may take the new lock for a leftover in the moment before it is held. */
     do {
         close_fd(&staging->lock);
@@ -85,10 +86,19 @@ int32_t staging_move(struct staging *staging, const struct snapshot *snapshot, c
     /* A directory that has anything in it is never replaced. */
     if (rename(staging->path, path) != 0)
         return fail_errno(error, "cannot make %s", path);
-    AUTO_CLOSE int fd = open(parent, O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || fsync(fd) != 0)
-        return fail_errno(error, "cannot write to %s", parent);
-    return THAW_OK;
+    return store_sync_folder(parent, error);
+}
+
+int32_t staging_replace(const thaw_store *store, struct staging *staging,
+                        const struct snapshot *snapshot, const char *name, thaw_error *error)
+{
+    path_t path;
+    TRY(snapshot_write(snapshot, staging->layers.directory, STATE_FILE, error));
+    path_format(path, "%s/names/%s", store->path, name);
+    if (renameat2(AT_FDCWD, staging->path, AT_FDCWD, path, RENAME_EXCHANGE) != 0)
+        return fail_errno(error, "cannot replace %s", path);
+    TRY(store_sync_folder(path_format(path, "%s/names", store->path), error));
+    return store_discard(store, path_format(path, "%s/templates/%s", store->path, name), error);
 }
 
 int32_t staging_publish(const thaw_store *store, struct staging *staging,

@@ -146,6 +146,14 @@ int32_t store_check_new_name(const thaw_store *store, const char *name, thaw_err
     return THAW_OK;
 }
 
+int32_t store_sync_folder(const char *path, thaw_error *error)
+{
+    AUTO_CLOSE int fd = open(path, O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) != 0)
+        return fail_errno(error, "cannot write to %s", path);
+    return THAW_OK;
+}
+
 void store_write_hint(const char *path, const void *data, size_t length)
 {
     path_t draft;

@@ -113,6 +113,9 @@ int32_t store_load(thaw_store *store, const char *name, deadline_t deadline,
 int32_t store_load_disks(thaw_store *store, const char *name, deadline_t deadline,
                          struct snapshot **snapshot, thaw_error *error);
 
+/* Makes a rename within it durable. */
+int32_t store_sync_folder(const char *path, thaw_error *error);
+
 /* Replaces a small file whose loss does no harm, so a failure goes unreported. */
 void store_write_hint(const char *path, const void *data, size_t length);
 
@@ -125,7 +128,9 @@ struct staging {
 
 #define STAGING_NONE ((struct staging){.lock = -1, .layers.directory = -1})
 
-/* Also collects what dead processes left behind. */
+/* Removes what dead processes left behind, as staging_open does too. */
+void staging_collect_leftovers(const thaw_store *store);
+
 int32_t staging_open(const thaw_store *store, struct staging *staging, thaw_error *error);
 
 /* Writes the snapshot, whose layers are in the staging directory, and moves it to `path`. */
@@ -137,6 +142,10 @@ int32_t staging_move(struct staging *staging, const struct snapshot *snapshot, c
 int32_t staging_publish(const thaw_store *store, struct staging *staging,
                         const struct snapshot *snapshot, const char *name, struct entry *sandbox,
                         thaw_error *error);
+
+/* Likewise, in exchange for the image `name`, which staging_close then removes. */
+int32_t staging_replace(const thaw_store *store, struct staging *staging,
+                        const struct snapshot *snapshot, const char *name, thaw_error *error);
 
 /* Removes it, unless it was moved. */
 void staging_close(struct staging *staging);

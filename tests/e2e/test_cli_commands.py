@@ -49,6 +49,18 @@ def test_stdio_and_the_status_pass_through(cli, original):
     assert (result.stdout, result.stderr) == (data, b"oops\n")
 
 
+def test_a_line_of_shell_given_as_one_word_gets_a_hint(cli, original):
+    assert "put sh -c before it" in cli("run", "echo hello", status=127).stderr
+    assert "sh -c" not in cli("run", "missing", status=127).stderr
+
+
+def test_a_shell_works_in_a_named_sandbox_or_in_a_copy_of_a_snapshot(cli, box):
+    cli("shell", box, input="echo ${BASH_VERSION:+bash} $KEPT >note", status=0)
+    cli("snapshot", box, f"{box}-kept", status=0)
+    assert cli("shell", f"{box}-kept", input="cat note; exit 3", status=3).stdout == "bash yes\n"
+    cli("rm", f"{box}-kept", status=0)
+
+
 def test_options_reach_the_command_and_its_own_do_not_reach_thaw(cli, original):
     script = "echo $A $PASSED $(id -un) $(pwd) $0"
     options = ["-eA=1=2", "--env", "PASSED", "--user=user", "-w", "/usr"]

@@ -25,6 +25,11 @@ def home(tmp_path, monkeypatch):
 BAD_INPUT = {
     "": "no command given",
     "frobnicate": "unknown command 'frobnicate'",
+    "snapshto": "did you mean 'thaw snapshot'?",
+    "EXEC": "did you mean 'thaw exec'?",
+    "list": "did you mean 'thaw ls'?",
+    "x": "unknown command 'x'; see",
+    "x" * 100: "unknown command",
     "--frobnicate": "unknown option '--frobnicate'",
     "'two\nlines'": "unknown command",
     "fs": "needs one of: ls, stat",
@@ -88,6 +93,11 @@ BAD_INPUT = {
     "can-restore": "empty",
     "verify missing": "missing",
     "rm missing": "missing",
+    "rename missing new": "missing",
+    "rename python new": "keeps its name",
+    "inspect missing": "missing",
+    "shell missing": "missing",
+    "logs box one": "'one' is not a pid",
     "mcp box --cpus 2": "has its machine already",
 }
 

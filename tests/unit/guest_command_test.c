@@ -140,6 +140,41 @@ static int listed(void)
     return state;
 }
 
+static void gather_output(void *context, const thaw_process_event *output)
+{
+    ck_assert_int_eq(output->type, THAW_PROCESS_STDOUT);
+    buffer_add(context, output->data, output->length);
+}
+
+START_TEST(a_peek_leaves_the_output_and_the_status_for_an_attach)
+{
+    thaw_process *process =
+        start("read go; printf out; exit 3", THAW_EXEC_STDIN | THAW_EXEC_BACKGROUND);
+    say(process, "go\n");
+    thaw_process_close(process);
+    wait_until_gone(event.pid);
+    for (int i = 0; i < 2; i++) {
+        AUTO_BUFFER struct buffer seen = {0};
+        ck_assert_int_eq(listed(), 2);
+        OK(thaw_process_peek(HANDLE(guest), event.pid, gather_output, &seen, WATCHDOG_MS, &error));
+        ck_assert_str_eq(buffer_text(&seen), "out");
+    }
+    process = attach(event.pid);
+    expect_output(process, "out");
+    next(process, THAW_PROCESS_ENDED);
+    ck_assert_int_eq(event.status, 3);
+    thaw_process_close(process);
+}
+END_TEST
+
+START_TEST(commands_have_a_utf8_locale_unless_they_name_another)
+{
+    ck_assert_str_eq(shell("echo $LANG"), "C.UTF-8\n");
+    thaw_exec_options own = {.argv = SHELL("echo $LANG"), .env = (const char *[]){"LANG=C", NULL}};
+    ck_assert_str_eq(run_with(own, NULL, 0)->out, "C\n");
+}
+END_TEST
+
 START_TEST(background_output_resumes_where_the_last_reader_stopped)
 {
     thaw_process *process = start("cat; exit 3", THAW_EXEC_STDIN | THAW_EXEC_BACKGROUND);
@@ -279,6 +314,8 @@ Suite *test_suite(void)
     tcase_add_test(tests, carries_large_binary_streams);
     tcase_add_test(tests, does_not_wait_for_children_or_lose_output);
     tcase_add_test(tests, kills_a_command_whose_handle_closes_on_unread_input);
+    tcase_add_test(tests, a_peek_leaves_the_output_and_the_status_for_an_attach);
+    tcase_add_test(tests, commands_have_a_utf8_locale_unless_they_name_another);
     tcase_add_test(tests, background_output_resumes_where_the_last_reader_stopped);
     tcase_add_test(tests, a_detached_command_keeps_only_its_newest_output);
     tcase_add_test(tests, a_second_attach_takes_over);

@@ -1,4 +1,4 @@
-/* thaw ps, attach and kill. */
+/* thaw ps, logs, attach and kill. */
 #include <signal.h>
 #include <string.h>
 
@@ -67,6 +67,69 @@ static int32_t read_pid(struct invocation *cli, thaw_error *error)
                             cli->operands.words[1], cli->name);
     return THAW_OK;
 }
+
+static void print_output(void *unused, const thaw_process_event *output)
+{
+    (void)unused;
+    FILE *stream = output->type == THAW_PROCESS_STDERR ? stderr : stdout;
+    fwrite(output->data, 1, output->length, stream);
+    fflush(stream);
+}
+
+struct log_listing {
+    struct invocation *cli;
+    int32_t status;
+    thaw_error *error;
+};
+
+static void print_log_of(void *context, const thaw_process_info *info)
+{
+    struct log_listing *listing = context;
+    struct invocation *cli = listing->cli;
+    if (listing->status != THAW_OK || !(info->flags & THAW_EXEC_BACKGROUND))
+        return;
+    notice(cli, "the output of %u:", info->pid);
+    int32_t code = thaw_process_peek(cli->sandbox, info->pid, print_output, NULL, GUEST_TIMEOUT_MS,
+                                     listing->error);
+    /* Somebody else may have collected it since it was listed. */
+    listing->status = code == THAW_E_NOT_FOUND ? THAW_OK : code;
+}
+
+static int32_t check_logs(struct invocation *cli, thaw_error *error)
+{
+    return cli->operands.count > 1 ? read_pid(cli, error) : THAW_OK;
+}
+
+static int32_t show_logs(struct invocation *cli, thaw_error *error)
+{
+    const struct target *own = cli->own;
+    struct log_listing listing = {cli, THAW_OK, error};
+    TRY(open_sandbox(cli, error));
+    if (own->pid)
+        return thaw_process_peek(cli->sandbox, own->pid, print_output, NULL, GUEST_TIMEOUT_MS,
+                                 error);
+    TRY(thaw_process_list(cli->sandbox, print_log_of, &listing, GUEST_TIMEOUT_MS, error));
+    return listing.status;
+}
+
+const struct command logs_entry = {
+    .name = "logs",
+    .usage = "SANDBOX [PID] [OPTIONS]",
+    .summary = "print the output of background commands",
+    .help = "Prints the last 256 KiB of output of one background command, or of each, such as an\n"
+            "image's start command. The output is kept, and can be printed again. 'thaw attach'\n"
+            "follows a command, and takes what it prints.\n\n"
+            "Examples:\n"
+            "  thaw logs box\n"
+            "  thaw logs box 57 2>&1 | tail",
+    .options = {console_option, wait_option},
+    .min_operands = 1,
+    .max_operands = 2,
+    .vm = NAMED_SANDBOX,
+    .check = check_logs,
+    OWN_STATE(struct target, 0),
+    .run = show_logs,
+};
 
 static void find_flags(void *context, const thaw_process_info *info)
 {

@@ -9,6 +9,11 @@
 /* Ends with NULL. */
 extern const struct command *const commands[];
 
+/* ---- suggestion.c ---- */
+
+/* The command that a mistyped word is nearest to, or NULL if none is near. */
+const char *suggest_command(const char *word);
+
 /* ---- help.c ---- */
 
 void print_overview(void);

@@ -7,9 +7,11 @@
     X(start)                                                                                       \
     X(stop)                                                                                        \
     X(exec)                                                                                        \
+    X(shell)                                                                                       \
     X(eval)                                                                                        \
     X(cp)                                                                                          \
     X(ps)                                                                                          \
+    X(logs)                                                                                        \
     X(attach)                                                                                      \
     X(kill)                                                                                        \
     X(fs_ls)                                                                                       \
@@ -31,6 +33,7 @@
     X(reset)                                                                                       \
     X(reboot)                                                                                      \
     X(image_add)                                                                                   \
+    X(image_ls)                                                                                    \
     X(export)                                                                                      \
     X(import)                                                                                      \
     X(layers)                                                                                      \
@@ -38,9 +41,13 @@
     X(receive)                                                                                     \
     X(can_restore)                                                                                 \
     X(ls)                                                                                          \
+    X(inspect)                                                                                     \
+    X(df)                                                                                          \
     X(verify)                                                                                      \
     X(label)                                                                                       \
+    X(rename)                                                                                      \
     X(rm)                                                                                          \
+    X(prune)                                                                                       \
     X(mcp)                                                                                         \
     X(wrap)                                                                                        \
     X(bench)                                                                                       \

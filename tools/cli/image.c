@@ -12,6 +12,7 @@ struct image_state {
     thaw_image_options image;
     struct word_list build_args;
     const char *preset;
+    bool replaces;
 };
 #define OWN(member) struct image_state, member
 
@@ -55,6 +56,8 @@ static const struct flag image_options[] = {
      AS_DURATION(OWN(image.ready_timeout_ms))},
     {"--warm", "CMD", "run this before each template is taken, so that such work is quick",
      AS_CUSTOM(set_command, OWN(image.warm))},
+    {"--replace", NULL, "take the place of the image NAME, once the new one is whole",
+     AS_SWITCH(OWN(replaces))},
     {"--max-size", "SIZE", "the most that SOURCE may unpack to (default 32G)",
      AS_SIZE(OWN(image.max_bytes), 1, 512 * GIB)},
     {"--timeout", "TIME", "give up after this long (default no limit)",
@@ -105,7 +108,8 @@ static int32_t check_context(const char *path, thaw_error *error)
 static int32_t check_image(struct invocation *cli, thaw_error *error)
 {
     struct image_state *own = cli->own;
-    TRY(check_name_is_free(cli, cli->operands.words[0], error));
+    if (!own->replaces)
+        TRY(check_name_is_free(cli, cli->operands.words[0], error));
     if (own->preset)
         TRY(apply_image_preset(cli, own->preset, &own->image, error));
     bool needs_guest = own->image.setup || own->image.dockerfile;
@@ -126,6 +130,7 @@ static int32_t check_image(struct invocation *cli, thaw_error *error)
 static int32_t add_image(struct invocation *cli, thaw_error *error)
 {
     struct image_state *own = cli->own;
+    own->image.flags = own->replaces ? THAW_IMAGE_REPLACE : 0;
     own->image.build_args = own->build_args.words;
     own->image.env = cli->env.words;
     own->image.workdir = cli->workdir;

@@ -1,11 +1,13 @@
-/* The commands that report on the store: thaw ls, verify and label. */
+/* The commands that report on the store: thaw ls, image ls, verify and label. */
+#include "tools/cli/list.h"
+
 #include <stdio.h>
 #include <string.h>
 
 #include "tools/cli/holder.h"
 #include "tools/common/text.h"
 
-static const char *kind_name(uint32_t kind)
+const char *kind_name(uint32_t kind)
 {
     static const char *const names[] = {"unknown", "image", "snapshot", "sandbox"};
     return names[kind <= THAW_KIND_SANDBOX ? kind : 0];
@@ -24,18 +26,24 @@ static const struct {
 
 struct table {
     struct invocation *cli;
+    bool only_images;
     int name_width;
 };
 
-static void measure_name(void *context, const thaw_entry *entry)
+static void widen(void *context, const thaw_entry *entry)
 {
-    struct table *table = context;
-    table->name_width = MAX(table->name_width, (int)strlen(entry->name));
+    int *width = context;
+    *width = MAX(*width, (int)strlen(entry->name));
 }
 
-static void print_entry(void *context, const thaw_entry *entry)
+int32_t measure_names(struct invocation *cli, int *width, thaw_error *error)
 {
-    struct table *table = context;
+    *width = (int)strlen("NAME");
+    return thaw_store_list(cli->store, widen, width, error);
+}
+
+static void print_entry(const struct table *table, const thaw_entry *entry)
+{
     printf("%-*s  %-8s  ", table->name_width, entry->name, kind_name(entry->kind));
     if (entry->damage == THAW_DAMAGE_STATE) {
         puts(damages[entry->damage].remark);
@@ -51,9 +59,8 @@ static void print_entry(void *context, const thaw_entry *entry)
     puts(damages[entry->damage].remark);
 }
 
-static void record_entry(void *context, const thaw_entry *entry)
+json_t *describe_entry(struct invocation *cli, const thaw_entry *entry)
 {
-    struct invocation *cli = context;
     json_t *record = json_pack(
         "{s:s, s:s, s:b, s:b, s:s, s:I, s:I, s:I, s:I, s:I}", "name", entry->name, "kind",
         kind_name(entry->kind), "in_use", entry->in_use, "damaged", entry->damaged, "damage",
@@ -61,27 +68,60 @@ static void record_entry(void *context, const thaw_entry *entry)
         (json_int_t)entry->memory_bytes, "disk_bytes", (json_int_t)entry->disk_bytes,
         "stored_bytes", (json_int_t)entry->stored_bytes, "saved_at", (json_int_t)entry->saved_at);
     record_run_state(cli, entry, record);
-    json_array_append_new(cli->result, record);
+    return record;
+}
+
+static void show_entry(void *context, const thaw_entry *entry)
+{
+    const struct table *table = context;
+    if (table->only_images && entry->kind != THAW_KIND_IMAGE)
+        return;
+    if (table->cli->json)
+        json_array_append_new(table->cli->result, describe_entry(table->cli, entry));
+    else
+        print_entry(table, entry);
+}
+
+static int32_t show_table(struct table *table, thaw_error *error)
+{
+    struct invocation *cli = table->cli;
+    if (cli->json) {
+        result_as_list(cli);
+    } else {
+        TRY(measure_names(cli, &table->name_width, error));
+        printf("%-*s  KIND      CPUS  MEMORY    DISK  STORED  SAVED\n", table->name_width, "NAME");
+    }
+    return thaw_store_list(cli->store, show_entry, table, error);
 }
 
 static int32_t list_names(struct invocation *cli, thaw_error *error)
 {
-    if (cli->json) {
-        result_as_list(cli);
-        return thaw_store_list(cli->store, record_entry, cli, error);
-    }
-    struct table table = {cli, (int)strlen("NAME")};
-    TRY(thaw_store_list(cli->store, measure_name, &table, error));
-    printf("%-*s  KIND      CPUS  MEMORY    DISK  STORED  SAVED\n", table.name_width, "NAME");
-    return thaw_store_list(cli->store, print_entry, &table, error);
+    return show_table(&(struct table){.cli = cli}, error);
 }
+
+static int32_t list_images(struct invocation *cli, thaw_error *error)
+{
+    return show_table(&(struct table){.cli = cli, .only_images = true}, error);
+}
+
+const struct command image_ls_entry = {
+    .name = "image ls",
+    .usage = "[OPTIONS]",
+    .summary = "list the images",
+    .help = "Lists the stored images, as 'thaw ls' lists every name.\n\n"
+            "Examples:\n"
+            "  thaw image ls",
+    .options = {json_option},
+    .run = list_images,
+};
 
 const struct command ls_entry = {
     .name = "ls",
     .usage = "[OPTIONS]",
     .summary = "list images, snapshots and sandboxes",
     .help =
-        "Lists every stored name. STORED counts the layers that it shares with others too.\n"
+        "Lists every stored name. STORED counts the layers that it shares with others too, so\n"
+        "the column adds up to more than the store holds. 'thaw df' has the true figures.\n"
         "A started sandbox also shows its uptime, the memory that it alone uses, and its ports.\n\n"
         "Examples:\n"
         "  thaw ls --json",

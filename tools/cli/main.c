@@ -36,6 +36,9 @@ static int32_t find_command(struct invocation *cli, char ***words, thaw_error *e
         return THAW_OK;
     if (*choices)
         return fail_invalid(error, "'thaw %s' needs one of:%s", first, choices);
+    const char *meant = first[0] == '-' ? NULL : suggest_command(first);
+    if (meant)
+        return fail_invalid(error, "unknown command '%s'; did you mean 'thaw %s'?", first, meant);
     return fail_invalid(error, "unknown %s '%s'; see 'thaw --help'",
                         first[0] == '-' ? "option" : "command", first);
 }

@@ -1,7 +1,9 @@
-/* thaw run, create, exec and usage. */
+/* thaw run, create, exec, shell and usage. */
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "tools/cli/figures.h"
 #include "tools/cli/relay.h"
 #include "tools/common/command.h"
 #include "tools/common/signals.h"
@@ -64,6 +66,15 @@ static int32_t print_pid(struct invocation *cli, thaw_process *process, thaw_err
     return code;
 }
 
+/* Programs have no blanks in their names, but a line for a shell does. */
+static void hint_at_shell(struct invocation *cli)
+{
+    const char *end = json_string_value(json_object_get(cli->result, "end"));
+    bool is_missing = end && strcmp(end, command_end_name(THAW_END_NOT_FOUND)) == 0;
+    if (is_missing && !cli->guest_argv[1] && strpbrk(cli->guest_argv[0], " \t\n|;&<>$"))
+        notice(cli, "that is one word; to run it as a line of shell, put sh -c before it");
+}
+
 static int32_t execute(struct invocation *cli, thaw_error *error)
 {
     struct exec_state *own = cli->own;
@@ -92,6 +103,7 @@ static int32_t execute(struct invocation *cli, thaw_error *error)
         TRY(thaw_process_start(cli->sandbox, &options, &process, error));
         TRY(relay_process(cli, process, 0, options.flags, error));
     }
+    hint_at_shell(cli);
     /* The command's result stands even if the guest has ended since. */
     if (cli->json)
         record_usage(cli, NULL);
@@ -186,26 +198,52 @@ const struct command exec_entry = {
     .run = run,
 };
 
-static void print_figure(const char *name, json_t *value)
+static int32_t check_shell(struct invocation *cli, thaw_error *error)
 {
-    printf("%-22s", name);
-    if (strstr(name, "_bytes"))
-        fputs(size_text((uint64_t)json_integer_value(value)).text, stdout);
-    else if (json_is_number(value))
-        printf("%.10g", json_number_value(value));
-    for (size_t i = 0; i < json_array_size(value); i++)
-        printf("%s%s", i ? " " : "", json_string_value(json_array_get(value, i)));
-    putchar('\n');
+    static char *best_shell[] = {"/bin/sh", "-c",
+                                 "command -v bash >/dev/null && exec bash; exec /bin/sh", NULL};
+    struct exec_state *own = cli->own;
+    cli->guest_argv = best_shell;
+    if (isatty(STDIN_FILENO))
+        own->exec_flags |= THAW_EXEC_PTY;
+    if (cli->operands.count == 0)
+        return THAW_OK;
+
+    const char *name = cli->operands.words[0];
+    thaw_entry entry = {.size = sizeof entry};
+    TRY(thaw_store_stat(cli->store, name, &entry, error));
+    if (entry.kind == THAW_KIND_SANDBOX) {
+        cli->vm = NAMED_SANDBOX;
+        cli->name = name;
+    } else {
+        cli->machine.from = name;
+    }
+    return THAW_OK;
 }
+
+const struct command shell_entry = {
+    .name = "shell",
+    .usage = "[NAME] [OPTIONS]",
+    .summary = "open a shell in a named sandbox, or in a new one",
+    .help = "Runs bash, or sh in an image without it. A named sandbox keeps what you do. With an\n"
+            "image, a snapshot or no NAME, you get a new sandbox, which is gone afterwards.\n\n"
+            "Examples:\n"
+            "  thaw shell box\n"
+            "  thaw shell --mount .:/src --workdir /src",
+    .options = {environment_options, user_option, SANDBOX_OPTIONS, wait_option},
+    .max_operands = 1,
+    .vm = NEW_SANDBOX,
+    .check = check_shell,
+    OWN_STATE(struct exec_state, 0),
+    .run = run,
+};
 
 static int32_t show_usage(struct invocation *cli, thaw_error *error)
 {
     TRY(open_sandbox(cli, error));
     TRY(record_usage(cli, error));
-    const char *name;
-    json_t *value;
-    json_object_foreach (cli->json ? NULL : json_object_get(cli->result, "usage"), name, value)
-        print_figure(name, value);
+    if (!cli->json)
+        print_figures(json_object_get(cli->result, "usage"), LIST_ON_ONE_LINE);
     return THAW_OK;
 }
 

@@ -35,7 +35,7 @@ from .options import Disk, DiskMode, Options
 from .pool import Pool
 from .process import End, Ended, Output, Process, ProcessInfo, Result
 from .sandbox import Sandbox, Usage
-from .store import Entry, Holder, Kind, RunState, Store
+from .store import Entry, Holder, Kind, RunState, Space, Store
 from .vsock import Listener
 
 __all__ = [
@@ -88,6 +88,7 @@ __all__ = [
     "Result",
     "RunState",
     "Sandbox",
+    "Space",
     "StoppedError",
     "Store",
     "SystemCallError",

@@ -63,6 +63,26 @@ class Entry(Sized):
     )
 
 
+class Setting(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("name", c_char_p),
+        ("words", Strings),
+        ("text", c_char_p),
+        ("number", c_uint64),
+    )
+
+
+class Space(Sized):
+    _fields_ = (
+        ("size", c_uint32),
+        ("templates", c_uint32),
+        ("used_bytes", c_uint64),
+        ("own_bytes", c_uint64),
+        ("prunable_bytes", c_uint64),
+    )
+
+
 class Verification(Sized):
     _fields_ = (
         ("size", c_uint32),
@@ -355,4 +375,5 @@ class ImageOptions(Sized):
         ("build_args", Strings),
         ("build_target", c_char_p),
         ("warm", Strings),
+        ("flags", c_uint64),
     )

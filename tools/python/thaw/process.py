@@ -110,6 +110,10 @@ def describe(info: _structs.ProcessInfo) -> ProcessInfo:
     )
 
 
+def to_output(event: _structs.ProcessEvent) -> Output:
+    return Output(ctypes.string_at(event.data, event.length), is_stderr=event.type == _STDERR)
+
+
 def to_argv(command: Command) -> object:
     return _values.strings(["/bin/sh", "-c", command] if isinstance(command, str) else command)
 
@@ -257,12 +261,11 @@ class Process(Stream[Output | Ended]):
     def _next(self, wait_ms: int) -> Output | Ended | None:
         event = _structs.ProcessEvent()
         self._handle.call("process_read", wait_ms, ctypes.byref(event))
-        data = ctypes.string_at(event.data, event.length) if event.length else b""
         if event.type == _STARTED:
             self._pid = event.pid
         elif event.type in (_STDOUT, _STDERR):
-            return Output(data, is_stderr=event.type == _STDERR)
+            return to_output(event)
         elif event.type == _ENDED:
-            reason = data.decode(errors="replace")
+            reason = ctypes.string_at(event.data, event.length).decode(errors="replace")
             return self._finish(Ended(event.status, End(event.end), event.signal, reason))
         return None

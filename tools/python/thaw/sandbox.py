@@ -19,7 +19,7 @@ from .interpreter import Cell, CellOptions, CellResult
 from .mounts import Mount
 from .network import AuditEvent, Network
 from .options import Options, to_native
-from .process import Command, CommandOptions, Process, ProcessInfo, Result
+from .process import Command, CommandOptions, Output, Process, ProcessInfo, Result
 from .store import Store
 
 if TYPE_CHECKING:
@@ -152,6 +152,14 @@ class Sandbox(Resource):
     def processes(self, *, timeout: Duration | None = GUEST_TIMEOUT) -> list[ProcessInfo]:
         visit, found = _native.collector(_structs.ProcessInfo, process.describe)
         self._handle.wait("process_list", visit, None, _values.timeout(timeout))
+        return found
+
+    def peek(self, pid: int, *, timeout: Duration | None = GUEST_TIMEOUT) -> list[Output]:
+        """The output that a background command has kept, which stays for the next `attach`."""
+        visit, found = _native.collector(_structs.ProcessEvent, process.to_output)
+        self._handle.wait(
+            "process_peek", _values.number(pid), visit, None, _values.timeout(timeout)
+        )
         return found
 
     def signal(

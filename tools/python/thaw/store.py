@@ -29,6 +29,7 @@ _NO_LAYERS = Jail(0)
 _STOP_DISCARD = 1
 _SEND_STATE_ONLY, _SEND_UNCOMPRESSED = 1, 2
 _RECEIVE_ISOLATED = 1
+_IMAGE_REPLACE = 1
 
 
 class Kind(enum.IntEnum):
@@ -139,6 +140,22 @@ def _verification(found: _structs.Verification) -> Verification:
     )
 
 
+@dataclass(frozen=True)
+class Space:
+    """Room on the host's disk. A file that several names share counts once."""
+
+    templates: int
+    used_bytes: int
+    own_bytes: int
+    """What removing it would free."""
+    prunable_bytes: int
+
+
+def _setting(found: _structs.Setting) -> tuple[str, list[str] | str | int]:
+    text_or_number = from_text(found.text) if found.text is not None else int(found.number)
+    return from_text(found.name), _values.from_strings(found.words) or text_or_number
+
+
 class Store(Resource):
     """The folder at `path`: by default $THAW_HOME, or thaw in the XDG data directory.
 
@@ -181,6 +198,27 @@ class Store(Resource):
         value = ctypes.c_void_p()
         self._handle.call("store_label", text(name), text(key), ctypes.byref(value))
         return from_text(_native.take_bytes(value))
+
+    def settings(
+        self, name: str, *, timeout: Duration | None = None
+    ) -> dict[str, builtins.list[str] | str | int]:
+        """What is stored with `name`, under the keys of `thaw inspect`."""
+        visit, found = _native.collector(_structs.Setting, _setting)
+        self._handle.wait("store_settings", text(name), visit, None, _values.timeout(timeout))
+        return dict(found)
+
+    def space(self, name: str | None = None) -> Space:
+        """Of one name with its templates, or of the whole store."""
+        found = _structs.Space()
+        self._handle.wait("store_space", text(name), ctypes.byref(found))
+        return Space(found.templates, found.used_bytes, found.own_bytes, found.prunable_bytes)
+
+    def prune(self) -> None:
+        """Removes all templates, which the next start makes again."""
+        self._handle.wait("store_prune")
+
+    def rename(self, name: str, new_name: str, *, timeout: Duration | None = None) -> None:
+        self._in_turn("store_rename", timeout, name, new_name)
 
     def remove(self, name: str, *, timeout: Duration | None = None) -> None:
         """Whatever was made from `name`, stored or running, is unharmed."""
@@ -247,6 +285,7 @@ class Store(Resource):
         build_args: Mapping[str, str] | None = None,
         target: str | None = None,
         max_size: Size | None = None,
+        replace: bool = False,
         timeout: Duration | None = None,
     ) -> None:
         """Stores a container image or a root file system, as `thaw image add` does.
@@ -270,6 +309,7 @@ class Store(Resource):
             build_args=_values.environment(build_args),
             build_target=text(target),
             warm=None if warm is None else to_argv(warm),
+            flags=_IMAGE_REPLACE * replace,
         )
         self._handle.wait("image_add", text(name), text(source), ctypes.byref(native))
 

@@ -23,6 +23,7 @@ class Files(Remote):
     read_text = forwarded(files.Files.read_text)
     write = forwarded(files.Files.write)
     stat = forwarded(files.Files.stat)
+    realpath = forwarded(files.Files.realpath)
     exists = forwarded(files.Files.exists)
     list = forwarded(files.Files.list)
     mkdir = forwarded(files.Files.mkdir)

@@ -121,6 +121,7 @@ class Sandbox(Closable):
     start = opening(sandbox.Sandbox.start, Process)
     attach = opening(sandbox.Sandbox.attach, Process)
     processes = forwarded(sandbox.Sandbox.processes)
+    peek = forwarded(sandbox.Sandbox.peek)
     signal = forwarded(sandbox.Sandbox.signal)
     eval = forwarded(sandbox.Sandbox.eval)
     start_eval = opening(sandbox.Sandbox.start_eval, Cell)
