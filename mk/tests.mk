@@ -46,7 +46,8 @@ $(TEST_NAMES): %: $(BUILD)/%
 
 # Running them. A fragment adds what a tier needs with a line such as `e2e-needs: FILE`.
 
-TIERS := unit kvm fuzz host compat e2e fleet old-kernel parallel engines
+EVERYDAY_TIERS := unit kvm fuzz host compat e2e fleet old-kernel
+TIERS := $(EVERYDAY_TIERS) parallel engines frameworks
 RUN_TESTS = @THAW_BUILD=$(BUILD) $(PYTHON) scripts/run_tests.py
 .PHONY: test soak fuzz e2e $(TIERS:%=test-%) $(TIERS:%=%-needs)
 unit-needs: $(UNIT_TESTS)
@@ -56,8 +57,9 @@ host-needs compat-needs e2e-needs old-kernel-needs parallel-needs: all $(PYTHON_
 old-kernel-needs: $(KVM_TESTS)
 $(UNIT_TESTS): | $$(if $$(shell grep -l bzImage tests/unit/$$(@F).c),$(KERNELS))
 
-test soak: $(filter-out engines-needs,$(TIERS:%=%-needs))
+test soak: $(EVERYDAY_TIERS:%=%-needs)
 	$(RUN_TESTS)
+soak: $(TIERS:%=%-needs)
 soak: export THAW_SOAK := 1
 $(TIERS:%=test-%): test-%: %-needs
 	$(RUN_TESTS) $*

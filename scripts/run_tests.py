@@ -42,6 +42,10 @@ OLD_KERNEL_E2E = ["tests/e2e/test_hosts.py"]
 PARALLEL_E2E = ["tests/parallel"]
 FLEET_E2E = "tests/fleet/test_linux.py"
 
+FRAMEWORKS_PYTEST = [str(BUILD / "tests/frameworks/suites/bin/python"), "-m", "pytest"]
+FRAMEWORKS_PYTEST += ["--disable-plugin-autoload", "-panyio", "-ptimeout", "-oanyio_mode=auto"]
+FRAMEWORKS_WITHOUT_GUEST = ["test_compose.py", "test_stored_images.py"]
+
 
 @cache
 def host_kvm() -> str:
@@ -131,6 +135,15 @@ def engine_jobs() -> list[Job]:
     """Always in a lab, which has no network card and whose files the tests may cover."""
     files = sorted(Path("tests/engines").glob("test_*.py"))
     return [pytest_job(str(file), in_lab(ROOT), [str(file)]) for file in files]
+
+
+def frameworks_jobs() -> list[Job]:
+    """Each file has a lab to itself, since importing a framework there takes minutes."""
+    jobs = []
+    for file in sorted(Path("tests/frameworks").glob("test_*.py")):
+        prefix = [] if file.name in FRAMEWORKS_WITHOUT_GUEST else with_linux_kvm(os.getuid())
+        jobs.append(Job(str(file), [*prefix, *FRAMEWORKS_PYTEST, "--tap", "--quiet", str(file)]))
+    return jobs
 
 
 def fuzz_job(program: Path) -> Job:
@@ -276,7 +289,7 @@ TIERS = {
     "unit": unit_jobs,
     "fuzz": fuzz_jobs,
 }
-SOAK_TIERS = {"parallel": parallel_jobs, "engines": engine_jobs}
+SOAK_TIERS = {"frameworks": frameworks_jobs, "parallel": parallel_jobs, "engines": engine_jobs}
 CROSS_TIERS = {"arm64": arm64_jobs, "arm64-short": short_arm64_jobs}
 
 

@@ -14,6 +14,11 @@ from harness import BRIEF, BUILD, CHECKOUT, SOAK, SUPPORT, Cli
 WATCHDOG_SECONDS = 3 * 3600 if SOAK else 400
 
 
+def is_expected_failure(report):
+    """They are strict: one that passes has failed."""
+    return report.skipped and hasattr(report, "wasxfail")
+
+
 class TapReporter:
     """Prints a line for each result, as the C tests do, for scripts/run_tests.py to count."""
 
@@ -23,7 +28,7 @@ class TapReporter:
 
     def pytest_runtest_logreport(self, report):
         if report.when == "call" or not report.passed:
-            verdict = "ok" if report.passed else "not ok"
+            verdict = "ok" if report.passed or is_expected_failure(report) else "not ok"
             line = f"{verdict} {next(self.numbers)} - {report.nodeid} # {report.duration:.1f} s"
             terminal = self.config.get_terminal_writer()
             terminal.write(f"\n{line}\n", flush=True)
@@ -58,7 +63,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def forbid_skip(report):
-    if report.skipped:
+    if report.skipped and not is_expected_failure(report):
         report.outcome = "failed"
         report.longrepr = f"no test may be skipped: {report.longrepr}"
     return report
