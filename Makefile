@@ -134,7 +134,7 @@ deps:
 # A second make, since this one looked for its tools before they were installed.
 demo: deps
 	@$(MAKE) all
-	@scripts/demo.sh $(BUILD)/bin/thaw
+	@PYTHONPATH=tools/python THAW_LIBRARY=$(BUILD)/lib/libthaw.so $(PYTHON) scripts/demo.py
 
 clean:
 	rm -rf $(BUILD)
