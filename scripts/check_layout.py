@@ -61,7 +61,7 @@ for level, layers in enumerate(LIBRARY_LAYERS):
 # The only ways from the command line into what is linked with it.
 ENTRIES = {
     "tools/cli/commands.c": ("tools/mcp/server.c", "dev/bench/command.c"),
-    "tools/cli/lab.c": ("dev/lab/lab.h", "dev/lab/run.c"),
+    "tools/cli/lab.c": ("dev/lab/lab.h", "dev/lab/run.c", "dev/lab/kept.c"),
 }
 
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)', re.MULTILINE)

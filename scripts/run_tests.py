@@ -29,11 +29,14 @@ NO_TESTS_COLLECTED = 5
 LAB_SCRATCH = "/dev/scratch"  # A disk of its own in each lab, much faster than shared files.
 
 # These need a compiler or compiled wheels, which the arm64 lab lacks.
-NOT_IN_ARM64_LAB = ["installed"]
+NOT_IN_ARM64_LAB = ["installed", "portable"]
 ARM64_PROBE_TESTS = ["host_kernel_test", "snapshot_test"]
 
-# One program for all of these, so that their labs share a store and make its template once.
-FRONT_ENDS = "tests/host/test_server_*.py", "tests/host/test_mcp.py"
+# One program for each of these, so that their labs share a store and make its template once.
+SHARING_A_STORE = {
+    "servers": ["tests/host/test_server_*.py", "tests/host/test_mcp.py"],
+    "labs": ["tests/host/test_fallback.py", "tests/host/test_kept_labs.py"],
+}
 
 OLD_KERNEL = "6.1"
 # Where the host has no KVM, the other KVM tests run on the old kernel alone.
@@ -183,9 +186,13 @@ def count_by_file(tests: list[str]) -> Counter[str]:
 
 def host_jobs() -> list[Job]:
     files = count_by_file(collect("tests/host", "-m", "not root"))
-    shared = [file for file in files if any(fnmatch(file, pattern) for pattern in FRONT_ENDS)]
-    jobs = [pytest_job("tests/host: servers", [], [*shared, "-m", "not root"])] if shared else []
-    jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files if file not in shared]
+    jobs = []
+    for name, patterns in SHARING_A_STORE.items():
+        shared = [file for file in files if any(fnmatch(file, pattern) for pattern in patterns)]
+        jobs.append(pytest_job(f"tests/host: {name}", [], [*shared, "-m", "not root"]))
+        for file in shared:
+            del files[file]
+    jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files]
     if needing_root := collect("tests/host", "-m", "root"):
         prefix = [] if os.getuid() == ROOT else with_linux_kvm(ROOT)
         jobs.append(pytest_job("tests/host as root", prefix, needing_root))

@@ -23,7 +23,7 @@ enum lab_stdio {
 
 /*
  * Followed by group_count uint32_t, then by strings that each end in NUL: the directory, the
- * arguments and the environment.
+ * arguments and the environment. A job with no arguments makes the lab a kept one.
  */
 struct lab_job {
     struct timespec now;

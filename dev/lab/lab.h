@@ -13,10 +13,17 @@
 #endif
 
 #define LAB_MAX_FORWARDS 32
+#define LAB_DEFAULT_MEMORY (4ULL << 30)
 
 /* Tells a command in the lab the name of its clock. */
 #define LAB_CLOCK_VARIABLE "THAW_LAB_CLOCK"
 #define LAB_CLOCK_WALL "wall"
+
+enum lab_tenancy {
+    LAB_PRIVATE, /* it ends with its one command */
+    LAB_REUSED,  /* it is kept for the next command, and takes one at a time */
+    LAB_SHARED,  /* it takes any number at once, and what they leave running keeps it alive */
+};
 
 /* All zeroes is the default lab. */
 struct lab_options {
@@ -31,10 +38,17 @@ struct lab_options {
     /* Each of these TCP ports on the host's loopback leads to the same one in the lab. */
     const uint16_t *forwards;
     uint32_t forward_count;
+    /* A kept lab belongs to a store. Of the choices above, it takes memory, network and ports. */
+    enum lab_tenancy tenancy;
+    const char *store;
+    uint64_t keep_ms; /* how long it outlasts the last process in it */
 };
 
+/* Whether this user seems to have a shared lab for the store. */
+bool lab_is_shared(const char *store);
+
 /*
- * Runs argv in a new lab, with the caller's files, directory, environment and stdio, and passes
+ * Runs argv in a lab, with the caller's files, directory, environment and stdio, and passes
  * signals on to it. Gives its exit status: 128+N for a signal, and 126 or 127 if it cannot be run.
  * It leaves those signals blocked, so the caller should exit next.
  */

@@ -1,7 +1,7 @@
 /*
  * The one connection between the caller and the lab's init. It carries messages and any number of
- * byte streams. Each stream has its own credit, so a stalled one holds up no other. Both ends are
- * built together, so the format has no version.
+ * byte streams. Each stream has its own credit, so a stalled one holds up no other. In a kept lab,
+ * each caller's link is a stream of the keeper's. A change of the format needs a new LAB_PROTOCOL.
  */
 #ifndef DEV_LAB_LINK_H
 #define DEV_LAB_LINK_H
@@ -27,12 +27,25 @@ enum link_type {
     LINK_CONNECT, /* value: a loopback port to join the stream to */
     LINK_EXIT,    /* value: the exit status */
     LINK_NUDGE,   /* means nothing, but comes with an interrupt */
+    LINK_SESSION, /* the stream is a caller's link; value: whether it has the lab to itself */
+    /*
+     * A process has ended. stream: its session, or LINK_NO_SESSION; value: whether none is left;
+     * payload: the TCP ports that still have a listener, as uint16_t.
+     */
+    LINK_CENSUS,
 };
 
 /* Streams 0 to 2 are stdio. */
 enum {
+    LINK_NO_SESSION = 0,
     LINK_FIRST_CONNECTION = 3
 };
+
+/*
+ * QEMU can lose the lab's timer interrupt while a guest runs. The lab then sleeps for good, unless
+ * another interrupt comes.
+ */
+#define LINK_NUDGE_MS 2000
 
 struct link_frame {
     uint32_t type;

@@ -10,7 +10,6 @@
 #include "base/spawn.h"
 #include "dev/lab/caller.h"
 
-#define DEFAULT_MEMORY (4 * GIB)
 #define LOG_TAIL_BYTES 2048
 
 /* The script's descriptors. */
@@ -22,18 +21,17 @@ enum {
     FD_COUNT
 };
 
-static int32_t run_script(struct lab_machine *machine, const struct lab_options *options, int link,
-                          int lifeline, thaw_error *error)
+static int32_t run_script(struct lab_machine *machine, const char *support,
+                          const struct lab_options *options, int link, int lifeline,
+                          thaw_error *error)
 {
     AUTO_CLOSE int memory = memfd_create("lab", MFD_CLOEXEC);
-    AUTO_FREE char *support = NULL;
     if (memory < 0)
         return fail_system(error, "cannot start");
-    TRY(thaw_support_dir(&support, error));
 
     path_t script;
     char mib[NUMBER_SIZE], user[NUMBER_SIZE], cpus[NUMBER_SIZE];
-    snprintf(mib, sizeof mib, "%llu", (options->memory_bytes ?: DEFAULT_MEMORY) / MIB);
+    snprintf(mib, sizeof mib, "%llu", (options->memory_bytes ?: LAB_DEFAULT_MEMORY) / MIB);
     snprintf(user, sizeof user, "%u", options->switch_user ? options->user : geteuid());
     snprintf(cpus, sizeof cpus, "%u", options->cpus ?: 1);
     const char *argv[] = {
@@ -44,6 +42,7 @@ static int32_t run_script(struct lab_machine *machine, const struct lab_options 
         user,
         cpus,
         options->clock ?: LAB_CLOCK_WALL,
+        options->tenancy == LAB_PRIVATE ? "private" : "kept",
         options->kernel,
         NULL,
     };
@@ -60,8 +59,8 @@ static int32_t run_script(struct lab_machine *machine, const struct lab_options 
     return spawn(&program, &machine->pid, NULL, error);
 }
 
-int32_t lab_machine_start(struct lab_machine *machine, const struct lab_options *options, int *link,
-                          thaw_error *error)
+int32_t lab_machine_start(struct lab_machine *machine, const char *support,
+                          const struct lab_options *options, int *link, thaw_error *error)
 {
     int sockets[2] = {-1, -1}, lifeline[2] = {-1, -1};
     *machine = (struct lab_machine){.log = memfd_create("lab-log", MFD_CLOEXEC)};
@@ -74,7 +73,7 @@ int32_t lab_machine_start(struct lab_machine *machine, const struct lab_options 
     machine->lifeline = lifeline[1];
     if (!is_ready)
         return fail_system(error, "cannot start");
-    return run_script(machine, options, their_link, their_lifeline, error);
+    return run_script(machine, support, options, their_link, their_lifeline, error);
 }
 
 static void show_log(int log)
@@ -98,5 +97,5 @@ int32_t lab_machine_stop(struct lab_machine *machine, bool ended_early, thaw_err
     if (!ended_early || has_explained)
         return THAW_OK;
     show_log(log);
-    return fail(error, THAW_E_SYSTEM, "the emulated machine stopped before the command had ended");
+    return fail(error, THAW_E_SYSTEM, LAB_STOPPED_EARLY);
 }

@@ -1,10 +1,11 @@
 #!/bin/bash
 # Becomes the lab's QEMU. The machine is booted once and saved; every lab resumes from that.
-# usage: machine.sh ARCH MEMORY_MIB online|offline USER CPUS wall|instructions [KERNEL_SERIES]
+# usage: machine.sh ARCH MEMORY_MIB online|offline USER CPUS wall|instructions private|kept
+#        [KERNEL_SERIES]
 # From machine.c come descriptors 3 (the link), 4 (the lifeline), 5 (the log) and 6 (memory).
 set -Eeuo pipefail
 here=${0%/*}
-arch=$1 memory_mib=$2 network=$3 user=$4 cpus=$5 clock=$6 kernel_series=${7:-}
+arch=$1 memory_mib=$2 network=$3 user=$4 cpus=$5 clock=$6 tenancy=$7 kernel_series=${8:-}
 PATH=$PATH:/usr/sbin:/sbin
 
 # However the caller ends, this whole process group ends with it.
@@ -73,7 +74,7 @@ start_qemu() {
     local revealed=() card=()
     ((user == EUID)) || mapfile -t revealed < <(realpath -m "$PWD" "$HOME" "$cache" "$here")
     [[ $network == offline ]] || card=(-netdev "user,id=net" -device "virtio-net-pci,netdev=net,romfile=")
-    exec "$here/share" "$store" "${user_space:-/usr}" "$user" "${revealed[@]}" -- "${qemu[@]}" \
+    exec "$here/share" "$store" "${user_space:-/usr}" "$tenancy" "$user" "${revealed[@]}" -- "${qemu[@]}" \
         -nodefaults -no-user-config -display none -no-reboot -accel tcg -smp "$cpus" "${hardware[@]}" \
         -object "memory-backend-file,id=ram,size=${memory_mib}M,mem-path=$1,share=on" \
         -m "$memory_mib" -machine memory-backend=ram -monitor stdio \

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <netinet/in.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +10,9 @@
 #include <unistd.h>
 
 #include "base/files.h"
+#include "base/io.h"
 #include "dev/lab/caller.h"
+#include "dev/lab/kept.h"
 
 enum {
     RUNNING = -1,
@@ -25,7 +26,7 @@ struct session {
     struct lab_job job;
     struct link link;
     int status;
-    bool started;
+    bool greeted, started;
     bool abandoned; /* by a signal that the command cannot be given */
     int terminal;   /* one of stdio, or -1 */
     bool is_raw;
@@ -79,6 +80,7 @@ static void on_message(void *owner, const struct link_frame *frame, const void *
     struct session *session = owner;
     (void)payload;
     if (frame->type == LINK_HELLO) {
+        session->greeted = true;
         /* Only now, since the job carries the time. */
         lab_send_job(&session->link, &session->job, session->options, session->directory,
                      session->argv);
@@ -110,26 +112,6 @@ static void on_signal(struct session *session)
     }
 }
 
-static void accept_connection(struct session *session, size_t forward)
-{
-    int fd = accept4(session->watched[1 + forward].fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0)
-        return;
-    struct link_frame frame = {
-        .type = LINK_CONNECT,
-        .stream = session->next_stream++,
-        .value = session->options->forwards[forward],
-    };
-    link_send(&session->link, frame, NULL);
-    link_add_stream(&session->link, frame.stream, fd, copy_of(fd));
-}
-
-/*
- * QEMU can lose the lab's timer interrupt while a guest runs. The lab then sleeps for good, unless
- * another interrupt comes.
- */
-#define NUDGE_MS 2000
-
 static void relay(struct session *session)
 {
     struct link *link = &session->link;
@@ -140,7 +122,7 @@ static void relay(struct session *session)
             break;
         size_t count = session->started && running ? session->watched_count : 1;
         bool moved =
-            link_step(link, session->watched, count, running ? NUDGE_MS : CONNECTION_GRACE_MS);
+            link_step(link, session->watched, count, running ? LINK_NUDGE_MS : CONNECTION_GRACE_MS);
         if (!moved && running && session->started)
             link_send(link, (struct link_frame){.type = LINK_NUDGE}, NULL);
         if (!moved && !running && !link_has_streams(link, LINK_FIRST_CONNECTION))
@@ -149,9 +131,12 @@ static void relay(struct session *session)
             on_signal(session);
         for (size_t i = 1; i < count; i++) {
             if (session->watched[i].revents)
-                accept_connection(session, i - 1);
+                lab_forward(link, session->watched[i].fd, session->options->forwards[i - 1],
+                            session->next_stream++);
         }
     }
+    if (session->is_raw)
+        tcsetattr(STDIN_FILENO, TCSANOW, &session->cooked);
 }
 
 static bool watch(struct session *session, int fd)
@@ -161,38 +146,49 @@ static bool watch(struct session *session, int fd)
     return fd >= 0;
 }
 
-static bool listen_on(struct session *session, uint16_t port)
+static int32_t use_private_lab(struct session *session, const char *support, thaw_error *error)
 {
-    struct sockaddr_in address = {
-        .sin_family = AF_INET,
-        .sin_port = htons(port),
-        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
-    };
-    int on = 1, fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    return watch(session, fd) && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-           bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && !listen(fd, SOMAXCONN);
+    struct lab_options options = *session->options;
+    struct lab_machine machine;
+    options.tenancy = LAB_PRIVATE;
+    for (uint32_t i = 0; i < options.forward_count; i++) {
+        if (!watch(session, lab_listen(options.forwards[i])))
+            return fail_system(error, "cannot listen on port %u", options.forwards[i]);
+    }
+    TRY(lab_machine_start(&machine, support, &options, &session->link.fd, error));
+    relay(session);
+    return lab_machine_stop(&machine, session->status == RUNNING, error);
+}
+
+static int32_t use_kept_lab(struct session *session, bool is_new, thaw_error *error)
+{
+    relay(session);
+    /* The keeper hangs up once the lab and its ports are free for the next command. */
+    if (!session->abandoned)
+        io_wait(session->link.fd, POLLRDHUP, deadline_after_ms(LAB_GREETING_TIMEOUT_MS));
+    /* A keeper has its first caller's stderr until the machine is up. */
+    bool has_explained = is_new && !session->greeted;
+    if (session->status != RUNNING || has_explained)
+        return THAW_OK;
+    return fail(error, THAW_E_SYSTEM, LAB_STOPPED_EARLY);
 }
 
 static int32_t run_session(struct session *session, const sigset_t *passed, thaw_error *error)
 {
-    const struct lab_options *options = session->options;
+    AUTO_FREE char *support = NULL;
+    bool is_new = false;
     if (!getcwd(session->directory, sizeof session->directory))
         return fail_system(error, "cannot name the current directory");
     if (!watch(session, signalfd(-1, passed, SFD_CLOEXEC | SFD_NONBLOCK)))
         return fail_system(error, "cannot watch for signals");
-    for (uint32_t i = 0; i < options->forward_count; i++) {
-        if (!listen_on(session, options->forwards[i]))
-            return fail_system(error, "cannot listen on port %u", options->forwards[i]);
-    }
+    TRY(thaw_support_dir(&support, error));
     choose_stdio(session);
 
-    struct lab_machine machine;
-    session->link = (struct link){.on_message = on_message, .owner = session};
-    TRY(lab_machine_start(&machine, options, &session->link.fd, error));
-    relay(session);
-    if (session->is_raw)
-        tcsetattr(STDIN_FILENO, TCSANOW, &session->cooked);
-    int32_t code = lab_machine_stop(&machine, session->status == RUNNING, error);
+    session->link = (struct link){.fd = -1, .on_message = on_message, .owner = session};
+    if (session->options->tenancy != LAB_PRIVATE)
+        TRY(lab_join(support, session->options, &session->link.fd, &is_new, error));
+    int32_t code = session->link.fd >= 0 ? use_kept_lab(session, is_new, error)
+                                         : use_private_lab(session, support, error);
     link_close(&session->link);
     return code;
 }

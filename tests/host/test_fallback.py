@@ -34,12 +34,6 @@ def test_two_first_uses_at_once_do_not_collide(cli, first_uses):
     assert [entry["damaged"] for entry in entries if entry["name"] == "box"] == [False]
 
 
-def test_a_sandbox_is_not_started_in_a_lab_that_would_end_at_once(cli, first_uses):
-    refusal = cli("start", "box", env={"THAW_LAB": "always"}, status=125).stderr
-    assert "'thaw lab -- bash'" in refusal and refusal.count("\n") == 1
-    assert thaw.Store().stat("box").run_state == thaw.RunState.STOPPED
-
-
 def test_the_lab_is_announced_in_one_line_and_only_without_hardware(first_uses):
     assert [err.count(NOTICE) for _, err, _ in first_uses] == [0 if ON_HARDWARE else 1] * 2
 

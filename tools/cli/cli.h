@@ -18,12 +18,19 @@ const char *suggest_command(const char *word);
 
 void print_overview(void);
 
-/* ---- fallback.c and lab.c. Each sets the exit status. ---- */
+/* ---- fallback.c ---- */
 
-/* Runs the whole command again in the lab. */
-int32_t rerun_in_lab(struct invocation *cli, char **argv, thaw_error *error);
+/* Runs the whole command again in a lab if that is where it belongs, and sets the exit status. */
+int32_t move_to_lab(struct invocation *cli, char **argv, bool *has_moved, thaw_error *error);
 
-/* Runs `argv` in a lab that meets the command's needs. */
+/* ---- lab.c ---- */
+
+/* Runs `argv` in a new lab that meets the command's needs, and sets the exit status. */
 int32_t enter_lab(struct invocation *cli, char *const argv[], thaw_error *error);
+
+/* The same in one that outlasts the command. The store's started sandboxes share one. */
+int32_t enter_kept_lab(struct invocation *cli, bool is_shared, char *const argv[],
+                       thaw_error *error);
+bool has_shared_lab(const struct invocation *cli);
 
 #endif

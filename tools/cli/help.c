@@ -21,8 +21,9 @@ void print_overview(void)
          "  126, 127    it cannot be run, or was not found\n"
          "  128+N       signal N ended it\n\n"
          "Environment:\n"
-         "  THAW_HOME   where state is kept (default ~/.local/share/thaw)\n"
-         "  THAW_LAB    never or always; by default the lab is used without hardware KVM\n\n"
+         "  THAW_HOME      where state is kept (default ~/.local/share/thaw)\n"
+         "  THAW_LAB       never or always; by default the lab is used without hardware KVM\n"
+         "  THAW_LAB_KEEP  how long a lab waits for the next command (default 5m)\n\n"
          "Examples:\n"
          "  thaw run -- python3 -c 'print(6*7)'\n"
          "  thaw create box && thaw eval box 'x = 6' && thaw eval box 'x * 7'");

@@ -3,7 +3,6 @@
 
 #include <stdlib.h>
 
-#include "tools/common/host.h"
 #include "tools/common/network.h"
 #include "tools/common/text.h"
 
@@ -91,17 +90,10 @@ static const struct flag start_options[] = {
 
 static int32_t check_start(struct invocation *cli, thaw_error *error)
 {
-    bool in_lab;
     TRY(check_is_sandbox(cli, cli->name, error));
     if (cli->network.options.flags & THAW_NETWORK_OBSERVE && !cli->network.audit.path)
         return fail_invalid(error,
                             "a started sandbox needs --audit FILE to record what --observe sees");
-    TRY(choose_lab(&in_lab, error));
-    if (in_lab && !is_started(cli, cli->name))
-        return fail(
-            error, THAW_E_NO_KVM,
-            "a sandbox would run in a lab here, and end with this command; start and use it "
-            "inside 'thaw lab -- bash'");
     return THAW_OK;
 }
 
@@ -175,6 +167,7 @@ const struct command start_entry = {
                 network_options, wait_option, json_option},
     .min_operands = 1,
     .max_operands = 1,
+    .leaves_a_holder = true,
     .vm = NAMED_SANDBOX,
     .check = check_start,
     OWN_STATE(struct holder_choices, 0),

@@ -6,6 +6,7 @@
 #include "tools/cli/cli.h"
 
 #define MAX_CPUS 8
+#define DEFAULT_KEEP_MS (5 * 60 * MS_PER_SECOND)
 #define OWN(member) struct lab_options, member
 
 _Static_assert(LAB_PORTS_MAX <= LAB_MAX_FORWARDS, "the lab takes all that a command may need");
@@ -23,6 +24,26 @@ static int32_t enter(struct invocation *cli, struct lab_options options, char *c
 int32_t enter_lab(struct invocation *cli, char *const argv[], thaw_error *error)
 {
     return enter(cli, (struct lab_options){0}, argv, error);
+}
+
+int32_t enter_kept_lab(struct invocation *cli, bool is_shared, char *const argv[],
+                       thaw_error *error)
+{
+    struct lab_options options = {.store = thaw_store_path(cli->store), .keep_ms = DEFAULT_KEEP_MS};
+    const char *keep = getenv("THAW_LAB_KEEP");
+    if (keep && *keep)
+        TRY(error_prefix(error, thaw_parse_duration(keep, &options.keep_ms, error),
+                         "THAW_LAB_KEEP"));
+    if (is_shared)
+        options.tenancy = LAB_SHARED;
+    else if (options.keep_ms > 0)
+        options.tenancy = LAB_REUSED;
+    return enter(cli, options, argv, error);
+}
+
+bool has_shared_lab(const struct invocation *cli)
+{
+    return cli->store && lab_is_shared(thaw_store_path(cli->store));
 }
 
 static int32_t run_command(struct invocation *cli, thaw_error *error)

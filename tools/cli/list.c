@@ -126,6 +126,7 @@ const struct command ls_entry = {
         "Examples:\n"
         "  thaw ls --json",
     .options = {json_option},
+    .visits_every_name = true,
     .run = list_names,
 };
 
@@ -189,6 +190,7 @@ const struct command verify_entry = {
             "  thaw verify box prepared --json",
     .options = {wait_option, json_option},
     .max_operands = UNLIMITED,
+    .visits_every_name = true,
     .run = verify,
 };
 

@@ -6,7 +6,6 @@
 
 #include "base/files.h"
 #include "tools/cli/cli.h"
-#include "tools/common/host.h"
 #include "tools/common/text.h"
 
 static bool is_help(const char *word)
@@ -61,14 +60,12 @@ static int32_t carry_out(struct invocation *cli, const struct command *command, 
         cli->name = cli->operands.words[0];
     if (command->check)
         TRY(command->check(cli, error));
-    if (cli->vm != NO_VM) {
-        bool in_lab;
+    if (cli->vm != NO_VM)
         TRY(check_sandbox(cli, error));
-        TRY(choose_lab(&in_lab, error));
-        /* The holder of one that is started has the VM, wherever that is. */
-        if (in_lab && !(cli->vm == NAMED_SANDBOX && is_started(cli, cli->name)))
-            return rerun_in_lab(cli, argv, error);
-    }
+    bool has_moved;
+    TRY(move_to_lab(cli, argv, &has_moved, error));
+    if (has_moved)
+        return THAW_OK;
 
     /* A reader that goes away must not cost a named sandbox its work. */
     signal(SIGPIPE, SIG_IGN);

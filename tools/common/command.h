@@ -45,6 +45,8 @@ struct command {
     bool takes_command;       /* the words after the operands are a command line for the guest */
     bool takes_abbreviations; /* of long options. No new command should: see options.c. */
     bool without_store;       /* leave the store unopened */
+    bool visits_every_name;   /* unless it is given some */
+    bool leaves_a_holder;
     enum vm_use vm;
     int32_t (*check)(struct invocation *cli,
                      thaw_error *error); /* finds bad input, before any lab boots */

@@ -1,6 +1,7 @@
 /* The holder that a session gives to a named sandbox. */
 #include <sys/stat.h>
 
+#include "tools/common/host.h"
 #include "tools/mcp/tool.h"
 
 #define DISCARD_TIMEOUT_MS 30000
@@ -18,7 +19,7 @@ static bool suits_holder(const struct invocation *cli, const char *real_log_path
 /* Commands outside that lab could not reach a holder, but they can wait for a lock. */
 static bool is_alone_in_lab(void)
 {
-    return getenv("THAW_IN_LAB") && getppid() == 1;
+    return getenv("THAW_IN_LAB") && (getppid() == 1 || getenv(ALONE_IN_LAB_VARIABLE));
 }
 
 int32_t hold_for_session(struct invocation *cli, thaw_error *error)

@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/util.h"
 #include "dev/lab/init/init.h"
 
@@ -150,9 +151,19 @@ static void switch_root(void)
     must(chroot("."), "chroot");
 }
 
+void system_set_clock(const struct lab_job *job)
+{
+    struct timespec own;
+    clock_gettime(CLOCK_REALTIME, &own);
+    int64_t behind_ms = (job->now.tv_sec - own.tv_sec) * MS_PER_SECOND +
+                        (job->now.tv_nsec - own.tv_nsec) / NS_PER_MS;
+    /* The job's time is as old as its way here was long, so a little ahead is right. */
+    if (behind_ms > 0 || behind_ms < -MS_PER_SECOND)
+        must(clock_settime(CLOCK_REALTIME, &job->now), "setting the clock");
+}
+
 void system_adopt(const struct lab_job *job, const char *user_space)
 {
-    must(clock_settime(CLOCK_REALTIME, &job->now), "setting the clock");
     reseed(job);
     must(chown("/dev/kvm", 0, job->kvm_gid), "/dev/kvm");
     switch_root();

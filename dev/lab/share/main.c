@@ -1,5 +1,5 @@
 /*
- * share STORE READ_ONLY USER [REVEALED...] -- QEMU...
+ * share STORE READ_ONLY private|kept USER [REVEALED...] -- QEMU...
  *
  * Becomes QEMU, with a file server as its child on descriptor 9. See struct share_policy.
  */
@@ -14,7 +14,14 @@
 
 enum {
     QEMU_SOCKET = 9,
-    FIRST_REVEALED = 4
+};
+
+enum argument {
+    STORE = 1,
+    READ_ONLY,
+    TENANCY,
+    USER,
+    FIRST_REVEALED
 };
 
 static int serve(int socket, const struct share_policy *policy)
@@ -37,8 +44,13 @@ int main(int argc, char **argv)
     if (divider + 1 >= argc)
         errx(EXIT_FAILURE, "only `thaw lab` can start this");
     argv[divider] = NULL;
-    struct share_policy policy = {argv[1], argv[2], strtoul(argv[3], NULL, 0),
-                                  argv + FIRST_REVEALED};
+    struct share_policy policy = {
+        .store = argv[STORE],
+        .read_only = argv[READ_ONLY],
+        .is_kept = strcmp(argv[TENANCY], "kept") == 0,
+        .user = strtoul(argv[USER], NULL, 0),
+        .revealed = argv + FIRST_REVEALED,
+    };
     char **qemu = argv + divider + 1;
 
     int sockets[2];

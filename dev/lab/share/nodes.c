@@ -2,6 +2,7 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,10 +14,15 @@
 
 enum {
     BUCKETS = 16384,
-    BRIEFLY = 1,
-    FOR_GOOD = 24 * 60 * 60,
     DEVICE_SHIFT = 48
 };
+
+/*
+ * A file without a lease loses its cached pages when it is closed. With the shortest one, which the
+ * kernel rounds up to a tick, it keeps them for as long as its size and time stay the same.
+ */
+static const struct timespec no_lease, one_tick = {.tv_nsec = 1}, briefly = {.tv_sec = 1};
+static const struct timespec for_good = {.tv_sec = 24L * 60 * 60};
 
 static const struct share_policy *policy;
 static struct node *buckets[BUCKETS], *root;
@@ -37,33 +43,43 @@ static bool is_within(const char *path, const char *folder)
            (path[length] == '/' || path[length] == '\0');
 }
 
+static struct timespec lease_for(const char *path)
+{
+    if (is_within(path, policy->store))
+        return fnmatch("*.layer", path, 0) == 0 ? one_tick : no_lease;
+    if (policy->is_kept)
+        return one_tick;
+    return is_within(path, policy->read_only) ? for_good : briefly;
+}
+
 static void apply_policy(struct node *node)
 {
     char path[PATH_MAX] = "";
     if (readlink(path_of_fd(node->fd).text, path, sizeof path - 1) < 0)
         return;
-    if (is_within(path, policy->store))
-        node->cache_seconds = 0;
-    else if (is_within(path, policy->read_only))
-        node->cache_seconds = FOR_GOOD;
-    else
-        node->cache_seconds = BRIEFLY;
+    node->lease = lease_for(path);
     for (char **folder = policy->revealed; node->is_directory && *folder; folder++)
         node->is_revealed |= is_within(*folder, path);
 }
 
 bool node_is_constant(const struct node *node)
 {
-    return node->cache_seconds == FOR_GOOD;
+    return node->lease.tv_sec == for_good.tv_sec;
+}
+
+static bool has_name(const struct node *node)
+{
+    struct stat status;
+    return fstat(node->fd, &status) != 0 || status.st_nlink > 0;
 }
 
 /* The kernel meets ESTALE on these, and then looks their names up again. */
-static void give_up_idle_files(void)
+static void give_up_idle_files(bool only_removed)
 {
     for (size_t i = 0; i < BUCKETS; i++) {
         for (struct node **place = &buckets[i]; *place;) {
             struct node *node = *place;
-            if (node->is_directory || node->opens > 0) {
+            if (node->is_directory || node->opens > 0 || (only_removed && has_name(node))) {
                 place = &node->next;
                 continue;
             }
@@ -72,6 +88,11 @@ static void give_up_idle_files(void)
             *place = node->next;
         }
     }
+}
+
+void nodes_release_removed(void)
+{
+    give_up_idle_files(true);
 }
 
 static struct node *find_or_add(int fd, const struct stat *status)
@@ -84,7 +105,7 @@ static struct node *find_or_add(int fd, const struct stat *status)
         }
     }
     if (fd >= crowded_fd)
-        give_up_idle_files();
+        give_up_idle_files(false);
     struct node *node = malloc(sizeof *node);
     if (!node)
         err(EXIT_FAILURE, "malloc");
@@ -157,8 +178,10 @@ int node_enter(int fd, struct fuse_entry_out *entry)
     node->lookups++;
     *entry = (struct fuse_entry_out){
         .nodeid = (uintptr_t)node,
-        .entry_valid = node->cache_seconds,
-        .attr_valid = node->cache_seconds,
+        .entry_valid = node->lease.tv_sec,
+        .entry_valid_nsec = node->lease.tv_nsec,
+        .attr_valid = node->lease.tv_sec,
+        .attr_valid_nsec = node->lease.tv_nsec,
     };
     return node_describe(node, &entry->attr);
 }

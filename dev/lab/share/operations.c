@@ -90,14 +90,15 @@ static ssize_t do_lookup(struct call *call)
     if (result != -ENOENT || !node_is_constant(call->node))
         return result;
     *(struct fuse_entry_out *)call->out =
-        (struct fuse_entry_out){.entry_valid = call->node->cache_seconds};
+        (struct fuse_entry_out){.entry_valid = call->node->lease.tv_sec};
     return sizeof(struct fuse_entry_out);
 }
 
 static ssize_t do_getattr(struct call *call)
 {
     struct fuse_attr_out *out = call->out;
-    *out = (struct fuse_attr_out){.attr_valid = call->node->cache_seconds};
+    *out = (struct fuse_attr_out){.attr_valid = call->node->lease.tv_sec,
+                                  .attr_valid_nsec = call->node->lease.tv_nsec};
     int result = node_describe(call->node, &out->attr);
     return result < 0 ? result : (ssize_t)sizeof *out;
 }

@@ -31,14 +31,15 @@ struct node {
     ino_t inode;
     uint64_t lookups;
     unsigned opens;
-    unsigned cache_seconds;
+    struct timespec lease; /* how long its name and attributes may be cached */
     bool is_directory;
     bool is_revealed;
 };
 
 struct share_policy {
-    const char *store;     /* nothing under it is cached, as other labs change it too */
+    const char *store;     /* only its layers are cached, as other labs change it too */
     const char *read_only; /* cached for good, as /usr is */
+    bool is_kept;          /* each command must see what was changed before it, anywhere */
     uid_t user;            /* seems to own the caller's files, unless the caller is root */
     char **revealed;       /* every user may list these folders and those above; ends in NULL */
 };
@@ -60,6 +61,8 @@ int node_enter(int fd, struct fuse_entry_out *entry);
 void node_forget(struct node *node, uint64_t lookups);
 int node_describe(const struct node *node, struct fuse_attr *attributes);
 bool node_is_constant(const struct node *node);
+/* Lets go of files that were removed outside the lab, so that their disk gets the room back. */
+void nodes_release_removed(void);
 
 struct fd_path {
     char text[sizeof "/proc/self/fd/2147483647"];

@@ -16,7 +16,8 @@
 enum {
     QUEUES = 2,
     MAX_REGIONS = 8,
-    LOCK_RETRY_MS = 10
+    LOCK_RETRY_MS = 10,
+    SWEEP_MS = 10 * 1000
 };
 
 enum request {
@@ -232,13 +233,14 @@ void vhost_serve(int socket)
 {
     for (;;) {
         struct pollfd fds[QUEUES + 1] = {[QUEUES] = {socket, POLLIN, 0}};
-        int timeout = -1;
+        int timeout = SWEEP_MS;
         for (size_t i = 0; i < QUEUES; i++) {
             fds[i] = (struct pollfd){queues[i].kick, POLLIN, 0};
             if (queues[i].waiting_count)
                 timeout = LOCK_RETRY_MS;
         }
-        poll(fds, QUEUES + 1, timeout);
+        if (poll(fds, QUEUES + 1, timeout) == 0 && timeout == SWEEP_MS)
+            nodes_release_removed();
         if (fds[QUEUES].revents) {
             struct message message = {0};
             if (!receive(socket, &message))
