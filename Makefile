@@ -132,7 +132,8 @@ deps:
 	@scripts/deps.sh
 
 # A second make, since this one looked for its tools before they were installed.
-demo: deps
+demo:
+	@scripts/deps.sh --to-build
 	@$(MAKE) all
 	@PYTHONPATH=tools/python THAW_LIBRARY=$(BUILD)/lib/libthaw.so $(PYTHON) scripts/demo.py
 

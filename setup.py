@@ -13,6 +13,8 @@ from setuptools.command.build_py import build_py
 
 CHECKOUT = Path(__file__).resolve().parent
 BUILD = os.environ.get("THAW_BUILD", "build")
+# `make dist` sets this for a build that brings its own libraries, and so suits any Python there.
+PORTABLE_PLATFORM = os.environ.get("THAW_WHEEL_PLATFORM")
 PRODUCTS = ("bin/thaw", "lib/libthaw.so.1", "lib/thaw")
 
 
@@ -46,15 +48,18 @@ def version() -> str:
     )
 
 
+def wheel_options() -> dict[str, str]:
+    if PORTABLE_PLATFORM:
+        return {"plat_name": PORTABLE_PLATFORM}
+    # Deflating the root disk would take longer than all the rest of an install.
+    return {"compression": "stored"}
+
+
 # setuptools would otherwise work in build/lib, which is make's.
 with tempfile.TemporaryDirectory() as scratch:
     setup(
         version=version(),
         cmdclass={"build_py": BuildWithLibrary},
-        distclass=NativeDistribution,
-        options={
-            "build": {"build_base": scratch},
-            # Deflating the root disk would take longer than all the rest of an install.
-            "bdist_wheel": {"compression": "stored"},
-        },
+        distclass=Distribution if PORTABLE_PLATFORM else NativeDistribution,
+        options={"build": {"build_base": scratch}, "bdist_wheel": wheel_options()},
     )

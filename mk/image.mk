@@ -2,9 +2,10 @@
 
 IMAGE_PACKAGES := libarchive ext2fs com_err jansson libcrypto libseccomp zlib
 PACKAGES += $(IMAGE_PACKAGES)
+IMAGE_LIBS ?= $(call package_libs,$(IMAGE_PACKAGES))
 
 $(SUPPORT)/thaw-image: $(OBJ)/image/main.o $(call archives,$(OBJ),image base)
-	$(LINK) -pie $(inputs) $(call package_libs,$(IMAGE_PACKAGES))
+	$(LINK) -pie $(inputs) $(IMAGE_LIBS)
 all: $(SUPPORT)/thaw-image
 
 $(BUILD)/fuzz/image/blob.o: FILE_CFLAGS += -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION

@@ -66,7 +66,7 @@ build() {
     with_progress "root: fetching Python packages" "$1/wheels.log" \
         "$here/wheels_root.sh" "$arch" "$1/wheels.tar"
     if [[ $debian_arch == "$(dpkg --print-architecture)" ]]; then
-        with_progress "root: installing packages" "$1/bootstrap.log" \
+        expected_lines=1700 with_progress "root: installing packages" "$1/bootstrap.log" \
             bootstrap "$1/root.tar" "$1/wheels.tar"
     else
         with_progress "root: unpacking packages" "$1/bootstrap.log" \

@@ -41,7 +41,8 @@ cached() {
 }
 
 # with_progress LABEL LOG COMMAND...: runs COMMAND with its output in LOG, says now and then how
-# far it is, and shows the end of LOG if it fails.
+# far it is, and shows the end of LOG if it fails. If $expected_lines says about how many lines
+# COMMAND writes, that is a percentage and the time that is left.
 with_progress() {
     local label=$1 log=$2 interval=15
     shift 2
@@ -53,13 +54,24 @@ with_progress() {
 }
 
 report_lines() {
-    local label=$1 interval=$2 start=$SECONDS last=$SECONDS line
+    local label=$1 interval=$2 start=$SECONDS last=$SECONDS count=0 line
     while read -r line; do
-        if ((SECONDS - last >= interval)); then
-            last=$SECONDS
+        ((++count, SECONDS - last >= interval)) || continue
+        last=$SECONDS
+        if ((count < ${expected_lines:-0})); then
+            say "$label: $(estimate "$count" "$expected_lines" $((last - start)))"
+        else
             say "$label: $((last - start)) s: ${line:0:60}"
         fi
     done
+}
+
+# estimate DONE ALL SECONDS_SO_FAR
+estimate() {
+    local minute=60 seconds=$(($3 * ($2 - $1) / $1))
+    local left="about $(((seconds + minute / 2) / minute)) min"
+    ((seconds >= minute)) || left="under a minute"
+    echo "$((100 * $1 / $2))%, $left left"
 }
 
 # publish FILE DESTINATION: puts a cached file into the build. A hard link costs nothing and

@@ -1,5 +1,6 @@
 #!/bin/bash
 # Installs what is missing of packages.txt and of the arguments, with sudo unless run as root.
+# usage: deps.sh [--to-build] [PACKAGE...]
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 # shellcheck source=scripts/cache.sh
@@ -40,12 +41,18 @@ if ! command -v apt-get >/dev/null; then
   - for the guest kernel: bc, bison, flex and libelf; $(stand_in_for linux-source-)
   - for the default image: $(stand_in_for mmdebstrap)"
 fi
+end_of_list='$'
+if [[ ${1:-} == --to-build ]]; then
+    end_of_list='/^# Lint and tests/'
+    shift
+fi
 missing=()
 while read -r package; do
     if is_wanted "$package"; then
         missing+=("$package")
     fi
-done < <(sed -E 's/\s*#.*//; /^$/d' "$here/packages.txt" && printf '%s\n' "$@" | grep .)
+done < <(sed -n "1,${end_of_list}p" "$here/packages.txt" | sed -E 's/\s*#.*//; /^$/d' &&
+    printf '%s\n' "$@" | grep .)
 
 # The default root is made from apt's lists, so they are needed even if no package is.
 if ((${#missing[@]} > 0)) || [[ -z $(apt-get indextargets 'Created-By: Packages') ]]; then

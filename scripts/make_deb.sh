@@ -32,7 +32,7 @@ mkdir "$root/DEBIAN"
 install mk/deb/postinst mk/deb/prerm "$root/DEBIAN"
 echo 'activate-noawait ldconfig' >"$root/DEBIAN/triggers"
 echo "libthaw 1 thaw (>= $2)" >"$root/DEBIAN/shlibs"
-depends=$(library_dependencies)
+depends=${DEB_DEPENDS:-$(library_dependencies)}
 cat >"$root/DEBIAN/control" <<END
 Package: thaw
 Version: $2

@@ -7,6 +7,7 @@
 #include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "base/confine.h"
 #include "share/syscalls.h"
@@ -25,14 +26,15 @@ static int detach_tree(int directory, bool is_writable)
     /* Only the working directory is carried over into a new namespace. */
     if (fchdir(directory) < 0 || unshare(CLONE_NEWNS) < 0)
         return -1;
-    AUTO_CLOSE int tree =
-        open_tree(AT_FDCWD, ".", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+    AUTO_CLOSE int tree = (int)syscall(SYS_open_tree, AT_FDCWD, ".",
+                                       OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
     struct mount_attr attributes = {
         .attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC |
                     (is_writable ? 0 : MOUNT_ATTR_RDONLY),
         .propagation = MS_PRIVATE,
     };
-    if (mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes, sizeof attributes) < 0)
+    if (syscall(SYS_mount_setattr, tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &attributes,
+                sizeof attributes) < 0)
         return -1;
     return take_fd(&tree);
 }

@@ -61,7 +61,10 @@ build() {
     with_progress "kernel: configuring" "$1/config.log" \
         kernel_make KCONFIG_ALLCONFIG="$objects/wanted.config" allnoconfig
     check_options
-    with_progress "kernel: compiling, which takes minutes" "$1/build.log" \
+    # How much a rebuild has to do is not known.
+    local lines=1800
+    [[ ! -e $objects/vmlinux ]] || lines=0
+    expected_lines=$lines with_progress "kernel: compiling" "$1/build.log" \
         kernel_make -j"$(nproc)" "$image"
     cp "$objects/.config" "$1/config"
     if [[ $arch == x86_64 ]]; then

@@ -9,7 +9,7 @@ import pytest
 from harness import CHECKOUT
 
 
-def run_deps(tmp_path, **scripts):
+def run_deps(tmp_path, *arguments, **scripts):
     """Runs `make deps`' script with only the tools that it needs, and these stand-ins."""
     for name in ("dirname", "realpath", "basename", "sed", "grep", "env", "node", "npm"):
         (tmp_path / name).symlink_to(shutil.which(name))
@@ -17,7 +17,7 @@ def run_deps(tmp_path, **scripts):
         script = tmp_path / name.replace("_", "-")
         script.write_text(f"#!/bin/sh\n{body}\n")
         script.chmod(0o755)
-    command = [CHECKOUT / "scripts/deps.sh"]
+    command = [CHECKOUT / "scripts/deps.sh", *arguments]
     variables = {"PATH": tmp_path, "HOME": tmp_path}
     return subprocess.run(command, env=variables, capture_output=True, text=True)
 
@@ -59,3 +59,24 @@ def test_the_profile_is_switched_on_only_where_apparmor_can_read_it(tmp_path, ve
     assert (profiles / "thaw").is_symlink() == is_linked
     subprocess.run([CHECKOUT / "mk/deb/prerm", "remove"], env=variables, check=True)
     assert not (profiles / "thaw").is_symlink()
+
+
+@pytest.mark.parametrize(
+    ("progress", "text"),
+    [("250 1000 60", "25%, about 3 min left"), ("900 1000 90", "90%, under a minute left")],
+)
+def test_a_long_step_estimates_its_end(progress, text):
+    command = ["bash", "-c", f"source scripts/cache.sh; estimate {progress}"]
+    assert subprocess.check_output(command, cwd=CHECKOUT, text=True) == f"{text}\n"
+
+
+def test_the_demo_installs_no_test_tools(tmp_path):
+    scripts = {
+        "sudo": 'shift; exec "$@"',
+        "apt_get": 'echo "$@"',
+        "apt_cache": "echo 'Candidate: 1'",
+        "dpkg_query": "exit 1",
+    }
+    installed = run_deps(tmp_path, "--to-build", **scripts).stdout.split()
+    assert {"gcc", "mmdebstrap", "python3-pip"} <= set(installed)
+    assert "clang" not in installed

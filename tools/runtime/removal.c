@@ -2,7 +2,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/pidfd.h>
+#include <sys/syscall.h>
 
 #include "base/io.h"
 #include "tools/runtime/cgroup.h"
@@ -12,12 +12,13 @@
 int32_t container_end(struct container *container, int64_t grace_ms, thaw_error *error)
 {
     container_look(container);
-    AUTO_CLOSE int keeper = container->keeper ? pidfd_open(container->keeper, 0) : -1;
+    AUTO_CLOSE int keeper =
+        container->keeper ? (int)syscall(SYS_pidfd_open, container->keeper, 0) : -1;
     /* If it still holds the lock, that was its own pid. */
     container_look(container);
     if (container->status != STOPPED &&
         !io_wait(keeper, POLLIN, deadline_after_ms(keeper < 0 ? 0 : grace_ms)) &&
-        ((pidfd_send_signal(keeper, SIGKILL, NULL, 0) < 0 && errno != ESRCH) ||
+        ((syscall(SYS_pidfd_send_signal, keeper, SIGKILL, NULL, 0) < 0 && errno != ESRCH) ||
          !io_wait(keeper, POLLIN, deadline_after_ms(END_TIMEOUT_MS))))
         return fail_errno(error, "cannot kill container %s", container->id);
     container_look(container);

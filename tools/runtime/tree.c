@@ -6,13 +6,14 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 
 #include "tools/runtime/plan.h"
 
 static bool set_read_only(const char *path, unsigned flags)
 {
     struct mount_attr attributes = {.attr_set = MOUNT_ATTR_RDONLY};
-    return mount_setattr(AT_FDCWD, path, flags, &attributes, sizeof attributes) == 0;
+    return syscall(SYS_mount_setattr, AT_FDCWD, path, flags, &attributes, sizeof attributes) == 0;
 }
 
 static bool add_to_tree(const char *tree, const struct source *source)
