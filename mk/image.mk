@@ -20,7 +20,8 @@ $(BUILD)/generated/builder_script.inc: lib/images/builder.sh
 
 # What the tests put into their images.
 IMAGE_TESTS := $(BUILD)/tests/images
-$(IMAGE_TESTS)/inspect: $(GUEST_OBJ)/tests/images/inspect.o
+$(addprefix $(IMAGE_TESTS)/,inspect effective_user udp_echo): \
+		$(IMAGE_TESTS)/%: $(GUEST_OBJ)/tests/images/%.o
 	$(LINK) -static -nostdlib $(MUSL_LIB)/crt1.o $< $(MUSL_LIB)/libc.a -lgcc
 $(IMAGE_TESTS)/inspect-musl: $(GUEST_OBJ)/tests/images/inspect.o
 	$(LINK) -pie -nostdlib -Wl,-dynamic-linker,/lib/ld-musl-$(ARCH).so.1 $(MUSL_LIB)/Scrt1.o $< \

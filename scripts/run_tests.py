@@ -140,6 +140,11 @@ def engine_jobs() -> list[Job]:
     return [pytest_job(str(file), in_lab(ROOT), [str(file)]) for file in files]
 
 
+def short_conformance_jobs() -> list[Job]:
+    files = ["tests/engines/test_validation.py", "tests/engines/test_critest.py"]
+    return [pytest_job(f"{file}: a short set", in_lab(ROOT), [file]) for file in files]
+
+
 def frameworks_jobs() -> list[Job]:
     """Each file has a lab to itself, since importing a framework there takes minutes."""
     jobs = []
@@ -189,7 +194,8 @@ def host_jobs() -> list[Job]:
     jobs = []
     for name, patterns in SHARING_A_STORE.items():
         shared = [file for file in files if any(fnmatch(file, pattern) for pattern in patterns)]
-        jobs.append(pytest_job(f"tests/host: {name}", [], [*shared, "-m", "not root"]))
+        if shared:
+            jobs.append(pytest_job(f"tests/host: {name}", [], [*shared, "-m", "not root"]))
         for file in shared:
             del files[file]
     jobs += [pytest_job(file, [], [file, "-m", "not root"]) for file in files]
@@ -297,11 +303,15 @@ TIERS = {
     "fuzz": fuzz_jobs,
 }
 SOAK_TIERS = {"frameworks": frameworks_jobs, "parallel": parallel_jobs, "engines": engine_jobs}
-CROSS_TIERS = {"arm64": arm64_jobs, "arm64-short": short_arm64_jobs}
+OTHER_TIERS = {
+    "arm64": arm64_jobs,
+    "arm64-short": short_arm64_jobs,
+    "conformance-short": short_conformance_jobs,
+}
 
 
 def main() -> int:
-    known = TIERS | SOAK_TIERS | CROSS_TIERS
+    known = TIERS | SOAK_TIERS | OTHER_TIERS
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tiers", nargs="*", metavar="TIER", help=", ".join(known))
     parser.add_argument("--user", type=int, default=os.getuid(), help="who runs --pytest")

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from harness import BUILD, PATIENCE_SECONDS, await_readable, eventually
 from image_kit import directory, file, symlink, tar
+from runtime_kit import thaw_processes
 
 ENGINES = BUILD / "tests/engines"
 PREFIX = "/opt/thaw"
@@ -170,3 +171,18 @@ def daemon(line, is_ready):
     finally:
         process.terminate()
         process.wait()
+
+
+def kill_all(name):
+    """In the lab, every process is the tests' own."""
+    assert os.environ["THAW_IN_LAB"]
+    subprocess.run(["pkill", "-KILL", "-x", name], check=False)
+
+
+def check_forced_deletes(root):
+    """Deletes each container of the runtime's that is under `root`, and finds nothing left."""
+    (container,) = eventually(lambda: list(root.iterdir()))
+    Engine(f"{PREFIX}/bin/thaw-runtime", "--root", root)("delete --force", container.name)
+    eventually(lambda: not thaw_processes())
+    assert list(root.iterdir()) == []
+    assert str(container) not in Path("/proc/self/mountinfo").read_text()

@@ -7,7 +7,8 @@
  * the host they are steps: a name and a fixed number of arguments.
  *
  * The first message makes the process, which then waits. It is answered with the reason for a
- * failure, or with nothing. So is each later one, unless it starts with a step that signals.
+ * failure, or with nothing. So is each later one, unless it starts with a step that signals. If
+ * the kernel has killed the process for its memory, CONTAINER_OUT_OF_MEMORY comes last, unasked.
  */
 #ifndef WIRE_CONTAINER_H
 #define WIRE_CONTAINER_H
@@ -18,6 +19,7 @@
 
 #define CONTAINER_PROGRAM "/bin/thaw-container"
 #define CONTAINER_MESSAGE_MAX (8 * MIB)
+#define CONTAINER_OUT_OF_MEMORY "the container has run out of memory"
 
 /* The one share: the container's root, and each bind mount's source under its number. */
 #define CONTAINER_SHARE "/shared"
@@ -32,7 +34,10 @@
 #define STEP_HOST_NAME "host-name"     /* NAME */
 #define STEP_DOMAIN_NAME "domain-name" /* NAME */
 #define STEP_ROUTE "route"             /* ADDRESS, of the loopback range, which is the host's */
-#define STEP_CREATE "create"           /* the steps after these two are the new process's */
+#define STEP_POD_INIT                                                                              \
+    "pod-init"               /* gives the container a pid 1 that only waits, as `pause` does       \
+                              */
+#define STEP_CREATE "create" /* the steps after these two are the new process's */
 #define STEP_JOIN "join"
 #define STEP_MOUNT "mount"         /* TYPE PATH FLAGS OPTIONS */
 #define STEP_COPY_UP "copy-up"     /* the same, and then it holds what it hides */
@@ -62,13 +67,14 @@
 /*
  * The host opens this port of the guest with a container_port. For the number 0, the guest sends a
  * message that lists the listening ones at each change. For any other, it joins the stream to that
- * TCP port and sends one byte first, or else closes it.
+ * port and sends one byte first, or else closes it. For UDP, a stream is one client's datagrams.
  */
 #define CONTAINER_PORTS_PORT 1024
 
 struct container_port {
     uint16_t number;
-    uint16_t is_loopback; /* the address that is listened on, or that a client has come to */
+    uint8_t is_loopback; /* the address that is listened on, or that a client has come to */
+    uint8_t is_udp;
 };
 
 static inline bool container_send(int socket, const struct buffer *message, deadline_t deadline)

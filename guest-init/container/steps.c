@@ -13,6 +13,7 @@ static const struct known_step {
     {STEP_HOST_NAME, 1, set_host_name},
     {STEP_DOMAIN_NAME, 1, set_domain_name},
     {STEP_ROUTE, 1, route_to_host},
+    {STEP_POD_INIT, 0, want_pod_init},
     {STEP_CREATE, 0, create_container},
     {STEP_JOIN, 0, join_container},
     {STEP_MOUNT, 4, mount_new},

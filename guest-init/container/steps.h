@@ -27,6 +27,12 @@ step set_sysctl, set_host_name, set_domain_name, route_to_host;
 /* In supervisor.c. */
 step set_limit, create_container, join_container, start_process, signal_process, signal_all;
 
+/* In pod_init.c. Once it has started, this process's children are in its pid namespace. */
+step want_pod_init;
+bool pod_init_is_wanted(void);
+bool pod_init_start(void);
+void pod_init_end(void);
+
 /* In filesystem.c. They run between the first of these two and pivot_to_root. */
 bool filesystem_begin(void);
 step mount_new, mount_with_copy, mount_bind, make_link, bind_console, make_directory,

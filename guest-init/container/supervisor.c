@@ -60,6 +60,12 @@ static bool relay_answer(void)
 
 static noreturn void exit_as(int status)
 {
+    AUTO_CLOSE int cgroup = open_cgroup();
+    if (WIFSIGNALED(status) && setting_read(cgroup, "memory.events", "oom_kill ") > 0) {
+        errno = 0;
+        answer(host, step_failed(CONTAINER_OUT_OF_MEMORY));
+    }
+    pod_init_end();
     _exit(WIFSIGNALED(status) ? SIGNALED_STATUS_BASE + WTERMSIG(status) : WEXITSTATUS(status));
 }
 
@@ -124,7 +130,9 @@ static bool fork_process(uint64_t namespaces)
 bool create_container(const char *const *arguments)
 {
     (void)arguments;
-    return ports_start() && fork_process(CLONE_NEWPID | CLONE_NEWNS | CLONE_NEWCGROUP) &&
+    bool is_first = !pod_init_is_wanted();
+    return ports_start() && (is_first || pod_init_start()) &&
+           fork_process((is_first ? CLONE_NEWPID : 0) | CLONE_NEWNS | CLONE_NEWCGROUP) &&
            filesystem_begin();
 }
 

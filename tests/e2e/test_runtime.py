@@ -5,13 +5,14 @@ import errno
 import json
 import os
 import signal
+import socket
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import thaw
-from harness import eventually
+from harness import PATIENCE_SECONDS, eventually
 from runtime_kit import (
     add_local_address,
     as_engine,
@@ -21,6 +22,7 @@ from runtime_kit import (
     in_network_of,
     thaw_processes,
 )
+from world import RESOLVER, World
 
 pytestmark = pytest.mark.root
 
@@ -207,6 +209,49 @@ while True:
 
 
 @pytest.mark.soak
+def test_a_udp_port_answers_each_client(runtime):
+    server = """
+import socket
+server = socket.socket(socket.AF_INET6, socket.SOCK_DGRAM)
+server.bind(("::", 5353))
+while True:
+    data, peer = server.recvfrom(65535)
+    server.sendto(data[::-1], peer)"""
+    config = configuration()
+    config["process"]["args"] = ["python3", "-I", "-S", "-c", server]
+    container = runtime.create(config)
+    container("start")
+    eventually(lambda: ":14E9 " in Path(f"/proc/{container.pid}/net/udp6").read_text())
+    with in_network_of(container.pid):
+        add_local_address("192.0.2.1")
+        clients = {
+            host: socket.socket(type=socket.SOCK_DGRAM) for host in ("192.0.2.1", "127.0.0.1")
+        }
+    for size in (0, 100, 60000):
+        for host, client in clients.items():
+            data = os.urandom(size)
+            client.settimeout(PATIENCE_SECONDS)
+            client.sendto(data, (host, 5353))
+            assert client.recvfrom(65535) == (data[::-1], (host, 5353))
+    for client in clients.values():
+        client.close()
+
+
+@pytest.mark.soak
+def test_a_request_gets_the_secret_on_its_way(runtime, tmp_path, monkeypatch):
+    config = configuration('curl -fsS -H "Authorization: $KEY" https://api.example.com/')
+    config["annotations"] = {"thaw.allow": "api.example.com", "thaw.secrets": "KEY@api.example.com"}
+    config["process"]["env"].append("KEY=the-real-value")
+    (tmp_path / "resolv.conf").write_text(f"nameserver {RESOLVER}\n")
+    config["mounts"].append(bind(tmp_path / "resolv.conf", "/etc/resolv.conf"))
+    with contextlib.closing(World(tmp_path)) as world:
+        monkeypatch.setenv("SSL_CERT_FILE", str(world.ca_file))
+        config["linux"]["namespaces"][-1]["path"] = f"/proc/{world.pid}/ns/net"
+        assert run_to_its_end(runtime, config) == (0, "hello\n")
+        assert world.requests[0]["headers"]["Authorization"] == "the-real-value"
+
+
+@pytest.mark.soak
 def test_a_secret_stays_out_of_the_guest(runtime):
     config = configuration("sleep 999")
     config["annotations"] = {"thaw.allow": "api.example.com", "thaw.secrets": "KEY@api.example.com"}
@@ -219,6 +264,22 @@ def test_a_secret_stays_out_of_the_guest(runtime):
         "KEY=thaw-secret-KEY-placeholder",
         "-----BEGIN CERTIFICATE-----",
     ]
+
+
+@pytest.mark.soak
+@pytest.mark.parametrize(("option", "written"), [("ro", ["disk"]), ("rro", [])])
+def test_only_rro_reaches_the_mounts_within_a_volume(runtime, tmp_path, option, written):
+    volume = tmp_path / "volume"
+    script = """for place in . disk; do touch /volume/$place/new && echo $place; done
+        echo 1 >/volume/kernel/sys/vm/stat_refresh && echo kernel; true"""
+    config = configuration(f"exec 2>/dev/null; {script}")
+    config["mounts"].append(bind(volume, "/volume", option))
+    with contextlib.ExitStack() as mounts:
+        for name, kind in (("disk", "tmpfs"), ("kernel", "proc")):
+            (volume / name).mkdir(parents=True)
+            subprocess.run(["mount", "-t", kind, kind, volume / name], check=True)
+            mounts.callback(subprocess.run, ["umount", "--lazy", volume / name], check=True)
+        assert run_to_its_end(runtime, config)[1].split() == written
 
 
 @pytest.mark.soak

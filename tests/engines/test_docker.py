@@ -11,9 +11,11 @@ from engine_kit import (
     UNTIL_STOPPED,
     WEB_SERVER,
     Engine,
+    check_forced_deletes,
     check_interactive_shell,
     daemon,
     fetch,
+    kill_all,
     root_archive,
     scratch,
     shell,
@@ -87,3 +89,12 @@ def test_containerd_runs_executes_and_stops(ctr):
     eventually(lambda: "STOPPED" in ctr("task list").stdout)
     assert "exit code 3" in ctr("task delete lasting", status=None).stderr
     ctr("container delete lasting")
+
+
+def test_killed_daemons_leave_nothing_after_a_forced_delete(docker):
+    """It comes last, since the others need the daemons."""
+    name = docker("run --detach --runtime thaw", IMAGE, "sh", "-c", UNTIL_STOPPED).stdout.strip()
+    for program in ("dockerd", "containerd", "containerd-shim"):
+        kill_all(program)
+    (state,) = Path("/run/docker").glob(f"runtime-*/moby/{name}")
+    check_forced_deletes(state.parent)

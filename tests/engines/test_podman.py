@@ -2,6 +2,9 @@
 
 import json
 import os
+import shutil
+import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -12,13 +15,15 @@ from engine_kit import (
     UNTIL_STOPPED,
     WEB_SERVER,
     Engine,
+    check_forced_deletes,
     check_interactive_shell,
     fetch,
     greeter,
+    kill_all,
     root_archive,
     scratch,
 )
-from harness import eventually
+from harness import BUILD, await_readable, eventually
 from runtime_kit import thaw_processes
 
 
@@ -102,6 +107,33 @@ def test_a_published_port(podman):
     with podman.detached("-p 8080:80", WEB_SERVER) as name:
         assert fetch("http://127.0.0.1:8080/") == "served\n"
         assert "url:/" in podman("logs", name).stderr
+
+
+def test_a_published_udp_port(podman):
+    program = shutil.copy(BUILD / "tests/images/udp_echo", scratch("programs"))
+    options = f"-p 8053:53/udp -v {program}:/echo"
+    with podman.detached(options, "exec /echo"), socket.socket(type=socket.SOCK_DGRAM) as client:
+
+        def answer():
+            client.sendto(b"echo", ("127.0.0.1", 8053))
+            return await_readable(client, timeout=5) and client.recv(100)
+
+        assert eventually(answer) == b"echo"
+
+
+@only_as_root
+@pytest.mark.parametrize("moment", ["thaw-runtime", "thaw-vmm", "running"])
+def test_a_killed_engine_leaves_nothing_after_a_forced_delete(podman, moment):
+    line = podman.line("run --name doomed", IMAGE, "sh", "-c", UNTIL_STOPPED)
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, cwd="/") as engine:
+        if moment == "running":
+            assert engine.stdout.readline() == "up\n"
+        else:
+            eventually(lambda: moment in thaw_processes().values())
+        engine.kill()
+        kill_all("conmon")
+    check_forced_deletes(Path("/run/thaw-runtime"))
+    podman("rm --force --time 0 doomed")
 
 
 def test_exec_logs_and_stop(podman):

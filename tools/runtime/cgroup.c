@@ -107,6 +107,14 @@ int32_t cgroup_set(const char *path, char *const *settings, thaw_error *error)
     return THAW_OK;
 }
 
+void cgroup_exhaust_memory(const struct container *container, const char *path)
+{
+    if (faccessat(container->folder, OWN_CGROUP_FILE, F_OK, 0) < 0)
+        return;
+    write_setting(path, "memory.swap.max", "0");
+    write_setting(path, "memory.max", "0");
+}
+
 int32_t cgroup_remove(const char *path, thaw_error *error)
 {
     deadline_t deadline = deadline_after_ms(EMPTY_TIMEOUT_MS);

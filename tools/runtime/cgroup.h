@@ -14,6 +14,12 @@ int32_t cgroup_enter(const struct container *container, const char *path, thaw_e
 /* Each setting is "FILE=VALUE". */
 int32_t cgroup_set(const char *path, char *const *settings, thaw_error *error);
 
+/*
+ * Engines learn that a container ran out of memory only from its cgroup on the host. So this makes
+ * the host's kernel kill what is left there, the caller too, unless the cgroup is another's.
+ */
+void cgroup_exhaust_memory(const struct container *container, const char *path);
+
 /* Kills what is left in it, and waits for that. */
 int32_t cgroup_remove(const char *path, thaw_error *error);
 

@@ -101,6 +101,9 @@ noreturn void keeper_run(struct keeper *keeper, int link)
                                &(struct timespec){.tv_sec = time(NULL) + LAST_WORDS_SECONDS});
     if (keeper->plan.network.audit.path)
         thaw_audit_flush(keeper->sandbox, LAST_WORDS_SECONDS * MS_PER_SECOND, NULL);
+    bool was_out_of_memory = status == STATUS_KILLED && task_ran_out_of_memory(&keeper->first);
     thaw_sandbox_kill(keeper->sandbox);
+    if (was_out_of_memory)
+        cgroup_exhaust_memory(&keeper->container, keeper->plan.cgroup);
     _exit(status);
 }

@@ -76,6 +76,7 @@ struct mount {
     path_t path;
     unsigned long flags;
     bool copies_up;
+    bool is_read_only_throughout;
     struct buffer options; /* the file system's own */
 };
 
@@ -90,6 +91,7 @@ static int32_t read_option(struct mount *mount, const char *option, thaw_error *
                        *clear = find_named(flags_to_clear, option);
     if (find_named(propagations, option))
         return refuse(error, NO_PROPAGATION, "the option %s", option);
+    mount->is_read_only_throughout |= strcmp(option, "rro") == 0;
     if (set)
         mount->flags |= set->value;
     else if (clear)
@@ -112,8 +114,10 @@ static int32_t add_source(struct plan *plan, const char *name, const char *given
         return refuse(error, "only folders and regular files reach the guest", "%s", given);
     plan->sources =
         allocated(reallocarray(plan->sources, plan->source_count + 1, sizeof *plan->sources));
-    plan->sources[plan->source_count++] = (struct source){
-        allocated(strdup(name)), TAKE_POINTER(path), flags & MS_RDONLY, flags & MS_REC};
+    plan->sources[plan->source_count++] = (struct source){.name = allocated(strdup(name)),
+                                                          .path = TAKE_POINTER(path),
+                                                          .is_read_only = flags & MS_RDONLY,
+                                                          .is_recursive = flags & MS_REC};
     return THAW_OK;
 }
 
@@ -128,6 +132,15 @@ static int32_t plan_bind(struct plan *plan, const struct mount *mount, thaw_erro
     TRY(add_source(plan, name.text, mount->source, mount->flags, error));
     path_format(in_guest, "." CONTAINER_SHARE "/%s", name.text);
     ADD_STEP(&plan->steps, STEP_BIND, in_guest, mount->path, DIGITS(mount->flags & RESTRICTIONS));
+    struct source *source = &plan->sources[plan->source_count - 1];
+    if (source->is_read_only && source->is_recursive && !mount->is_read_only_throughout)
+        TRY(tree_find_writable(source, error));
+    for (char **inner = source->writable; inner && *inner; inner++) {
+        AUTO_FREE char *from = formatted("%s/%s", in_guest, *inner);
+        AUTO_FREE char *to = formatted("%s/%s", mount->path, *inner);
+        ADD_STEP(&plan->steps, STEP_BIND, from, to,
+                 DIGITS(mount->flags & RESTRICTIONS & ~MS_RDONLY));
+    }
     return THAW_OK;
 }
 

@@ -57,6 +57,15 @@ int32_t namespaces_check(const struct plan *plan, thaw_error *error)
     return THAW_OK;
 }
 
+bool namespaces_join_pids(const json_t *config)
+{
+    FOR_EACH_AT (entry, config, "linux.namespaces") {
+        if (strcmp(text_at(entry, "type"), "pid") == 0)
+            return *(text_at(entry, "path") ?: "");
+    }
+    return false;
+}
+
 static int32_t enter(const struct named *type, const char *path, thaw_error *error)
 {
     if (!*path)

@@ -42,6 +42,8 @@ int32_t plan_make(struct plan *plan, const struct runtime *runtime, const json_t
     TRY(plan_sysctls_of_pod(plan, error));
     TRY(plan_sysctls(&plan->steps, config, error));
     buffer_add(&plan->steps, plan->limits.steps.data, plan->limits.steps.length);
+    if (namespaces_join_pids(config))
+        ADD_STEP(&plan->steps, STEP_POD_INIT);
     ADD_STEP(&plan->steps, STEP_CREATE);
     TRY(mounts_plan(plan, error));
     return process_plan(&plan->steps, runtime, config, value_at(config, "process"), error);

@@ -25,6 +25,7 @@ struct source {
     char *path;
     bool is_read_only;
     bool is_recursive;
+    char **writable; /* the mounts within a read-only one that are not, as relative paths */
 };
 
 struct limits {
@@ -51,8 +52,9 @@ int32_t plan_make(struct plan *plan, const struct runtime *runtime, const json_t
 
 /* ---- Its parts, each in the file of that name ---- */
 
-/* namespaces.c. The second is for the keeper, and adds the steps for the names that it finds. */
+/* namespaces.c. The last is for the keeper, and adds the steps for the names that it finds. */
 int32_t namespaces_check(const struct plan *plan, thaw_error *error);
+bool namespaces_join_pids(const json_t *config);
 int32_t namespaces_enter(const json_t *config, struct buffer *steps, thaw_error *error);
 
 /* limits.c */
@@ -63,7 +65,8 @@ uint64_t limits_guest_memory(const struct limits *limits);
 int32_t mounts_plan(struct plan *plan, thaw_error *error);
 extern const struct named flags_to_set[], flags_to_clear[];
 
-/* tree.c. For the keeper: gathers the sources in one folder, which no other process sees. */
+/* tree.c. The second is for the keeper: it gathers the sources in a folder that only it sees. */
+int32_t tree_find_writable(struct source *source, thaw_error *error);
 int32_t tree_build(const struct plan *plan, const char *path, thaw_error *error);
 
 /* network.c. The second comes after the hooks, which may have changed resolv.conf. */

@@ -8,6 +8,7 @@
 #include <stdatomic.h>
 #include <sys/socket.h>
 
+#include "base/datagrams.h"
 #include "base/splice.h"
 #include "tools/runtime/keeper.h"
 
@@ -28,6 +29,7 @@ struct connection {
     struct ports *ports;
     struct container_port port;
     int client;
+    struct datagram *first; /* for UDP */
 };
 
 union address {
@@ -45,19 +47,30 @@ static int open_in_guest(thaw_sandbox *sandbox, struct container_port port)
     return take_fd(&guest);
 }
 
+static void connection_end(struct connection *connection)
+{
+    connection->ports->connection_count--;
+    close_fd(&connection->client);
+    free(connection->first);
+    free(connection);
+}
+
 static void *lead_to_guest(void *argument)
 {
-    AUTO_FREE struct connection *connection = argument;
-    AUTO_CLOSE int client = connection->client;
+    struct connection *connection = argument;
+    int client = connection->client;
     AUTO_CLOSE int guest = open_in_guest(connection->ports->keeper->sandbox, connection->port);
     char accepted;
-    setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    if (guest >= 0 && io_receive_all(guest, &accepted, sizeof accepted, DEADLINE_NEVER))
-        splice_sockets(client, guest, -1);
-    else
+    if (guest < 0 || !io_receive_all(guest, &accepted, sizeof accepted, DEADLINE_NEVER)) {
         setsockopt(client, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = true},
                    sizeof(struct linger));
-    connection->ports->connection_count--;
+    } else if (!connection->port.is_udp) {
+        setsockopt(client, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+        splice_sockets(client, guest, -1);
+    } else if (datagram_send(guest, connection->first)) {
+        datagrams_relay(client, guest);
+    }
+    connection_end(connection);
     return NULL;
 }
 
@@ -71,41 +84,60 @@ static bool is_loopback(const union address *address)
     return ntohl(ipv4) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
 }
 
-static void accept_client(struct ports *ports, int listener, uint16_t number)
-{
-    union address peer = {0};
-    int client = accept4(listener, &peer.any, &(socklen_t){sizeof peer}, SOCK_CLOEXEC);
-    if (client < 0)
-        return;
-    struct connection *connection = allocate(sizeof *connection);
-    *connection = (struct connection){ports, {number, is_loopback(&peer)}, client};
-    if (ports->connection_count++ < CONNECTIONS_MAX &&
-        start_detached(lead_to_guest, connection, NULL) == THAW_OK)
-        return;
-    ports->connection_count--;
-    close(client);
-    free(connection);
-}
-
-static int listen_with(int family, struct container_port port)
+static int bind_with(int family, struct container_port port)
 {
     union address address = {
         .ipv6 = {.sin6_family = (sa_family_t)family, .sin6_port = htons(port.number)}};
     if (port.is_loopback)
         address.ipv4.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    AUTO_CLOSE int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int type = port.is_udp ? SOCK_DGRAM : SOCK_STREAM;
+    AUTO_CLOSE int fd = socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int));
     setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){0}, sizeof(int));
-    return bind(fd, &address.any, sizeof address) == 0 && listen(fd, SOMAXCONN) == 0 ? take_fd(&fd)
-                                                                                     : -1;
+    if (bind(fd, &address.any, sizeof address) < 0 || (!port.is_udp && listen(fd, SOMAXCONN) < 0))
+        return -1;
+    return take_fd(&fd);
+}
+
+/* Gives a socket on the same port, to which Linux then brings that peer's later datagrams. */
+static int accept_datagram(int listener, struct container_port port, union address *peer,
+                           struct datagram *first)
+{
+    ssize_t length = recvfrom(listener, first->data, sizeof first->data, 0, &peer->any,
+                              &(socklen_t){sizeof *peer});
+    AUTO_CLOSE int client = length < 0 ? -1 : bind_with(peer->any.sa_family, port);
+    if (client < 0 || connect(client, &peer->any, sizeof *peer) < 0)
+        return -1;
+    /* What came before the connect may be another peer's. */
+    while (recv(client, NULL, 0, 0) >= 0)
+        continue;
+    first->length = (uint16_t)length;
+    return take_fd(&client);
+}
+
+static void accept_client(struct ports *ports, int listener, struct container_port port)
+{
+    union address peer = {0};
+    struct connection *connection = allocate(sizeof *connection);
+    *connection = (struct connection){.ports = ports, .port = port};
+    if (port.is_udp) {
+        connection->first = allocate(sizeof *connection->first);
+        connection->client = accept_datagram(listener, port, &peer, connection->first);
+    } else {
+        connection->client = accept4(listener, &peer.any, &(socklen_t){sizeof peer}, SOCK_CLOEXEC);
+    }
+    connection->port.is_loopback = is_loopback(&peer);
+    if (ports->connection_count++ >= CONNECTIONS_MAX || connection->client < 0 ||
+        start_detached(lead_to_guest, connection, NULL) != THAW_OK)
+        connection_end(connection);
 }
 
 /* One that fails stays in the list, so that it is reported once. */
 static void add_port(struct ports *ports, struct container_port port)
 {
-    int fd = port.is_loopback ? -1 : listen_with(AF_INET6, port);
+    int fd = port.is_loopback ? -1 : bind_with(AF_INET6, port);
     if (fd < 0)
-        fd = listen_with(AF_INET, port);
+        fd = bind_with(AF_INET, port);
     if (fd < 0 && ports->failure_count++ < PORTS_MAX)
         log_warning(ports->keeper->plan.runtime,
                     "port %u cannot be reached from outside the container: %s", port.number,
@@ -114,10 +146,11 @@ static void add_port(struct ports *ports, struct container_port port)
     ports->watched[ports->count] = (struct pollfd){.fd = fd, .events = POLLIN};
 }
 
-static struct container_port *find_port(struct container_port *list, size_t count, uint16_t number)
+static struct container_port *find_port(struct container_port *list, size_t count,
+                                        struct container_port port)
 {
     for (size_t i = 0; i < count; i++) {
-        if (list[i].number == number)
+        if (list[i].number == port.number && list[i].is_udp == port.is_udp)
             return &list[i];
     }
     return NULL;
@@ -130,7 +163,7 @@ static size_t read_report(const struct buffer *report, struct container_port wan
     struct container_port port;
     for (size_t at = 0; at + sizeof port <= report->length; at += sizeof port) {
         memcpy(&port, report->data + at, sizeof port);
-        struct container_port *known = find_port(wanted, count, port.number);
+        struct container_port *known = find_port(wanted, count, port);
         if (known)
             known->is_loopback = known->is_loopback && port.is_loopback;
         else if (count < PORTS_MAX && port.number != 0)
@@ -144,7 +177,7 @@ static void follow_report(struct ports *ports, const struct buffer *report)
     struct container_port wanted[PORTS_MAX];
     size_t count = read_report(report, wanted);
     for (size_t i = ports->count; i-- > 0;) {
-        const struct container_port *still = find_port(wanted, count, ports->list[i].number);
+        const struct container_port *still = find_port(wanted, count, ports->list[i]);
         if (still && still->is_loopback == ports->list[i].is_loopback)
             continue;
         close_fd(&ports->watched[i + 1].fd);
@@ -152,7 +185,7 @@ static void follow_report(struct ports *ports, const struct buffer *report)
         ports->list[i] = ports->list[--ports->count];
     }
     for (size_t i = 0; i < count; i++) {
-        if (!find_port(ports->list, ports->count, wanted[i].number))
+        if (!find_port(ports->list, ports->count, wanted[i]))
             add_port(ports, wanted[i]);
     }
 }
@@ -164,7 +197,7 @@ static void *follow(void *argument)
     while (poll(ports->watched, 1 + ports->count, -1) >= 0) {
         for (size_t i = 0; i < ports->count; i++) {
             if (ports->watched[i + 1].revents)
-                accept_client(ports, ports->watched[i + 1].fd, ports->list[i].number);
+                accept_client(ports, ports->watched[i + 1].fd, ports->list[i]);
         }
         if (!ports->watched[0].revents)
             continue;

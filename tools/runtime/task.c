@@ -6,6 +6,7 @@
 #include <sys/signalfd.h>
 
 #define ANSWER_TIMEOUT_MS 120000
+#define LAST_MESSAGE_MS 1000
 #define INPUT_SIZE (64 * KIB)
 
 int take_signals(void)
@@ -87,6 +88,13 @@ int32_t task_start(struct task *task, thaw_error *error)
         follow_window(task);
     ADD_STEP(&steps, STEP_START);
     return task_order(task, &steps, error);
+}
+
+bool task_ran_out_of_memory(struct task *task)
+{
+    AUTO_BUFFER struct buffer last = {0};
+    return container_receive(task->control, &last, deadline_after_ms(LAST_MESSAGE_MS)) &&
+           strcmp(buffer_text(&last), CONTAINER_OUT_OF_MEMORY) == 0;
 }
 
 void task_close(struct task *task)

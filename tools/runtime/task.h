@@ -25,6 +25,8 @@ struct task {
 /* Set the first three members. The process then waits for task_start. */
 int32_t task_make(struct task *task, const struct buffer *steps, thaw_error *error);
 int32_t task_start(struct task *task, thaw_error *error);
+/* For one that has ended, and that no other thread gives orders any more. */
+bool task_ran_out_of_memory(struct task *task);
 void task_close(struct task *task);
 
 /* Has the guest take more steps, and waits for its answer unless they signal. */
