@@ -39,7 +39,7 @@
                               */
 #define STEP_CREATE "create" /* the steps after these two are the new process's */
 #define STEP_JOIN "join"
-#define STEP_MOUNT "mount"         /* TYPE PATH FLAGS OPTIONS */
+#define STEP_MOUNT "mount"         /* TYPE PATH FLAGS OPTIONS NAME, which the mount table shows */
 #define STEP_COPY_UP "copy-up"     /* the same, and then it holds what it hides */
 #define STEP_BIND "bind"           /* SOURCE PATH FLAGS */
 #define STEP_LINK "link"           /* TARGET PATH */

@@ -56,12 +56,13 @@ bool make_directory(const char *const *arguments)
 bool mount_new(const char *const *arguments)
 {
     const char *type = arguments[0], *path = arguments[1], *options = arguments[3];
+    const char *name = arguments[4];
     struct stat hidden;
     bool keeps_mode =
         strcmp(type, "tmpfs") == 0 && !strstr(options, "mode=") && stat(path, &hidden) == 0;
     if (!make_directory(&path))
         return false;
-    return (mount(type, path, type, step_number(arguments[2]), options) == 0 &&
+    return (mount(*name ? name : type, path, type, step_number(arguments[2]), options) == 0 &&
             (!keeps_mode || chmod(path, hidden.st_mode & ~S_IFMT) == 0)) ||
            step_failed("cannot mount %s on %s with the options '%s'", type, path, options);
 }

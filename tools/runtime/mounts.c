@@ -152,12 +152,12 @@ static void prefer_guests_own(struct mount *mount)
     struct statfs system;
     for (size_t i = 0; i < COUNT_OF(types_at); i++) {
         if (strcmp(mount->path, types_at[i][0]) == 0 && strcmp(mount->source, mount->path) == 0)
-            mount->type = types_at[i][1];
+            mount->type = mount->source = types_at[i][1];
     }
     if (strcmp(mount->path, "/dev/shm") != 0 || strcmp(mount->source, mount->path) == 0 ||
         statfs(mount->source, &system) < 0 || system.f_type != TMPFS_MAGIC)
         return;
-    mount->type = "tmpfs";
+    mount->type = mount->source = "tmpfs";
     buffer_free(&mount->options);
     buffer_print(&mount->options, "mode=1777,size=%" PRIu64,
                  (uint64_t)system.f_blocks * system.f_bsize);
@@ -195,7 +195,7 @@ static int32_t plan_mount(struct plan *plan, const json_t *given, struct buffer 
     /* So a device file that the container makes is of no use, as the engines' rules have it. */
     unsigned long flags = (mount.flags & ~(MS_RDONLY | MS_BIND | MS_REC)) | MS_NODEV;
     ADD_STEP(&plan->steps, mount.copies_up ? STEP_COPY_UP : STEP_MOUNT, mount.type, mount.path,
-             DIGITS(flags), buffer_text(&mount.options));
+             DIGITS(flags), buffer_text(&mount.options), mount.source);
     return THAW_OK;
 }
 
