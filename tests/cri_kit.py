@@ -45,7 +45,8 @@ NETWORK = {
     ],
 }
 
-WAIT = "trap exit TERM INT; sleep 9999999 & wait"
+# Not `sleep`, which critest looks for among a pod's processes.
+WAIT = "trap exit TERM INT; tail -f /dev/null & wait"
 WEB_SERVER = f"""#!/bin/sh
 echo "httpd is starting"
 echo $$ >/var/run/nginx.pid
@@ -62,8 +63,6 @@ def script(name, text):
 # What critest expects of its BusyBox, and Debian's lacks.
 EXTRAS = tar(
     *(directory(name) for name in ("var", "var/run", "usr", "usr/sbin")),
-    # critest masks this one, which must not take BusyBox with it.
-    script("bin/ls", 'exec busybox ls "$@"'),
     script("bin/pgrep", 'exec pidof "$@"'),
     script("bin/ipcs", "exec cat /proc/sysvipc/shm"),
     file("usr/sbin/nginx", WEB_SERVER.encode(), mode=0o755),

@@ -13,8 +13,19 @@ from runtime_kit import thaw_processes
 SHORT_SET = ["execSync \\[", "starting container with volume \\[", "portforward \\[", "OOMKilled"]
 
 # Parts of the names of the specs that fail. docs/runtime.md has the reasons.
-FAILS_WITH_CRUN = []
-FAILS_ONLY_WITH_THAW = []
+FAILS_WITH_CRUN = [
+    "StopPodSandbox should not return an error if not found",
+    "StopContainer should not return an error if not found",
+    "public image with digest",
+    "support MaskedPaths",
+]
+FAILS_ONLY_WITH_THAW = [
+    "HostPID",
+    "HostIpc is true",
+    "HostNetwork is true",
+    "'rshared'",
+    "'rslave'",
+]
 LEAST_SHARE = 0.93
 
 

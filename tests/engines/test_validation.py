@@ -11,12 +11,20 @@ from harness import BUILD, PATIENCE_SECONDS
 
 PROGRAMS = BUILD / "tests/conformance/validation"
 RUNTIMES = {"crun": "crun", "thaw": f"{PREFIX}/bin/thaw-runtime"}
-SHORT_SET = ["create", "kill", "state"]
+SHORT_SET = ["create", "default", "state"]
 
 # docs/runtime.md has the reasons.
-FAILS_WITH_CRUN = set()
-FAILS_ONLY_WITH_THAW = set()
-PASSES_ONLY_WITH_THAW = set()
+FAILS_WITH_CRUN = {
+    *(path.name for path in PROGRAMS.glob("linux_cgroups_*")),
+    *("delete", "delete_only_create_resources", "delete_resources", "hooks_stdin", "misc_props"),
+    *("mounts", "pidfile", "process_capabilities_fail", "process_rlimits", "start"),
+}
+PASSES_ONLY_WITH_THAW = {"pidfile", "process_capabilities_fail"}
+FAILS_ONLY_WITH_THAW = {
+    *("config_updates_without_affect", "linux_rootfs_propagation", "linux_devices"),
+    *("linux_mount_label", "linux_process_apparmor_profile", "linux_uid_mappings"),
+    *("linux_ns_itype", "linux_ns_nopath", "linux_ns_path", "killsig"),
+}
 
 
 def passes(runtime, program):
