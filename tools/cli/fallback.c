@@ -99,15 +99,20 @@ static bool needs_a_holder(struct invocation *cli)
     return found;
 }
 
+/* The holder of a sandbox that is started has the VM, wherever that is. */
+static bool needs_own_vm(struct invocation *cli)
+{
+    return cli->vm == NAMED_SANDBOX ? !is_started(cli, cli->name) : cli->vm != NO_VM;
+}
+
 int32_t move_to_lab(struct invocation *cli, char **argv, bool *has_moved, thaw_error *error)
 {
     bool joins = has_shared_lab(cli) && needs_a_holder(cli);
-    /* The holder of one that is started has the VM, wherever that is. */
-    bool needs_vm = cli->vm == NAMED_SANDBOX ? !is_started(cli, cli->name) : cli->vm != NO_VM;
-    *has_moved = false;
+    bool uses_labs = false;
     if (cli->vm != NO_VM || joins)
-        TRY(choose_lab(has_moved, error));
-    *has_moved &= joins || needs_vm;
+        TRY(choose_lab(&uses_labs, error));
+    bool needs_vm = uses_labs && needs_own_vm(cli);
+    *has_moved = needs_vm || (uses_labs && joins);
     if (!*has_moved)
         return THAW_OK;
 
