@@ -4,11 +4,10 @@ import contextlib
 import http.server
 import json
 import re
-import threading
 from pathlib import Path
 
 from engine_kit import PREFIX, daemon, root_archive, scratch
-from harness import BUILD, CHECKOUT
+from harness import BUILD, CHECKOUT, http_server
 from image_kit import ARCHITECTURE, digest_of, directory, file, tar
 
 EXAMPLE = CHECKOUT / "examples/kubernetes"
@@ -153,13 +152,9 @@ class Registry(http.server.BaseHTTPRequestHandler):
 def registry():
     setuid = (BUILD / "tests/images/effective_user").read_bytes()
     layers = root_archive().read_bytes(), EXTRAS, tar(file("effective-user", setuid, mode=0o4755))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Registry) as server:
+    with http_server(Registry) as server:
         server.layers = [add_blob("layer.v1.tar", layer) for layer in layers]
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+        yield server.server_port
 
 
 @contextlib.contextmanager

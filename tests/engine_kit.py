@@ -8,11 +8,10 @@ import pty
 import shlex
 import subprocess
 import termios
-import threading
 import urllib.request
 from pathlib import Path
 
-from harness import BUILD, PATIENCE_SECONDS, await_readable, eventually
+from harness import BUILD, PATIENCE_SECONDS, await_readable, eventually, http_server
 from image_kit import directory, file, symlink, tar
 from runtime_kit import thaw_processes
 
@@ -151,12 +150,8 @@ class Greeter(http.server.BaseHTTPRequestHandler):
 @contextlib.contextmanager
 def greeter():
     """The port of a server on every address of the lab, which names its client's address."""
-    with http.server.ThreadingHTTPServer(("", 0), Greeter) as server:
-        threading.Thread(target=server.serve_forever).start()
-        try:
-            yield server.server_port
-        finally:
-            server.shutdown()
+    with http_server(Greeter, host="") as server:
+        yield server.server_port
 
 
 @contextlib.contextmanager

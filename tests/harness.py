@@ -1,9 +1,11 @@
 """What every Python test may import: where the build is, and a way to run its CLI."""
 
 import contextlib
+import http.server
 import os
 import selectors
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -13,6 +15,17 @@ SUPPORT = BUILD / "lib/thaw"
 SOAK = os.environ.get("THAW_SOAK") == "1"
 BRIEF = os.environ.get("THAW_BRIEF") == "1"
 PATIENCE_SECONDS = 300
+
+
+@contextlib.contextmanager
+def http_server(handler, host="127.0.0.1"):
+    """On a free port, and on a thread."""
+    with http.server.ThreadingHTTPServer((host, 0), handler) as server:
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.02}).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
 
 
 def await_readable(*files, timeout=None):

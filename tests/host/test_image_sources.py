@@ -2,10 +2,10 @@
 
 import http.server
 import re
-import threading
 
 import pytest
 
+from harness import http_server
 from image_kit import file, run, tar
 
 pytest_plugins = ["image_fixtures"]
@@ -60,14 +60,12 @@ def registry(layout, tmp_path):
             self.end_headers()
             self.wfile.write(body)
 
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with http_server(Handler) as server:
         host = f"127.0.0.1:{server.server_port}"
         settings = tmp_path / ".config/containers/registries.conf"
         settings.parent.mkdir(parents=True)
         settings.write_text(f'[[registry]]\nlocation = "{host}"\ninsecure = true\n')
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
         yield f"{host}/app", {"HOME": tmp_path, "CONTAINERS_REGISTRIES_CONF": settings}
-        server.shutdown()
 
 
 def test_a_registry_reference_goes_through_skopeo(home, registry):
