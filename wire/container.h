@@ -34,10 +34,8 @@
 #define STEP_HOST_NAME "host-name"     /* NAME */
 #define STEP_DOMAIN_NAME "domain-name" /* NAME */
 #define STEP_ROUTE "route"             /* ADDRESS, of the loopback range, which is the host's */
-#define STEP_POD_INIT                                                                              \
-    "pod-init"               /* gives the container a pid 1 that only waits, as `pause` does       \
-                              */
-#define STEP_CREATE "create" /* the steps after these two are the new process's */
+#define STEP_POD_INIT "pod-init"       /* adds a pid 1 that only waits, as `pause` does */
+#define STEP_CREATE "create"           /* the steps after these two are the new process's */
 #define STEP_JOIN "join"
 #define STEP_MOUNT "mount"         /* TYPE PATH FLAGS OPTIONS NAME, which the mount table shows */
 #define STEP_COPY_UP "copy-up"     /* the same, and then it holds what it hides */

@@ -125,12 +125,11 @@ static bool is_own_keeper(int link)
 static int32_t greet(struct meeting *meeting, struct lab_verdict *verdict, thaw_error *error)
 {
     const struct lab_options *options = meeting->options;
-    struct lab_greeting greeting = {.keep_ms = options->keep_ms};
+    struct lab_greeting greeting = {.keep_ms = options->keep_ms,
+                                    .port_count = options->forward_count};
     lab_identify(greeting.identity);
-    while (greeting.port_count < options->forward_count) {
-        greeting.ports[greeting.port_count] = options->forwards[greeting.port_count];
-        greeting.port_count++;
-    }
+    for (uint32_t i = 0; i < greeting.port_count; i++)
+        greeting.ports[i] = options->forwards[i];
     for (int attempt = 0; attempt < GREETING_ATTEMPTS; attempt++) {
         close_fd(&meeting->link);
         meeting->is_new = false;

@@ -112,6 +112,7 @@ class ThawSandboxEnvironment(SandboxEnvironment):
         timeout_retry: bool = True,
         concurrency: bool = True,
     ) -> ExecResult[str]:
+        limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
         with _unavailable_if_ended():
             result = await self.sandbox.run(
                 cmd,
@@ -120,14 +121,13 @@ class ThawSandboxEnvironment(SandboxEnvironment):
                 env=env,
                 user=user,
                 timeout=timeout,
-                max_output=_STREAMS * SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE,
+                max_output=_STREAMS * limit,
             )
         if result.end is thaw.End.TIMEOUT:
             message = f"the command was killed after {timeout} s"
             raise SandboxTimeoutError(message, result.stdout + result.stderr, reason="command")
         longest = max(len(result.stdout_bytes), len(result.stderr_bytes))
-        if longest > SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE:
-            limit = SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE
+        if longest > limit:
             output = (result.stdout + result.stderr)[:limit]
             raise OutputLimitExceededError(
                 SandboxEnvironmentLimits.MAX_EXEC_OUTPUT_SIZE_STR, output
