@@ -39,6 +39,14 @@ static bool serve(struct device *device)
     return has_more;
 }
 
+uint16_t balloon_reports_served(struct device *device)
+{
+    pthread_mutex_lock(&device->lock);
+    uint16_t count = device->queues[REPORT_QUEUE].state.next_used;
+    pthread_mutex_unlock(&device->lock);
+    return count;
+}
+
 const struct device_type balloon_type = {
     .virtio_id = VIRTIO_ID_BALLOON,
     .features = FEATURE(VIRTIO_BALLOON_F_REPORTING),

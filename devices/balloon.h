@@ -6,4 +6,6 @@
 
 extern const struct device_type balloon_type;
 
+uint16_t balloon_reports_served(struct device *device);
+
 #endif

@@ -35,6 +35,9 @@ int32_t arch_boot(struct vm *vm, const struct boot_files *files, thaw_error *err
 int32_t arch_save(struct vm *vm, struct buffer *encoder, thaw_error *error);
 int32_t arch_load(struct vm *vm, struct decoder *decoder, bool cpu_is_checked, thaw_error *error);
 
+/* While paused: moves the guest's clock on, so that the timers in between are due at once. */
+int32_t arch_skip_time(struct vm *vm, uint64_t ms, thaw_error *error);
+
 /* Just after the vCPUs have stopped, and just before they run. */
 int32_t arch_pause(struct vm *vm, thaw_error *error);
 int32_t arch_resume(struct vm *vm, thaw_error *error);

@@ -331,6 +331,7 @@ void machine_count(struct machine *machine, struct monitor_facts *facts)
     facts->vsock_is_down = !device_is_live(vsock);
     pthread_mutex_unlock(&vsock->lock);
     facts->used_ns = MAX(vsock_idle_since(vsock), net_idle_since(machine->vm.devices[NET_SLOT]));
+    facts->free_page_reports = balloon_reports_served(machine->vm.devices[BALLOON_SLOT]);
     facts->disk_read_bytes = machine->disk_account.read_bytes;
     facts->disk_written_bytes = machine->disk_account.written_bytes;
     facts->changed_disk_bytes = 0;

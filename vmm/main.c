@@ -97,6 +97,10 @@ static int32_t obey(struct monitor *monitor, struct message *message, thaw_error
         return machine_pause(machine, error);
     case REQUEST_RESUME:
         return machine_resume(machine, error);
+    case REQUEST_SKIP_TIME:
+        TRY(machine_pause(machine, error));
+        TRY(arch_skip_time(&machine->vm, TIME_SKIP_MS, error));
+        return machine_resume(machine, error);
     case REQUEST_SAVE:
     case REQUEST_WORKING_SET:
         return save(machine, message, error);

@@ -10,7 +10,7 @@
 #include <stdint.h>
 
 /* Raise it with every change, so that a library and a monitor from two builds say so. */
-#define MONITOR_WIRE_VERSION 6
+#define MONITOR_WIRE_VERSION 7
 
 /* Where a helper process finds its control socket. */
 #define HELPER_CONTROL_FD 3
@@ -41,7 +41,11 @@ enum monitor_request_type {
     /* Before the first load. Descriptor: the snapshot's learned profile. */
     REQUEST_USE_PROFILE,
     REQUEST_RECORD_PROFILE, /* sends the next one on the given stream, behind its length */
+    REQUEST_SKIP_TIME,      /* moves the guest's clock on by TIME_SKIP_MS, and leaves it running */
 };
+
+/* A little more than lies between two rounds of Linux's free page reporting. */
+#define TIME_SKIP_MS 2100
 
 enum {
     /* Send STREAM_GREETING before any data, so that the host can tell an answer from a refusal. */
@@ -122,8 +126,9 @@ struct monitor_facts {
     uint64_t disk_read_bytes;
     uint64_t disk_written_bytes;
     uint64_t changed_disk_bytes;
-    uint64_t vsock_is_down; /* its driver has let go of it */
-    uint64_t console_total; /* bytes ever written */
+    uint64_t free_page_reports; /* it wraps, so only a change tells anything */
+    uint64_t vsock_is_down;     /* its driver has let go of it */
+    uint64_t console_total;     /* bytes ever written */
     char end_message[END_MESSAGE_MAX];
 };
 

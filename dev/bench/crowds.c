@@ -7,7 +7,10 @@
 #include "dev/bench/bench.h"
 
 #define IDLE_CLONES 20
-#define IDLE_REST_MS 200
+#define PROBE_REST_MS 200
+/* Long enough for what a kernel puts off, such as reporting free memory and committing its journal.
+ */
+#define LINUX_REST_MS 10000
 /* The starts at each mark of a growing crowd whose times are kept. */
 #define WINDOW 25
 
@@ -130,7 +133,7 @@ int32_t sample_idle(struct bench *bench, const struct row *row, thaw_error *erro
     double before = available_kib();
     for (uint32_t i = 0; i < crowd.count; i++)
         TRY(start_member(&crowd.members[i], error));
-    poll(NULL, 0, IDLE_REST_MS);
+    poll(NULL, 0, needs_linux(row) ? LINUX_REST_MS : PROBE_REST_MS);
     double fall = before - available_kib();
 
     for (uint32_t i = 0; i < crowd.count; i++) {

@@ -5,16 +5,49 @@
 #include "lib/launch/prefetch_profile.h"
 #include "lib/store/cache.h"
 
+/* Enough to pass the half minute after which Linux writes back what is dirty. */
+#define QUIET_SKIPS 16
+
+/*
+ * Linux puts off some work until seconds after its boot, above all the reporting of free memory.
+ * Every clone would do it again, on pages of its own, so the guest skips ahead until it is done.
+ */
+static int32_t age_guest(thaw_sandbox *sandbox, deadline_t deadline, thaw_error *error)
+{
+    struct monitor *monitor = &sandbox->monitor;
+    uint64_t reports = 0;
+    for (int quiet_skips = 0; quiet_skips < QUIET_SKIPS;) {
+        TRY(monitor_call(monitor, REQUEST_REPORT, deadline, error));
+        uint64_t reports_before = reports;
+        reports = monitor_facts(monitor).free_page_reports;
+        if (reports == reports_before) {
+            TRY(monitor_call(monitor, REQUEST_SKIP_TIME, deadline, error));
+            quiet_skips++;
+        } else {
+            quiet_skips = 0;
+        }
+        /* The guest gets its turn meanwhile. */
+        TRY(agent_ping(&sandbox->guest, deadline, error));
+    }
+    return THAW_OK;
+}
+
 static int32_t warm_and_capture(thaw_sandbox *sandbox, const struct cached *cached,
                                 struct layer_directory *layers, struct snapshot **made,
                                 thaw_error *error)
 {
+    /* Ageing does most good at the end, but an image's own programs must not see time leap. */
+    bool runs_own_programs = sandbox->settings.start.argv || sandbox->settings.warm;
+    if (runs_own_programs)
+        TRY(age_guest(sandbox, cached->deadline, error));
     TRY(launch_hand_over(sandbox, &(thaw_sandbox_options){0}, AGENT_WAKE_CLONE, cached->deadline,
                          error));
     const char *const *warm = CONST_STRINGS(sandbox->settings.warm);
     if (warm)
         TRY(image_run_step(sandbox, "warm", warm, cached->deadline, error));
     TRY(agent_warm_up(&sandbox->guest, cached->deadline, error));
+    if (!runs_own_programs)
+        TRY(age_guest(sandbox, cached->deadline, error));
     return sandbox_capture(sandbox, ON_SNAPSHOT, layers, cached->deadline, made, error);
 }
 

@@ -1,8 +1,10 @@
 """Images in guests. All but the last are tiny, with one program and no shell."""
 
 import json
+import os
 import platform
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -134,6 +136,7 @@ def test_the_tight_file_system_has_grown(sandbox):
     assert sandbox.files.stat("/tmp/large").size == 24 << 20
 
 
+START_TIME_FIELD = 21  # of /proc/PID/stat
 SERVE = '["inspect", "serve"]'
 
 
@@ -184,6 +187,19 @@ def test_the_warm_command_runs_once_for_a_template_and_leaves_a_profile(tiny, th
         with thaw.Sandbox("warmed", memory="128M") as clone:
             assert clone.run(fetch).stdout == "call 2 to user 1500\n"
     assert len(list((thaw_home / "templates/warmed").glob("*/profile"))) == 1
+
+
+def test_a_template_skips_time_before_its_start_command_and_not_under_it(tiny):
+    began = time.monotonic()
+    with thaw.Store() as store:
+        store.add_image("aged", tiny, start=["inspect", "serve"], ready_port=8080)
+    with thaw.Sandbox("aged", memory="128M") as clone:
+        [server] = clone.processes()
+        ticks = clone.files.read_text(f"/proc/{server.pid}/stat").split()[START_TIME_FIELD]
+        uptime = float(clone.files.read_text("/proc/uptime").split()[0])
+    started = int(ticks) / os.sysconf("SC_CLK_TCK")
+    assert started > 30
+    assert uptime - started < time.monotonic() - began
 
 
 @pytest.mark.soak

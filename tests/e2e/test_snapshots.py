@@ -235,6 +235,16 @@ def test_memory_that_the_guest_frees_goes_back_and_stays_out_of_snapshots():
     thaw.Store().remove("slim")
 
 
+def test_an_idle_clone_has_none_of_its_boots_work_left_to_do():
+    # Linux takes 16 s to report this much free memory, and writes to 512 KiB in each round.
+    with thaw.Sandbox(memory="2G") as box:
+        box.run(["true"])
+        held = box.usage().private_memory_bytes
+        time.sleep(5)
+        assert box.usage().private_memory_bytes - held < MIB / 4
+        assert box.run(["dmesg", "--level=emerg,alert,crit,err"], check=True).stdout == ""
+
+
 EVERY_DEVICE = """
 import fcntl, mmap, os, socket, struct, time
 link = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))

@@ -97,6 +97,15 @@ int32_t arch_load(struct vm *vm, struct decoder *decoder, bool cpu_is_checked, t
     return gic_load(vm, decoder, error);
 }
 
+/* All vCPUs share one counter. */
+int32_t arch_skip_time(struct vm *vm, uint64_t ms, thaw_error *error)
+{
+    uint64_t count = 0;
+    TRY(cpu_get_register(&vm->cpus[0], KVM_REG_ARM_TIMER_CNT, &count, error));
+    count += counter_hz() * ms / MS_PER_SECOND;
+    return cpu_set_register(&vm->cpus[0], KVM_REG_ARM_TIMER_CNT, count, error);
+}
+
 /* The counter runs on through a pause, as on x86-64. A load sets it back to where it stood. */
 int32_t arch_pause(struct vm *vm, thaw_error *error)
 {

@@ -25,6 +25,7 @@ struct arch {
 
 /* cpu_state.c. At first, all vCPUs but one are off, until the guest starts them by PSCI. */
 int32_t cpus_create(struct vm *vm, thaw_error *error);
+int32_t cpu_get_register(const struct vcpu *cpu, uint64_t id, void *value, thaw_error *error);
 int32_t cpu_set_register(const struct vcpu *cpu, uint64_t id, uint64_t value, thaw_error *error);
 int32_t cpu_save(const struct vcpu *cpu, struct buffer *encoder, thaw_error *error);
 int32_t cpu_load(const struct vcpu *cpu, struct decoder *decoder, thaw_error *error);

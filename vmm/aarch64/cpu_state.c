@@ -23,7 +23,7 @@ static size_t register_size(uint64_t id)
     return (size_t)1 << ((id & KVM_REG_SIZE_MASK) >> KVM_REG_SIZE_SHIFT);
 }
 
-static int32_t get_register(const struct vcpu *cpu, uint64_t id, void *value, thaw_error *error)
+int32_t cpu_get_register(const struct vcpu *cpu, uint64_t id, void *value, thaw_error *error)
 {
     struct kvm_one_reg request = {.id = id, .addr = (uintptr_t)value};
     if (ioctl(cpu->fd, KVM_GET_ONE_REG, &request) < 0)
@@ -40,7 +40,7 @@ int32_t cpu_set_register(const struct vcpu *cpu, uint64_t id, uint64_t value, th
 
 bool arch_program_counter(const struct vcpu *cpu, uint64_t *address)
 {
-    return get_register(cpu, CORE_REGISTER(pc), address, NULL) == THAW_OK;
+    return cpu_get_register(cpu, CORE_REGISTER(pc), address, NULL) == THAW_OK;
 }
 
 static bool has_sve(const struct vm *vm)
@@ -70,7 +70,7 @@ int32_t cpus_create(struct vm *vm, thaw_error *error)
         TRY(reset(cpu, error));
         if (has_sve(vm))
             TRY_KVM(cpu->fd, KVM_ARM_VCPU_FINALIZE, &(int){KVM_ARM_VCPU_SVE}, error);
-        TRY(get_register(cpu, MPIDR_EL1, &mpidr, error));
+        TRY(cpu_get_register(cpu, MPIDR_EL1, &mpidr, error));
         arch->affinities[i] = mpidr & AFFINITY_MASK;
     }
     return THAW_OK;
@@ -78,7 +78,8 @@ int32_t cpus_create(struct vm *vm, thaw_error *error)
 
 static int32_t get_vector_lengths(const struct vcpu *cpu, uint64_t *lengths, thaw_error *error)
 {
-    return has_sve(cpu->vm) ? get_register(cpu, KVM_REG_ARM64_SVE_VLS, lengths, error) : THAW_OK;
+    return has_sve(cpu->vm) ? cpu_get_register(cpu, KVM_REG_ARM64_SVE_VLS, lengths, error)
+                            : THAW_OK;
 }
 
 int32_t cpu_save(const struct vcpu *cpu, struct buffer *encoder, thaw_error *error)
@@ -99,7 +100,7 @@ int32_t cpu_save(const struct vcpu *cpu, struct buffer *encoder, thaw_error *err
         uint8_t value[REGISTER_SIZE_MAX] = {0};
         if (register_size(*id) > sizeof value)
             return fail(error, THAW_E_UNSUPPORTED, "register %#" PRIx64 " is too large", *id);
-        TRY(get_register(cpu, *id, value, error));
+        TRY(cpu_get_register(cpu, *id, value, error));
         encode_u64(encoder, *id);
         encode_bytes(encoder, value, register_size(*id));
     }

@@ -148,6 +148,18 @@ int32_t arch_load(struct vm *vm, struct decoder *decoder, bool cpu_is_checked, t
     return ioapic_load(vm, decoder, error);
 }
 
+int32_t arch_skip_time(struct vm *vm, uint64_t ms, thaw_error *error)
+{
+    struct kvm_clock_data now = {0};
+    TRY_KVM(vm->fd, KVM_GET_CLOCK, &now, error);
+    struct kvm_clock_data later = {.clock = now.clock + ms * NS_PER_MS};
+    TRY_KVM(vm->fd, KVM_SET_CLOCK, &later, error);
+    /* The timers count the TSC, which stays. After a tick, Linux sets them by kvm-clock again. */
+    for (uint32_t i = 0; i < vm->cpu_count; i++)
+        TRY(msrs_expire_deadline(&vm->cpus[i], error));
+    return THAW_OK;
+}
+
 bool arch_has_halted(struct vm *vm)
 {
     for (uint32_t i = 0; i < vm->cpu_count; i++) {

@@ -9,6 +9,7 @@
 #define MSR_TSC_DEADLINE 0x6e0
 #define FAST_STRINGS 0x1
 #define MTRRS_ON_AND_WRITE_BACK 0x806
+#define LONG_AGO 1 /* a deadline of 0 would switch the timer off */
 #define LISTED_MAX 1024
 #define TSC_DETOUR_MS (3600 * MS_PER_SECOND)
 
@@ -68,6 +69,13 @@ int32_t msrs_for_boot(const struct vcpu *cpu, thaw_error *error)
         .entries = {misc.entry, {.index = MSR_MTRR_DEFAULT, .data = MTRRS_ON_AND_WRITE_BACK}},
     };
     return msrs_load(cpu, &list, error);
+}
+
+int32_t msrs_expire_deadline(const struct vcpu *cpu, thaw_error *error)
+{
+    struct one_msr deadline = {.count = 1, .entry = {.index = MSR_TSC_DEADLINE, .data = LONG_AGO}};
+    TRY_KVM(cpu->fd, KVM_SET_MSRS, &deadline, error);
+    return THAW_OK;
 }
 
 static bool is_left_out(uint32_t index)

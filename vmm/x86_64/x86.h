@@ -66,6 +66,7 @@ struct msr_list {
 };
 
 int32_t msrs_for_boot(const struct vcpu *cpu, thaw_error *error);
+int32_t msrs_expire_deadline(const struct vcpu *cpu, thaw_error *error);
 int32_t msrs_save(const struct vcpu *cpu, struct msr_list *list, thaw_error *error);
 int32_t msrs_load(const struct vcpu *cpu, const struct msr_list *list, thaw_error *error);
 
