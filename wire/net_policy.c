@@ -79,6 +79,15 @@ static int32_t add_secret(struct net_policy *policy, const char *name, thaw_erro
     return THAW_OK;
 }
 
+/* Each switch loosens the policy, so a damaged one must not count as on. */
+static int32_t switch_on(bool *is_on, const char *entry, const char *value, thaw_error *error)
+{
+    if (strcmp(value, "1") != 0)
+        return fail_invalid(error, "the network's setting '%s' can only have the value 1", entry);
+    *is_on = true;
+    return THAW_OK;
+}
+
 static int32_t describe_secret(struct net_policy *policy, const char *entry, thaw_error *error)
 {
     struct net_secret *secret = &policy->secrets[policy->secret_count - 1];
@@ -89,8 +98,8 @@ static int32_t describe_secret(struct net_policy *policy, const char *entry, tha
     }
     secret->header = net_entry_value(entry, "header") ?: secret->header;
     secret->value = net_entry_value(entry, "value") ?: secret->value;
-    secret->whole_header |= net_entry_value(entry, "whole") != NULL;
-    return THAW_OK;
+    const char *whole = net_entry_value(entry, "whole");
+    return whole ? switch_on(&secret->whole_header, entry, whole, error) : THAW_OK;
 }
 
 static int32_t parse_entry(struct net_policy *policy, const char *entry, thaw_error *error)
@@ -115,8 +124,10 @@ static int32_t parse_entry(struct net_policy *policy, const char *entry, thaw_er
         return net_proxy_parse_exceptions(value, false, &policy->direct, error);
     if (net_entry_value(entry, "secret"))
         return add_secret(policy, value, error);
-    policy->observe |= net_entry_value(entry, "observe") != NULL;
-    policy->is_unfiltered |= net_entry_value(entry, "unfiltered") != NULL;
+    if (net_entry_value(entry, "observe"))
+        return switch_on(&policy->observe, entry, value, error);
+    if (net_entry_value(entry, "unfiltered"))
+        return switch_on(&policy->is_unfiltered, entry, value, error);
     return policy->secret_count ? describe_secret(policy, entry, error) : THAW_OK;
 }
 

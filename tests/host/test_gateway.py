@@ -108,6 +108,15 @@ def test_closed_addresses_stay_closed(gateway, world, rule):
     assert world.arrivals == []
 
 
+@pytest.mark.parametrize("switch", ["unfiltered=0", "unfiltered=", "observe=0", "observe=11"])
+def test_a_switch_with_another_value_than_1_opens_nothing(gateway, world, switch):
+    gateway.configure("allow=api.example.com")
+    with pytest.raises(RefusedError, match=f"'{switch}' can only have the value 1"):
+        gateway.ask(CONFIGURE, [switch])
+    refused(gateway, PUBLIC, 80)
+    assert world.arrivals == []
+
+
 def test_an_unfiltered_guest_reaches_private_addresses_and_its_own_name_server(gateway, world):
     gateway.ask(CONFIGURE, ["unfiltered=1"])
     reply = gateway.query("private.example.com", server=RESOLVER)
