@@ -8,8 +8,7 @@
 
 #define IDLE_CLONES 20
 #define PROBE_REST_MS 200
-/* Long enough for what a kernel puts off, such as reporting free memory and committing its journal.
- */
+/* Long enough for the work that a kernel puts off, such as reporting free memory. */
 #define LINUX_REST_MS 10000
 /* The starts at each mark of a growing crowd whose times are kept. */
 #define WINDOW 25

@@ -13,9 +13,7 @@ static void decide(const char *const *entries)
                                    .address =
                                        net_address_from_ipv4(IPV4_ADDRESS(169, 254, 169, 254)),
                                    .port = 80};
-    bool is_opened = false;
-    for (; entries && *entries; entries++)
-        is_opened |= strcmp(*entries, "unfiltered=1") == 0;
+    bool is_opened = strcmp(strings_get(entries, "unfiltered") ?: "", "1") == 0;
     for (size_t i = 0; i < policy.allow.count; i++)
         is_opened |= policy.allow.rules[i].kind == NET_RULE_ADDRESSES;
     if (policy_allows_dial(&metadata, &reason) && !is_opened)
